@@ -1,0 +1,4 @@
+from dspark_sim.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TaskID
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from dspark_sim.provenance import Provenance
+
+_LOG_STEPS = 10
+
+
+def _console(stderr: bool = False) -> Console:
+    """Users' text is never read as markup, and a pipe gets lines unbroken."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    return console
+
+
+def say(text: str = "") -> None:
+    _console().print(text)
+
+
+def inform(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    inform(f"warning: {text}")
+
+
+def show_table(
+    title: str, headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = True
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index and numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console = _console()
+    console.print(title, style="bold")
+    console.print(table)
+    console.print()
+
+
+def show_provenance(provenance: "Provenance") -> None:
+    for key in ("kind", "model", "hardware", "source"):
+        if value := getattr(provenance, key):
+            say(f"{key}: {value}")
+    for caveat in provenance.caveats:
+        say(f"caveat: {caveat}")
+    say()
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields `update(task, done, total)`: bars on a terminal, and a line per tenth in a log."""
+    console = _console(stderr=True)
+    tasks: dict[str, TaskID] = {}
+    logged: dict[str, int] = {}
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+
+    def update(task: str, done: int, total: int) -> None:
+        if task not in tasks:
+            tasks[task] = bars.add_task(task)
+        bars.update(tasks[task], completed=min(done, total), total=total)
+        step = min(done, total) * _LOG_STEPS // total
+        if not console.is_terminal and step > logged.get(task, -1):
+            logged[task] = step
+            inform(f"{task}: {done:,} of {total:,}")
+
+    with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as bars:
+        yield update

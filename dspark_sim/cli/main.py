@@ -1,0 +1,53 @@
+"""The `dspark-sim` command."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from dspark_sim import __version__
+from dspark_sim.cli import experiments, profiles, traces
+from dspark_sim.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command("run")(experiments.run)
+app.command("list")(experiments.list_bundled)
+app.command("init")(experiments.init)
+app.command("schema")(experiments.schema)
+app.add_typer(traces.app, name="trace")
+app.add_typer(profiles.app, name="profile")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dspark-sim {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Predict how speculative decoding behaves in a serving cluster.
+
+    Start with: dspark-sim run quickstart
+    """
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 bad input, 130 interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may not be able to show ± or γ
+    try:
+        app(prog_name="dspark-sim")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,124 @@
+"""Each policy's curve over the load, its frontier, and its gains over the baseline."""
+
+from dataclasses import asdict, dataclass, fields
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from dspark_sim.experiment.contenders import Contender
+from dspark_sim.experiment.execute import Outcome
+from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
+from dspark_sim.metrics.summary import over_repeats
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    contender: Contender
+    rows: pd.DataFrame  # of the summary, by rising load
+    gains: list[Gain]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Curves that can be compared: they differ only in the policy."""
+
+    values: Values
+    curves: list[Curve]
+    baseline: Curve
+
+    @property
+    def title(self) -> str:
+        return describe(self.values)
+
+    @property
+    def featured(self) -> Curve | None:
+        """The curve that the answer is about: the best `dspark` policy, or else the best of all."""
+
+        def rank(curve: Curve) -> tuple[bool, float]:
+            gains = [(gain.throughput_gain, gain.speed_gain) for gain in curve.gains]
+            total = np.nan_to_num(gains, nan=-1.0).sum()
+            return curve.contender.policy.type == "dspark", float(total)
+
+        return max((c for c in self.curves if c is not self.baseline), key=rank, default=None)
+
+
+def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, list[Panel]]:
+    """The summary, a row for each of the sweep's points, and its rows grouped into panels."""
+    summary = pd.DataFrame(map(partial(_summary_row, sweep), sweep.points, outcomes))
+    groups: dict[str, dict[Contender, list[int]]] = {}
+    for row, point in enumerate(sweep.points):
+        groups.setdefault(repr(point.panel), {}).setdefault(point.contender, []).append(row)
+
+    on_frontier = np.zeros(len(summary), dtype=np.bool_)
+    speed, throughput = summary[["user_tok_s", "output_tok_s_per_gpu"]].to_numpy().T
+    eligible = ~summary["overloaded"].to_numpy()
+    for rows in (rows for group in groups.values() for rows in group.values()):
+        on_frontier[rows] = undominated(speed[rows], throughput[rows], eligible[rows])
+    summary["on_frontier"] = on_frontier
+    return summary, [_panel(sweep, outcomes, summary, group) for group in groups.values()]
+
+
+def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
+    rows = [
+        {"policy": curve.contender.name, **panel.values, **asdict(gain)}
+        | _policy_cells(sweep, curve.contender)
+        for panel in panels
+        for curve in panel.curves
+        for gain in curve.gains
+    ]
+    settings = [*panels[0].values, *sweep.policy_columns]
+    return pd.DataFrame(rows, columns=["policy", *settings, *(f.name for f in fields(Gain))])
+
+
+def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
+    row = {
+        "policy": point.contender.name,
+        **{key: np.nan if value is None else value for key, value in point.load.items()},
+        **point.panel,
+        **_policy_cells(sweep, point.contender),
+        **over_repeats([outcome.metrics for outcome in repeats]),
+        "overloaded": bool(np.mean([outcome.overload_score for outcome in repeats]) > 1),
+    }
+    if slo := sweep.inputs.settings.slo:
+        row["slo_met"] = row["slo_attainment"] >= slo.attainment and not row["overloaded"]
+    return row
+
+
+def _policy_cells(sweep: Sweep, contender: Contender) -> Values:
+    return {key: contender.values[key] for key in sweep.policy_columns}
+
+
+def _panel(
+    sweep: Sweep,
+    outcomes: list[list[Outcome]],
+    summary: pd.DataFrame,
+    group: dict[Contender, list[int]],
+) -> Panel:
+    on_frontier = summary["on_frontier"].to_numpy()
+
+    def frontier(rows: list[int]) -> Frontier:
+        kept = [outcomes[row] for row in rows if on_frontier[row]]
+        tpot_ms, throughput = (
+            np.reshape(
+                [[outcome.metrics[name] for outcome in repeats] for repeats in kept],
+                (len(kept), sweep.inputs.settings.repeats),
+            )
+            for name in ("mean_tpot_ms", "output_tok_s_per_gpu")
+        )
+        return Frontier(tpot_ms, throughput)
+
+    baseline = frontier(group[sweep.baseline])
+    slas = sweep.inputs.settings.sla or default_slas(baseline)
+    curves = {
+        contender: Curve(
+            contender,
+            summary.iloc[rows].sort_values(sweep.load_axis),
+            [gain_at(sla, frontier(rows), baseline) for sla in slas],
+        )
+        for contender, rows in group.items()
+    }
+    values = sweep.points[group[sweep.baseline][0]].panel
+    return Panel(values, list(curves.values()), curves[sweep.baseline])

@@ -1,0 +1,75 @@
+"""An experiment's settings, with every trace and profile that they name."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dspark_sim.errors import InputError
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.files.bundled import Kind, locate
+from dspark_sim.files.disk import sha256
+from dspark_sim.files.document import Document
+from dspark_sim.files.strict_yaml import KeyPath
+from dspark_sim.profiles.files import read_profile
+from dspark_sim.profiles.profile import Profile
+from dspark_sim.traces.files import read_trace
+from dspark_sim.traces.trace import Trace
+
+Content = TypeVar("Content", Trace, Profile)
+Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
+
+
+@dataclass(frozen=True)
+class InputFile:
+    kind: Kind
+    name: str  # as the experiment writes it
+    sha256: str
+    content: Trace | Profile
+
+
+@dataclass
+class Inputs:
+    """Reads each file once, when it is first asked for."""
+
+    name: str
+    document: Document
+    settings: Experiment
+    files: dict[tuple[Kind, Path], InputFile] = field(default_factory=dict)
+
+    def trace(self, reference: str, named_at: KeyPath) -> Trace:
+        return self._read("trace", reference, named_at, read_trace)
+
+    def profile(self, reference: str, named_at: KeyPath) -> Profile:
+        return self._read("profile", reference, named_at, read_profile)
+
+    def name_of(self, content: Trace | Profile) -> str:
+        return next(file.name for file in self.files.values() if file.content is content)
+
+    def _read(
+        self, kind: Kind, reference: str, named_at: KeyPath, read: Callable[[Path], Content]
+    ) -> Content:
+        try:
+            path = locate(kind, reference, self.document.folder_of(named_at))
+        except InputError as error:
+            raise self.document.error(named_at, str(error)) from None
+        if (kind, path) not in self.files:
+            self.files[kind, path] = InputFile(kind, reference, sha256(path), read(path))
+        return self.files[kind, path].content  # type: ignore[return-value]
+
+
+def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
+    name = "experiment"
+    if isinstance(source, Experiment):
+        document = Document(source.model_dump(exclude_unset=True), name)
+    elif isinstance(source, Mapping):
+        document = Document(dict(source), name)
+    else:
+        path = locate("experiment", os.fspath(source))
+        name, document = path.stem, Document.read(path)
+    document.check_version(newest=1)
+    for assignment in overrides:
+        document.override(assignment)
+    document.check_version(newest=1)
+    return Inputs(name, document, document.validate(Experiment))

@@ -1,0 +1,1 @@
+"""Recording from real models. The only package that imports torch."""

@@ -1,0 +1,124 @@
+"""The work of a recording, cut into batches that are stored as they finish."""
+
+import io
+import json
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dspark_sim.errors import InputError
+from dspark_sim.files.disk import read_text, write_bytes
+from dspark_sim.measure.blocks import record_blocks
+from dspark_sim.measure.models import ModelPair
+from dspark_sim.measure.prompts import STAGES, Prompt
+from dspark_sim.measure.sampling import distribution
+
+Arrays = dict[str, NDArray[Any]]
+OnProgress = Callable[[str, int, int], None]  # stage, rows done, rows wanted
+
+
+def open_work_folder(folder: Path, settings: dict[str, Any]) -> None:
+    """Start a work folder, or check that the one there was started with the same settings."""
+    marker = folder / "settings.json"
+    wanted = {"version": 1, **settings}
+    if not marker.exists():
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder}: is not a recording's work folder. Choose another --out.")
+        write_bytes(marker, json.dumps(wanted, indent=2).encode())
+        return
+    try:
+        found = dict(json.loads(read_text(marker)))
+    except (ValueError, TypeError):
+        raise InputError(f"{marker}: is damaged. Delete {folder} to start again.") from None
+    if changed := [key for key in wanted if found.get(key) != wanted[key]]:
+        raise InputError(
+            f"{marker}: this recording was started with other settings ({', '.join(changed)}). "
+            f"Repeat them to resume, or delete {folder} to start again."
+        )
+
+
+@dataclass(frozen=True)
+class BatchRecorder:
+    """Each batch has a random stream of its own, so a resumed recording equals an unbroken one."""
+
+    pair: ModelPair
+    folder: Path
+    gamma: int
+    max_new_tokens: int
+    batch_size: int
+    seed: int
+    on_progress: OnProgress
+
+    def run_stage(self, stage: str, prompts: Sequence[Prompt], rows: int) -> Arrays:
+        """Record batches until there are `rows` rows or no prompts. Returns them joined."""
+        batches: list[Arrays] = []
+        rows_done = 0
+
+        def advance(share_of_a_row: float) -> None:
+            nonlocal rows_shown
+            rows_shown += share_of_a_row
+            self.on_progress(stage, int(rows_shown), rows)
+
+        for index, first in enumerate(range(0, len(prompts), self.batch_size)):
+            rows_shown = float(rows_done)
+            path = self.folder / f"{stage}-{index:05}.npz"
+            if not path.exists():
+                rng = np.random.default_rng([self.seed, STAGES.index(stage), index])
+                batch = self._record(stage, prompts[first : first + self.batch_size], rng, advance)
+                save_arrays(path, batch)
+            batches.append(load_arrays(path))
+            rows_done += int(batches[-1]["length"].sum())
+            self.on_progress(stage, rows_done, rows)
+            if rows_done >= rows:
+                break
+        return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+    def _record(
+        self,
+        stage: str,
+        prompts: Sequence[Prompt],
+        rng: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> Arrays:
+        target, drafter = self.pair.target, self.pair.drafter
+        encoded = [self.pair.encode(prompt.text) for prompt in prompts]
+        # A row is half done when its token is written, and done when it is scored.
+        responses = target.generate(encoded, self.max_new_tokens, rng, lambda n: advance(n / 2))
+        scored: list[Arrays] = []
+        for prompt, response in zip(encoded, responses, strict=True):
+            tokens = torch.tensor(prompt + response.tokens, device=target.model.device)
+            probs = distribution(torch.stack(response.logits).to(tokens.device), target.temperature)
+            if stage == "head":
+                features, overlap = drafter.training_rows(tokens, probs)
+                scored.append({"features": features.numpy(), "overlap": overlap.numpy()})
+            else:
+                accepted, confidence = record_blocks(
+                    drafter, tokens, len(prompt), probs, self.gamma, target.temperature, rng
+                )
+                scored.append({"accepted": accepted, "confidence": confidence})
+            advance(len(response.tokens) / 2)
+        return {
+            "domain": np.array([prompt.domain for prompt in prompts]),
+            "length": np.array([len(response.tokens) for response in responses]),
+            **{key: np.concatenate([rows[key] for rows in scored]) for key in scored[0]},
+        }
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    write_bytes(path, buffer.getvalue())
+
+
+def load_arrays(path: Path) -> Arrays:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path}: is damaged. Delete it, and it is recorded again.") from None

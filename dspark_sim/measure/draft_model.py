@@ -1,0 +1,132 @@
+"""An ordinary causal language model as a drafter."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from dspark_sim.measure.confidence_head import draft_features
+from dspark_sim.measure.sampling import distribution
+
+
+class DraftModel:
+    """Drafts one token per pass, for many blocks at once.
+
+    While a block's drafts equal the text, one pass over the text already holds its answers.
+    Blocks that have left the text are branches of a tree: they share the text's keys and values,
+    and a mask shows each only its own ancestors. A model that cannot be masked like that
+    (recurrent layers, ALiBi, a text longer than its window) reruns each branch whole.
+    """
+
+    def __init__(self, model: Any, vocab_size: int, temperature: float) -> None:
+        self._model = model
+        self._vocab_size = vocab_size
+        self._temperature = temperature
+        self.head: Callable[[Tensor], Tensor] = lambda features: features[:, 0]
+        self.takes_tree_masks = True
+        self.takes_tree_masks = self._tree_matches_rerun()
+
+    @torch.no_grad()
+    def read(self, tokens: Tensor, first_anchor: int) -> None:
+        self._tokens, self._first_anchor = tokens, first_anchor
+        self._cache = DynamicCache() if self.takes_tree_masks else None
+        self._text_logits, self._text_features = self._forward(
+            tokens, len(tokens) - first_anchor, cache=self._cache
+        )
+
+    def begin(self, anchors: Tensor) -> None:
+        self._anchors = anchors
+        self._fed = anchors.new_empty((len(anchors), 0))  # per block: its anchor, then its drafts
+        self._on_text = torch.ones_like(anchors, dtype=torch.bool)
+        self._last_shared = anchors.clone()  # per block: the last index it shares with the text
+        self._branch_of_key = anchors.new_empty(0)  # per cached token after the text: its block
+        if self._cache is not None and (extra := self._cache.get_seq_length() - len(self._tokens)):
+            self._cache.crop(-extra)
+
+    @torch.no_grad()
+    def advance(self, previous: Tensor) -> tuple[Tensor, Tensor]:
+        positions = self._anchors + self._fed.shape[1]
+        in_text = positions.clamp(max=len(self._tokens) - 1)
+        self._fed = torch.cat([self._fed, previous[:, None]], dim=1)
+        self._on_text &= (positions == in_text) & (previous == self._tokens[in_text])
+        self._last_shared = torch.where(self._on_text, positions, self._last_shared)
+
+        logits = self._text_logits[in_text - self._first_anchor]
+        features = self._text_features[in_text - self._first_anchor]
+        branches = torch.nonzero(~self._on_text)[:, 0]
+        if len(branches):
+            if self.takes_tree_masks and int(positions.max()) < _attention_window(self._model):
+                answer = self._extend_tree(branches, positions[branches])
+            else:
+                answer = self._rerun(branches)
+            logits[branches], features[branches] = answer
+        return logits, self.head(features)
+
+    def training_rows(self, tokens: Tensor, target_probs: Tensor) -> tuple[Tensor, Tensor]:
+        """Head features, and their label 1 - TV, for each of the text's last `len(target_probs)`."""
+        self.read(tokens[:-1], len(tokens) - 1 - len(target_probs))
+        q = distribution(self._text_logits, self._temperature)
+        overlap = torch.minimum(q, target_probs).sum(-1).clamp(max=1)
+        return self._text_features.cpu(), overlap.cpu()
+
+    def _extend_tree(self, branches: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        self._branch_of_key = torch.cat([self._branch_of_key, branches])
+        text_indices = torch.arange(len(self._tokens), device=branches.device)
+        sees_text = text_indices <= self._last_shared[branches, None]
+        visible = torch.cat([sees_text, self._branch_of_key == branches[:, None]], dim=1)
+        mask = torch.zeros_like(visible, dtype=self._model.dtype)
+        mask.masked_fill_(~visible, torch.finfo(mask.dtype).min)
+        return self._forward(
+            self._fed[branches, -1],
+            len(branches),
+            cache=self._cache,
+            attention_mask=mask[None, None],
+            position_ids=positions[None],
+        )
+
+    def _rerun(self, branches: Tensor) -> tuple[Tensor, Tensor]:
+        answers = [
+            self._forward(torch.cat([self._tokens[: self._anchors[block]], self._fed[block]]), 1)
+            for block in branches
+        ]
+        logits, features = zip(*answers, strict=True)
+        return torch.cat(logits), torch.cat(features)
+
+    def _forward(self, tokens: Tensor, keep: int, **inputs: Any) -> tuple[Tensor, Tensor]:
+        """Logits and head features after each of the last `keep` tokens."""
+        output = self._model(
+            input_ids=tokens[None],
+            use_cache=inputs.get("cache") is not None,
+            output_hidden_states=True,
+            logits_to_keep=keep,
+            **inputs,
+        )
+        logits = output.logits[0, -keep:, : self._vocab_size].float()
+        hidden = output.hidden_states[-1][0, -keep:]
+        return logits, draft_features(logits, hidden, self._temperature)
+
+    def _tree_matches_rerun(self) -> bool:
+        """Try a small tree. Architectures differ too much to be told apart by their names."""
+        tokens = torch.arange(12, device=self._model.device) % (self._vocab_size - 1)
+        anchors = torch.tensor([1, 4, 7], device=tokens.device)
+        try:
+            self.read(tokens, 0)
+            self.begin(anchors)
+            self.advance(tokens[anchors])
+            self.advance(tokens[anchors + 1] + 1)
+            tree_logits, _ = self.advance(tokens[anchors])
+        except Exception:  # each architecture refuses the mask or the cache in its own way
+            return False
+        with torch.no_grad():
+            rerun_logits, _ = self._rerun(torch.arange(len(anchors)))
+        tolerance = 1e-3 if self._model.dtype == torch.float32 else 0.1
+        return bool((tree_logits - rerun_logits).std() <= tolerance * rerun_logits.std())
+
+
+def _attention_window(model: Any) -> float:
+    """How many tokens the most short-sighted layer sees."""
+    config = model.config.get_text_config()
+    names = ("sliding_window", "attention_chunk_size", "window_size")
+    return min(getattr(config, name, None) or float("inf") for name in names)

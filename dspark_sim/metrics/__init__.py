@@ -1,0 +1,1 @@
+"""From records to summaries, intervals and frontiers."""

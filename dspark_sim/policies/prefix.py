@@ -1,0 +1,106 @@
+"""DSpark's prefix scheduler: verify the drafts that give the most expected tokens per unit time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dspark_sim.errors import InputError
+from dspark_sim.jit import kernel
+from dspark_sim.policies.ranking import Ranking, new_ranking, rank_drafts
+
+Floats = NDArray[np.float64]
+
+
+@kernel
+def schedule(
+    survival: Floats,
+    budget_survival: Floats,
+    certain_tokens: int,
+    ms_by_drafts: Floats,
+    overhead_ms: float,
+    early_stop: bool,
+    ranking: Ranking,
+    drafts: NDArray[np.int32],
+) -> None:
+    """Fill `drafts`: `budget_survival` decides how many in all, and `survival` decides whose.
+
+    A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits `certain_tokens` plus
+    the survivals of those drafts, in expectation.
+    """
+    candidates = rank_drafts(budget_survival, ranking)
+    expected_tokens = float(certain_tokens)
+    budget, best_rate = 0, expected_tokens / (overhead_ms + ms_by_drafts[0])
+    for count in range(1, candidates + 1):
+        expected_tokens += ranking.survival[count - 1]
+        rate = expected_tokens / (overhead_ms + ms_by_drafts[count])
+        if rate > best_rate:
+            budget, best_rate = count, rate
+        elif early_stop:
+            break
+
+    candidates = rank_drafts(survival, ranking)
+    drafts[:] = 0
+    for request in ranking.request[: min(budget, candidates)]:
+        drafts[request] += 1
+
+
+def prefix_schedule(
+    confidence: ArrayLike,
+    step_ms: ArrayLike,
+    history: ArrayLike | Sequence[ArrayLike | None] | None = None,
+    early_stop: bool = False,
+) -> NDArray[np.int64]:
+    """How many drafts to verify for each request, by the kernel that the simulator runs.
+
+    Args:
+        confidence: conditional confidences [R, gamma] of the current blocks.
+        step_ms: `step_ms[b]` is the cost of a step of b tokens, anchors included. The entries from
+            R to R * (gamma + 1) are read.
+        history: confidences [R, gamma] of an earlier step, which then set the total budget. A row
+            of None is a request without history, counted as certain to be accepted.
+        early_stop: stop at the first draft that does not raise throughput (Algorithm 1), instead
+            of searching all budgets. With neither this nor `history`, the choice depends on the
+            drafts themselves, and decoding is not lossless.
+    """
+    survival = _survival("confidence", confidence)
+    requests, gamma = survival.shape
+    if requests == 0:
+        return np.zeros(0, dtype=np.int64)
+    if isinstance(history, Sequence):
+        history = [np.ones(gamma) if row is None else row for row in history]  # type: ignore[assignment]
+    budget_survival = survival if history is None else _survival("history", history)
+    if budget_survival.shape != survival.shape:
+        raise InputError(f"history is {budget_survival.shape}, but confidence is {survival.shape}.")
+
+    most_tokens = requests * (gamma + 1)
+    ms_by_drafts = _array("step_ms", step_ms, dimensions=1)[requests : most_tokens + 1]
+    if len(ms_by_drafts) <= requests * gamma:
+        raise InputError(f"step_ms is too short: give a cost for every size up to {most_tokens}.")
+    if not (ms_by_drafts > 0).all():
+        raise InputError(f"step_ms must be positive from index {requests} to {most_tokens}.")
+
+    drafts = np.zeros(requests, dtype=np.int32)
+    ranking = new_ranking(survival.size)
+    schedule(
+        survival, budget_survival, requests, ms_by_drafts, 0.0, bool(early_stop), ranking, drafts
+    )
+    return drafts.astype(np.int64)
+
+
+def _survival(name: str, confidence: Any) -> Floats:
+    values = _array(name, confidence, dimensions=2)
+    if not ((values >= 0) & (values <= 1)).all():
+        raise InputError(f"{name} must hold probabilities from 0 to 1.")
+    return np.cumprod(values, axis=1)
+
+
+def _array(name: str, values: Any, dimensions: int) -> Floats:
+    try:
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a rectangular array of numbers.") from None
+    if array.ndim != dimensions:
+        raise InputError(f"{name} must have {dimensions} dimensions, but has shape {array.shape}.")
+    return array

@@ -1,0 +1,189 @@
+"""The frontier, and metrics against load."""
+
+import math
+import textwrap
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from dspark_sim.experiment.answer import percent
+from dspark_sim.experiment.comparison import Curve, Panel
+from dspark_sim.experiment.results import Findings
+from dspark_sim.report.labels import LabelPlacer
+from dspark_sim.report.style import (
+    ACCENT,
+    INK,
+    MUTED,
+    doubling_x_axis,
+    house_style,
+    line_style,
+    plain_numbers,
+)
+
+MOST_PANELS = 12
+_THROUGHPUT = "Throughput (output tok/s per GPU)"
+_LOAD_TITLES = {"concurrency": "Concurrent requests", "rate": "Offered load (requests/s)"}
+_LOAD_METRICS = {
+    "output_tok_s_per_gpu": _THROUGHPUT,
+    "verify_len": "Verified tokens per request and step",
+    "wasted_fraction": "Wasted verification (rejected / verified)",
+}
+_SPEED, _PER_GPU = "user_tok_s", "output_tok_s_per_gpu"
+_CHARACTERS_PER_INCH = 17
+
+Styles = dict[str, dict[str, Any]]
+
+
+@house_style()
+def frontier_figure(findings: Findings) -> Figure:
+    panels = findings.panels[:MOST_PANELS]
+    columns = 1 if len(panels) == 1 else 2
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(7.4, 5.2) if columns == 1 else (11, 0.8 + 4 * rows))
+    styles = _styles(panels[0])
+    all_axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
+    for axes, panel in zip(all_axes, panels, strict=True):
+        for curve in panel.curves:
+            _draw_frontier(axes, curve, styles[curve.contender.label])
+        axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT, title=_wrapped(panel.title))
+        axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
+        axes.xaxis.set_major_formatter(plain_numbers())
+        axes.yaxis.set_major_formatter(plain_numbers())
+
+    load = _LOAD_TITLES[findings.sweep.load_axis].lower()
+    key = f"Small numbers: {load}. Hollow: beaten by another load. Arrows: gain over the baseline."
+    _frame(figure, findings, styles, key)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _annotate(axes, panel, findings.sweep.load_axis)
+    return figure
+
+
+@house_style()
+def load_figure(findings: Findings) -> Figure:
+    panels, load_axis = findings.panels[:MOST_PANELS], findings.sweep.load_axis
+    figure = Figure(figsize=(12, 0.8 + 3.4 * len(panels)))
+    styles = _styles(panels[0])
+    grid = figure.subplots(len(panels), len(_LOAD_METRICS), squeeze=False)
+    for row, panel in zip(grid, panels, strict=True):
+        for axes, (metric, title) in zip(row, _LOAD_METRICS.items(), strict=True):
+            for curve in panel.curves:
+                style = styles[curve.contender.label]
+                _draw_points(axes, curve, load_axis, metric, ~curve.rows["overloaded"], style)
+            axes.set(xlabel=_LOAD_TITLES[load_axis], ylabel=title, ylim=(0, None))
+            loads = panel.baseline.rows[load_axis]
+            if loads.max() >= 16 * loads.min():
+                doubling_x_axis(axes)
+            is_share = metric == "wasted_fraction"
+            axes.yaxis.set_major_formatter(PercentFormatter(1) if is_share else plain_numbers())
+        row[1].set_title(_wrapped(panel.title))
+    _frame(figure, findings, styles, "Hollow: overloaded." if load_axis == "rate" else "")
+    return figure
+
+
+def _styles(panel: Panel) -> Styles:
+    """The baseline is black and the featured policy stands out; the others stay thin."""
+    solid = {"linestyle": "-", "markersize": 4.5, "zorder": 3}
+    styles = {panel.baseline.contender.label: solid | {"color": INK, "marker": "s", "linewidth": 1.5}}
+    if panel.featured:
+        accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
+        styles[panel.featured.contender.label] = solid | accent
+    labels = [curve.contender.label for curve in panel.curves]
+    others = [label for label in labels if label not in styles]
+    return {label: styles.get(label) or line_style(others.index(label)) for label in labels}
+
+
+def _draw_frontier(axes: Axes, curve: Curve, style: dict[str, Any]) -> None:
+    rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
+    stable = Curve(curve.contender, rows, curve.gains)
+    _draw_points(axes, stable, _SPEED, _PER_GPU, rows["on_frontier"], style)
+
+
+def _draw_points(
+    axes: Axes, curve: Curve, x: str, y: str, joined: Any, style: dict[str, Any]
+) -> None:
+    rows = curve.rows
+    axes.plot(rows[x][joined], rows[y][joined], **style)
+    hollow = style | {"linestyle": "none", "markerfacecolor": "white"}
+    axes.plot(rows[x][~joined], rows[y][~joined], **hollow)
+    if len(rows):
+        bars = {"xerr": rows.get(f"{x}_ci95"), "yerr": rows.get(f"{y}_ci95")}
+        bars = {key: None if bar is None else bar.fillna(0) for key, bar in bars.items()}
+        look = {"ecolor": style["color"], "elinewidth": 0.7, "capsize": 1.5, "capthick": 0.7}
+        axes.errorbar(rows[x], rows[y], fmt="none", **bars, **look)
+
+
+def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
+    """From the baseline's point at each SLA, one arrow up and one across, as in the paper."""
+    placer = LabelPlacer(axes)
+    for line in axes.get_lines():
+        if line.get_linestyle() != "None":
+            placer.avoid(*line.get_data())
+        else:
+            for x, y in zip(*line.get_data(), strict=True):  # type: ignore[call-overload]
+                placer.avoid([x], [y])
+
+    featured = panel.featured or panel.baseline
+    arrows = []
+    for gain in featured.gains if panel.featured else ():
+        x, y = gain.sla, gain.baseline_tok_s_per_gpu
+        if not math.isnan(gain.throughput_gain):
+            text = f"{percent(gain.throughput_gain)} throughput\nat {x:g} tok/s"
+            arrows.append(((x, y), (x, y * (1 + gain.throughput_gain)), text))
+        if not math.isnan(gain.speed_gain):
+            text = f"{percent(gain.speed_gain)} speed"
+            arrows.append(((x, y), (x * (1 + gain.speed_gain), y), text))
+    look = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
+    for start, end, _ in arrows:
+        axes.annotate("", end, start, arrowprops=look, zorder=6)
+        axes.plot(*start, "o", color=INK, markerfacecolor="white", markersize=5, zorder=7)
+        placer.avoid(*zip(start, end, strict=True))
+
+    def label(text: str, at: tuple[float, float], **font: Any) -> Any:
+        centred = {"textcoords": "offset points", "ha": "center", "va": "center", "zorder": 8}
+        return axes.annotate(text, at, (0, 0), **centred, **font)
+
+    for _, end, text in arrows:
+        placer.place(label(text, end, fontsize=8.5, fontweight="bold", color=INK))
+    for _, row in featured.rows[featured.rows["on_frontier"]].iterrows():
+        load = label(f"{row[load_axis]:g}", (row[_SPEED], row[_PER_GPU]), fontsize=7, color=MUTED)
+        placer.place(load, optional=True)
+
+
+def _frame(figure: Figure, findings: Findings, styles: Styles, key: str) -> None:
+    """The legend, and a caption that keeps the inputs' origin with the figure."""
+    settings, baseline = findings.sweep.inputs.settings, findings.sweep.baseline.label
+    labels = [_wrapped(f"{name} (baseline)" if name == baseline else name, 28) for name in styles]
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    legend = figure.legend(
+        handles,
+        ["label"] * len(labels),
+        loc="outside right center",
+        ncols=math.ceil(len(labels) / 20),
+        handlelength=2.8,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # given directly, a label that starts with `_` would be hidden
+    if settings.title:
+        figure.suptitle(settings.title, fontsize=11.5, wrap=True)
+
+    sentences = ["Simulated."]
+    for file in findings.sweep.inputs.files.values():
+        origin = file.content.provenance
+        facts = ", ".join(filter(None, [origin.kind, origin.model]))
+        sentences.append(f"{file.kind.capitalize()}: {file.name} ({facts}).")
+    if settings.repeats > 1:
+        sentences.append(f"Bars: 95% intervals over {settings.repeats} repeats.")
+    if len(findings.panels) > MOST_PANELS:
+        sentences.append(f"Only the first {MOST_PANELS} of {len(findings.panels)} panels are drawn.")
+    caption = _wrapped(" ".join([*sentences, key]), int(figure.get_figwidth() * _CHARACTERS_PER_INCH))
+    figure.supxlabel(caption, fontsize=7, color=MUTED, x=0.01, ha="left")
+
+
+def _wrapped(text: str, width: int = 60) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False)

@@ -1,0 +1,94 @@
+"""Results as tables of text, for the terminal and the page."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from dspark_sim.experiment.answer import percent
+from dspark_sim.experiment.comparison import Panel
+from dspark_sim.report.text import UNDEFINED, number
+
+# Column, heading, format.
+_METRICS = (
+    ("output_tok_s_per_gpu", "tok/s/GPU", ",.0f"),
+    ("user_tok_s", "tok/s/user", ",.1f"),
+    ("p99_tpot_ms", "p99 TPOT (ms)", ",.2f"),
+    ("mean_ttft_ms", "mean TTFT (ms)", ",.1f"),
+    ("accept_len", "accepted", ".2f"),
+    ("verify_len", "verified", ".2f"),
+    ("wasted_fraction", "wasted", ".1%"),
+    ("slo_attainment", "SLO met", ".1%"),
+    ("preemptions", "preempted", ",.0f"),
+    ("rejected", "rejected", ",.0f"),
+)
+_SHORT_TABLE_LOADS = 3
+
+
+@dataclass(frozen=True)
+class TextTable:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def short_table(panel: Panel, load_axis: str) -> TextTable:
+    """A row per policy: both axes of the frontier at the lowest, a middle and the highest load."""
+    count = len(panel.baseline.rows)
+    picks = range(count) if count <= _SHORT_TABLE_LOADS else (0, count // 2, count - 1)
+    loads = [f"{load_axis} {panel.baseline.rows[load_axis].iloc[pick]:g}" for pick in picks]
+    rows = [
+        [curve.contender.label, *(_both_axes(curve.rows.iloc[pick]) for pick in picks)]
+        for curve in panel.curves
+    ]
+    title = ": ".join(filter(None, [panel.title, "tok/s/GPU at tok/s/user"]))
+    return TextTable(title, ["policy", *loads], rows)
+
+
+def points_table(panel: Panel, load_axis: str) -> TextTable:
+    metrics = [metric for metric in _METRICS if metric[0] in panel.baseline.rows]
+    rows = [
+        [
+            curve.contender.label,
+            f"{row[load_axis]:g}",
+            *(_with_interval(row, column, spec) for column, _, spec in metrics),
+            "overloaded" if row["overloaded"] else "yes" if row["on_frontier"] else "no",
+        ]
+        for curve in panel.curves
+        for _, row in curve.rows.iterrows()
+    ]
+    headings = ["policy", load_axis, *(heading for _, heading, _ in metrics), "on frontier"]
+    return TextTable(panel.title, headings, rows)
+
+
+def gain_table(panel: Panel) -> TextTable:
+    def cell(gain: float, ci95: float) -> str:
+        return UNDEFINED if math.isnan(gain) else percent(gain, ci95)
+
+    rows = [
+        [
+            curve.contender.label,
+            f"{gain.sla:g}",
+            number(gain.baseline_tok_s_per_gpu, ",.0f"),
+            cell(gain.throughput_gain, gain.throughput_gain_ci95),
+            cell(gain.speed_gain, gain.speed_gain_ci95),
+        ]
+        for curve in panel.curves
+        if curve is not panel.baseline
+        for gain in curve.gains
+    ]
+    headings = ["policy", "tok/s/user", "baseline tok/s/GPU", "throughput gain", "speed gain"]
+    return TextTable(panel.title, headings, rows)
+
+
+def _both_axes(row: "pd.Series[float]") -> str:
+    if row["overloaded"]:
+        return "overloaded"
+    throughput, speed = row["output_tok_s_per_gpu"], row["user_tok_s"]
+    cells = [number(value, ",.0f" if value >= 10 else ".2f") for value in (throughput, speed)]
+    return f"{cells[0]} at {cells[1]:>5}"
+
+
+def _with_interval(row: "pd.Series[float]", column: str, spec: str) -> str:
+    ci95 = row.get(f"{column}_ci95", math.nan)
+    return number(row[column], spec) + ("" if math.isnan(ci95) else f" ±{ci95:{spec}}")

@@ -1,0 +1,1 @@
+"""What a drafter proposed and what survived."""

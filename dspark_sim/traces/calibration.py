@@ -1,0 +1,55 @@
+"""Sequential temperature scaling (STS): section 3.2.1 of the DSpark paper."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit
+
+from dspark_sim.traces.statistics import Floats, calibration_error, predicted_survival
+from dspark_sim.traces.trace import Trace
+
+# Log-spaced over [0.1, 10], nearest to 1 first, so that a tie changes the least.
+_GRID = [10 ** (step / 100) for step in sorted(range(-100, 101), key=abs)]
+
+
+def scale(confidence: NDArray[np.floating], temperatures: ArrayLike) -> Floats:
+    return np.asarray(expit(logit(confidence.astype(np.float64)) / np.asarray(temperatures)))
+
+
+def fit_temperatures(trace: Trace, rows: NDArray[np.int64]) -> list[float]:
+    """Left to right, the temperature that best calibrates survival with the earlier ones fixed."""
+    assert trace.confidence is not None
+    temperatures = []
+    survival = np.ones(len(rows))
+    for confidence, survived in zip(trace.confidence[rows].T, trace.survived(rows).T, strict=True):
+        errors = [calibration_error(survival * scale(confidence, t), survived) for t in _GRID]
+        temperatures.append(_GRID[int(np.argmin(np.round(errors, 12)))])
+        survival = survival * scale(confidence, temperatures[-1])
+    return temperatures
+
+
+def with_temperatures(trace: Trace, temperatures: Sequence[float]) -> Trace:
+    """The trace rescaled. Its `temperatures` stay relative to the drafter's raw confidences."""
+    assert trace.confidence is not None
+    return replace(
+        trace,
+        confidence=scale(trace.confidence, temperatures).astype(np.float32),
+        temperatures=tuple(np.multiply(trace.temperatures or 1.0, temperatures).tolist()),
+    )
+
+
+def held_out_errors(trace: Trace) -> list[float] | None:
+    """ECE by position when each half of the responses is scaled by the other half's fit."""
+    assert trace.confidence is not None
+    rows = trace.visited_rows()
+    responses, response = np.unique(trace.response_of(rows), return_inverse=True)
+    if len(responses) < 2:
+        return None
+    in_first_half = response % 2 == 0
+    scaled = np.empty((len(rows), trace.gamma))
+    for half in (in_first_half, ~in_first_half):
+        scaled[half] = scale(trace.confidence[rows[half]], fit_temperatures(trace, rows[~half]))
+    pairs = zip(predicted_survival(scaled).T, trace.survived(rows).T, strict=True)
+    return [calibration_error(*pair) for pair in pairs]

@@ -1,0 +1,173 @@
+"""Reading and writing traces as Parquet or CSV."""
+
+import io
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dspark_sim.errors import InputError
+from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.document import Document
+from dspark_sim.files.table import Table, csv_bytes, read_table
+from dspark_sim.provenance import Provenance
+from dspark_sim.schema import Section
+from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace
+
+_METADATA_KEY = b"dspark_sim"
+
+
+class _Metadata(Section):
+    version: Literal[1] = 1
+    gamma: Annotated[int, Field(ge=1, le=MAX_GAMMA)] | None = None
+    provenance: Provenance = Provenance()
+    temperatures: list[Annotated[float, Field(gt=0)]] | None = None
+
+
+def read_trace(path: Path) -> Trace:
+    table = read_table(path, key_columns=["request", "accepted"])
+    metadata = _read_metadata(table)
+    index_column = _index_column(table)
+    confidence_columns = _confidence_columns(table, metadata)
+    stated_gamma = len(confidence_columns) or metadata.gamma
+    accepted = table.integers("accepted", most=stated_gamma or MAX_GAMMA)
+    order, bounds = _order_rows(table, index_column)
+
+    known = {"request", "accepted", "domain", index_column, *confidence_columns}
+    ignored = [name for name in table.cells.columns if name not in known]
+    trace = Trace(
+        accepted=accepted[order].astype(np.int8),
+        confidence=_confidences(table, confidence_columns)[order] if confidence_columns else None,
+        bounds=bounds,
+        domains=_domains(table, order, bounds),
+        gamma=stated_gamma or max(1, int(accepted.max())),
+        dense=index_column == "position",
+        provenance=metadata.provenance,
+        temperatures=tuple(metadata.temperatures) if metadata.temperatures else None,
+        gamma_is_stated=stated_gamma is not None,
+        warnings=(f"{path.name}: ignoring the columns {', '.join(ignored)}.",) if ignored else (),
+    )
+    if (trace.replayable_ends == bounds[:-1]).all():
+        raise table.error(
+            None,
+            f"no request has more than {trace.gamma} positions, and the last {trace.gamma} of each "
+            "are cut short by its end. Record longer responses, or, if the rows are rounds, "
+            "rename `position` to `round`.",
+        )
+    return trace
+
+
+def check_trace_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".parquet", ".csv"):
+        raise InputError(f"{path}: a trace is written as .parquet or .csv. End the name with one.")
+
+
+def write_trace(trace: Trace, path: Path) -> None:
+    """CSV holds the rows alone; Parquet also holds provenance and temperatures."""
+    check_trace_suffix(path)
+    rows = np.arange(len(trace.accepted))
+    response = trace.response_of(rows)
+    columns: dict[str, NDArray[Any]] = {
+        "request": response.astype(np.int32),
+        "position" if trace.dense else "round": (rows - trace.bounds[response]).astype(np.int32),
+        "domain": np.array(trace.domains, dtype=object)[response],
+        "accepted": trace.accepted,
+    }
+    if trace.confidence is not None:
+        columns |= {f"conf_{k + 1}": trace.confidence[:, k] for k in range(trace.gamma)}
+    if path.suffix.lower() == ".csv":
+        write_bytes(path, csv_bytes(pd.DataFrame(columns)))
+        return
+    metadata = _Metadata(
+        gamma=trace.gamma if trace.gamma_is_stated else None,
+        provenance=trace.provenance,
+        temperatures=list(trace.temperatures) if trace.temperatures else None,
+    )
+    arrow = pa.table(columns, metadata={_METADATA_KEY: metadata.model_dump_json()})
+    buffer = io.BytesIO()
+    pq.write_table(arrow, buffer, compression="zstd", use_dictionary=["domain"])
+    write_bytes(path, buffer.getvalue())
+
+
+def _read_metadata(table: Table) -> _Metadata:
+    if _METADATA_KEY not in table.metadata:
+        return _Metadata()
+    origin = f"{table.path}, metadata"
+    try:
+        document = Document(json.loads(table.metadata[_METADATA_KEY]), origin)
+    except ValueError:
+        raise InputError(f"{origin}: is not JSON. Write the trace again.") from None
+    document.check_version(newest=1)
+    return document.validate(_Metadata)
+
+
+def _index_column(table: Table) -> str:
+    present = [name for name in ("position", "round") if name in table.cells]
+    if len(present) != 1:
+        raise table.error(
+            None,
+            "needs exactly one of the columns `position` (a row for every output token) and "
+            "`round` (a row for every verify step).",
+        )
+    return present[0]
+
+
+def _confidence_columns(table: Table, metadata: _Metadata) -> list[str]:
+    present = {name for name in table.cells.columns if re.fullmatch(r"conf_\d+", name)}
+    wanted = [f"conf_{k}" for k in range(1, len(present) + 1)]
+    if missing := [name for name in wanted if name not in present]:
+        raise table.error(None, f"has no `{missing[0]}`. Number the confidences from 1, gap-free.")
+    if len(wanted) > MAX_GAMMA:
+        raise table.error(None, f"has {len(wanted)} confidences per row. Keep {MAX_GAMMA} at most.")
+    for stated in (metadata.gamma, len(metadata.temperatures or ())):
+        if wanted and stated and stated != len(wanted):
+            raise table.error(
+                None,
+                f"has {len(wanted)} confidence columns, but its metadata describes {stated}. "
+                "Write the trace again.",
+            )
+    return wanted
+
+
+def _confidences(table: Table, columns: list[str]) -> NDArray[np.float32]:
+    values = [table.numbers(name) for name in columns]
+    for name, column in zip(columns, values, strict=True):
+        table.require((column >= 0) & (column <= 1), name, "a probability from 0 to 1")
+    return np.stack(values, axis=1).astype(np.float32)
+
+
+def _order_rows(table: Table, index_column: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The order that groups rows by request, and where each group starts."""
+    request, _ = pd.factorize(table.labels("request"))
+    index = table.integers(index_column, most=10**12)
+    order = np.lexsort((index, request))
+    continues = np.diff(request[order]) == 0
+    gap = np.diff(index[order])
+    broken = continues & ((gap != 1) if index_column == "position" else (gap == 0))
+    if broken.any():
+        before, row = order[np.argmax(broken) :][:2]
+        rule = "for every output token" if index_column == "position" else "for each round"
+        raise table.error(
+            int(row),
+            f"request '{table.cells['request'].iloc[row]}' goes from {index_column} "
+            f"{index[before]} to {index[row]}. Give it exactly one row {rule}.",
+        )
+    return order, np.concatenate([[0], np.flatnonzero(~continues) + 1, [len(order)]])
+
+
+def _domains(table: Table, order: NDArray[np.int64], bounds: NDArray[np.int64]) -> tuple[str, ...]:
+    if "domain" not in table.cells:
+        return (DEFAULT_DOMAIN,) * (len(bounds) - 1)
+    by_row = table.labels("domain")[order]
+    by_response = by_row[bounds[:-1]]
+    consistent = np.empty(len(order), dtype=np.bool_)
+    consistent[order] = by_row == np.repeat(by_response, np.diff(bounds))
+    table.require(consistent, "domain", "the same in all of a request's rows")
+    return tuple(by_response)

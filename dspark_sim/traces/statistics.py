@@ -1,0 +1,73 @@
+"""Acceptance and calibration of a trace, over the anchors visited when all drafts are verified."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from dspark_sim.traces.trace import Trace
+
+CALIBRATION_BINS = 15  # equal widths, as in SGLang's fit
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """Lists run over draft positions. None stands for a value that the rows leave undefined."""
+
+    anchors: int
+    accept_len: float
+    survival: list[float]
+    conditional: list[float | None]
+    auc: list[float | None]
+    ece: list[float | None]
+
+
+def acceptance(trace: Trace, rows: NDArray[np.int64]) -> Acceptance:
+    survived = trace.survived(rows)
+    survival = survived.mean(axis=0).tolist()
+    auc: list[float | None] = [None] * trace.gamma
+    ece: list[float | None] = [None] * trace.gamma
+    if trace.confidence is not None:
+        pairs = list(zip(predicted_survival(trace.confidence[rows]).T, survived.T, strict=True))
+        auc = [area_under_curve(*pair) for pair in pairs]
+        ece = [calibration_error(*pair) for pair in pairs]
+    reached = zip(survival, [1.0, *survival], strict=False)
+    conditional = [now / before if before else None for now, before in reached]
+    return Acceptance(len(rows), 1 + sum(survival), survival, conditional, auc, ece)
+
+
+def acceptance_by_domain(trace: Trace, rows: NDArray[np.int64]) -> dict[str, Acceptance]:
+    domain = np.array(trace.domains)[trace.response_of(rows)]
+    return {str(name): acceptance(trace, rows[domain == name]) for name in np.unique(domain)}
+
+
+def predicted_survival(confidence: NDArray[np.floating]) -> Floats:
+    return np.cumprod(confidence, axis=1, dtype=np.float64)
+
+
+def area_under_curve(predicted: Floats, observed: NDArray[np.bool_]) -> float | None:
+    """The chance that a survivor was ranked above a failure, ties counting half."""
+    hits, misses = int(observed.sum()), int((~observed).sum())
+    if not (hits and misses):
+        return None
+    return float((rankdata(predicted)[observed].mean() - (hits + 1) / 2) / misses)
+
+
+def reliability(predicted: Floats, observed: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats]:
+    """Per non-empty bin of predictions: its count, mean prediction and observed rate."""
+    bins = np.minimum((predicted * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+    counts = np.bincount(bins).astype(np.float64)
+    filled = counts > 0
+    return (
+        counts[filled],
+        np.bincount(bins, predicted)[filled] / counts[filled],
+        np.bincount(bins, observed)[filled] / counts[filled],
+    )
+
+
+def calibration_error(predicted: Floats, observed: NDArray[np.bool_]) -> float:
+    counts, mean_predicted, observed_rate = reliability(predicted, observed)
+    return float(np.average(np.abs(mean_predicted - observed_rate), weights=counts))

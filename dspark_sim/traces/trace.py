@@ -1,0 +1,50 @@
+"""A trace: one row per drafted block, grouped into the responses that they were drafted for."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dspark_sim.provenance import Provenance
+
+MAX_GAMMA = 64
+DEFAULT_DOMAIN = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    accepted: NDArray[np.int8]  # [rows]: drafts that survive when all are verified
+    confidence: NDArray[np.float32] | None  # [rows, gamma]: conditional, after `temperatures`
+    bounds: NDArray[np.int64]  # [responses + 1]: response i owns rows bounds[i]:bounds[i + 1]
+    domains: tuple[str, ...]  # [responses]
+    gamma: int
+    dense: bool  # a row per output position; otherwise a row per round
+    provenance: Provenance = field(default_factory=Provenance)
+    temperatures: tuple[float, ...] | None = None
+    gamma_is_stated: bool = True  # otherwise it is the largest `accepted`
+    warnings: tuple[str, ...] = ()  # what reading the file had to assume or ignore
+
+    @property
+    def replayable_ends(self) -> NDArray[np.int64]:
+        """Per response, where its replayable rows end.
+
+        The last gamma dense rows were cut short by the end of the text, not by the drafter.
+        """
+        return np.maximum(self.bounds[:-1], self.bounds[1:] - (self.gamma if self.dense else 0))
+
+    def visited_rows(self) -> NDArray[np.int64]:
+        """The anchors that an engine meets when it verifies every draft."""
+        accepted = self.accepted.tolist()
+        rows = []
+        for row, end in zip(self.bounds.tolist(), self.replayable_ends.tolist(), strict=False):
+            while row < end:
+                rows.append(row)
+                row += accepted[row] + 1 if self.dense else 1
+        return np.array(rows, dtype=np.int64)
+
+    def response_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self.bounds, rows, side="right") - 1
+
+    def survived(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """[rows, gamma]: whether each draft and all before it were accepted."""
+        return self.accepted[rows, None] > np.arange(self.gamma)

@@ -1,0 +1,86 @@
+"""Distributions of token counts. Each turns uniform draws into lengths."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from scipy.special import ndtri
+
+from dspark_sim.schema import WHOLE, Section, invalid
+
+MAX_TOKENS = 10_000_000
+Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), WHOLE]
+Floats = NDArray[np.float64]
+
+
+class _Clipped(Section):
+    min: Tokens = 1
+    max: Tokens = MAX_TOKENS
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.min > self.max:
+            raise invalid(f"is above `max` ({self.max}). Lower it.", "min")
+        return self
+
+
+class Uniform(_Clipped):
+    type: Literal["uniform"]
+    min: Tokens
+    max: Tokens
+
+    def quantile(self, share: Floats) -> Floats:
+        return np.floor(self.min + share * (self.max - self.min + 1))
+
+
+class LogNormal(_Clipped):
+    """`mean` and `std` are those of the lengths, before they are clipped to `min` and `max`."""
+
+    type: Literal["lognormal"]
+    mean: Annotated[float, Field(ge=1, le=MAX_TOKENS)]
+    std: Annotated[float, Field(gt=0, le=MAX_TOKENS)]
+
+    def quantile(self, share: Floats) -> Floats:
+        variance = np.log1p((self.std / self.mean) ** 2)
+        tokens = self.mean * np.exp(np.sqrt(variance) * ndtri(share) - variance / 2)
+        return np.asarray(np.clip(tokens, self.min, self.max))
+
+
+class Exponential(_Clipped):
+    type: Literal["exponential"]
+    mean: Annotated[float, Field(ge=1, le=MAX_TOKENS)]
+
+    def quantile(self, share: Floats) -> Floats:
+        return np.clip(-self.mean * np.log1p(-share), self.min, self.max)
+
+
+class Choice(Section):
+    type: Literal["choice"]
+    values: Annotated[list[Tokens], Field(min_length=1)]
+    weights: list[Annotated[float, Field(gt=0, le=1e15)]] | None = None
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.weights is not None and len(self.weights) != len(self.values):
+            raise invalid(f"give one weight for each of the {len(self.values)} values.", "weights")
+        return self
+
+    def quantile(self, share: Floats) -> Floats:
+        cumulative = np.cumsum(self.weights or np.ones(len(self.values)))
+        picks = np.searchsorted(cumulative, share * cumulative[-1], side="right")
+        return np.take(np.array(self.values, dtype=np.float64), picks, mode="clip")
+
+
+Distribution = Uniform | LogNormal | Exponential | Choice
+Length = int | Distribution
+
+
+def lengths_at(length: Length, share: Floats) -> NDArray[np.int32]:
+    if isinstance(length, int):
+        return np.full(len(share), length, dtype=np.int32)
+    return np.rint(length.quantile(share)).astype(np.int32)
+
+
+def mean_length(length: Length) -> float:
+    return float(lengths_at(length, (np.arange(1000) + 0.5) / 1000).mean())
