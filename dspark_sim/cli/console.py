@@ -76,5 +76,7 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
             logged[task] = step
             inform(f"{task}: {done:,} of {total:,}")
 
-    with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as bars:
+    with Progress(
+        *columns, console=console, disable=not console.is_terminal, transient=True
+    ) as bars:
         yield update

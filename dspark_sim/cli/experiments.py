@@ -107,4 +107,6 @@ def schema(
     from dspark_sim.experiment.settings import Experiment
     from dspark_sim.profiles.profile import Profile
 
-    print(json.dumps((Profile if of is Format.profile else Experiment).model_json_schema(), indent=2))
+    print(
+        json.dumps((Profile if of is Format.profile else Experiment).model_json_schema(), indent=2)
+    )

@@ -13,7 +13,10 @@ from dspark_sim.errors import InputError
 BAD_INPUT = 2
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.command("run")(experiments.run)
 app.command("list")(experiments.list_bundled)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -45,8 +46,9 @@ def record(
 
     check_trace_suffix(out)
     work_folder = out.with_name(f"{out.name}.work")
-    if not work_folder.is_dir():
-        _refuse_existing(out)
+    _refuse_existing(out)
+    if max_new_tokens <= gamma:
+        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
     if math.isnan(temperature):
         raise InputError("--temperature: is not a number. Give 0 or more.")
     if not (find_spec("torch") and find_spec("transformers")):
@@ -54,6 +56,7 @@ def record(
             "recording needs torch and transformers. Install the `torch` extra: in a clone of "
             "dspark-sim, run `pip install '.[torch]'`."
         )
+    from dspark_sim.measure.batches import remove_work_folder
     from dspark_sim.measure.record import record_trace
     from dspark_sim.measure.stages import Recording
 
@@ -83,8 +86,9 @@ def record(
         inform(f"Interrupted. Finished batches are in {work_folder}; the same command resumes.")
         raise
     _write(trace, out)
+    remove_work_folder(work_folder)
     _print_statistics(trace, str(out))
-    say(f"Wrote {out}. Keep {work_folder} to extend it with a larger --rows, or delete it.")
+    say(f"Wrote {out}.")
 
 
 @app.command()
@@ -205,7 +209,7 @@ def _print_statistics(trace: "Trace", name: str) -> None:
     gamma = f"γ = {trace.gamma}" + ("" if trace.gamma_is_stated else " (the most accepted)")
     say(f"{name}: {len(trace.accepted):,} {layout}, {len(trace.domains):,} responses, {gamma}")
     show_provenance(trace.provenance)
-    columns = {
+    columns: dict[str, tuple[Sequence[float | None], str]] = {
         "survival": (overall.survival, ".3f"),
         "conditional": (overall.conditional, ".3f"),
         "AUC": (overall.auc, ".3f"),

@@ -42,14 +42,14 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
         return ""
     names = f"Against {panel.baseline.contender.label}, {featured.contender.label}"
     sentence = f"{names} gives {', and '.join(clauses)}."
-    better = [
+    rivals = [
         (curve.gains[index].throughput_gain, curve.contender.label)
         for curve in panel.curves
-        if curve is not panel.baseline and curve.gains[index].throughput_gain > gain.throughput_gain
+        if curve not in (panel.baseline, featured) and curve.gains[index].throughput_gain > 0
     ]
-    if better:
-        best_gain, best_label = max(better)
-        sentence += f" At that speed {best_label} gives more throughput: {percent(best_gain)}."
+    if rivals:
+        best_gain, best_label = max(rivals)
+        sentence += f" The best of the rest, {best_label}, gives {percent(best_gain)} throughput."
     return sentence
 
 

@@ -16,14 +16,14 @@ _KIND_CAUTIONS = {
     "fitted": "was fitted to benchmark results, not measured.",
     "composed": "was composed from kernel timings, not measured as a whole.",
 }
-_CAP_BINDS_BELOW = 0.9  # of the offered rate
+_NOTABLE_CLIENT_WAIT = 0.1  # of the TTFT
 
 
 def list_warnings(sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame) -> list[str]:
     warnings = [text for file in sweep.inputs.files.values() for text in _about_file(file)]
     warnings += _about_policies(sweep)
     warnings += _about_ranges(sweep, outcomes)
-    warnings += _about_load(sweep, summary)
+    warnings += _about_load(sweep, outcomes, summary)
     if sweep.inputs.settings.repeats == 1:
         warnings.append("One repeat gives no intervals: differences may be noise.")
     return list(dict.fromkeys(warnings))
@@ -102,7 +102,9 @@ def _about_ranges(sweep: Sweep, outcomes: list[list[Outcome]]) -> Iterator[str]:
         )
 
 
-def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
+def _about_load(
+    sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame
+) -> Iterator[str]:
     def where(selected: "pd.Series[bool]") -> str:
         return _listed([_place(sweep, sweep.points[row]) for row in np.flatnonzero(selected)])
 
@@ -116,12 +118,12 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             "Overloaded, and left off the frontier, because the backlog kept growing: "
             f"{where(summary['overloaded'])}. Latencies there depend on the run's length."
         )
-    served_rate = (summary["completed"] + summary["rejected"]) / summary["duration_s"]
-    capped = summary["concurrency"].notna() & (served_rate < _CAP_BINDS_BELOW * summary["rate"])
-    if capped.any():
+    wait_ms = np.array([np.mean([o.client_wait_ms for o in repeats]) for repeats in outcomes])
+    if (capped := _NOTABLE_CLIENT_WAIT * summary["mean_ttft_ms"] < wait_ms).any():
         yield (
-            f"Under the concurrency cap, less than the offered rate was served: {where(capped)}. "
-            "TTFT leaves out the wait at the client."
+            f"The concurrency cap held requests at the client, for up to {wait_ms.max():,.0f} ms "
+            f"on average: {where(capped)}. TTFT and the SLO leave that wait out, and less than "
+            "the offered rate may have been served."
         )
 
 

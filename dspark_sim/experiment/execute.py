@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import joblib
 
 from dspark_sim.experiment.sweep import Sweep
-from dspark_sim.metrics.overload import overload_score
+from dspark_sim.metrics.overload import client_wait_ms, overload_score
 from dspark_sim.metrics.summary import Metrics, Slo, summarise
 from dspark_sim.sim.cluster import StepSizes
 from dspark_sim.sim.scenario import Scenario, build_cluster
@@ -22,6 +22,7 @@ class Outcome:
 
     metrics: Metrics
     overload_score: float
+    client_wait_ms: float
     step_sizes: StepSizes
 
 
@@ -57,7 +58,8 @@ def _run(
         is_own_probe = overload_probe.workload == scenario.workload
         probed = records if is_own_probe else build_cluster(overload_probe, seed, repeat).run()
         score = overload_score(probed, overload_probe.workload.measured)
-    return Outcome(metrics, score, records.step_sizes)
+    wait_ms = client_wait_ms(records, scenario.workload.measured) if scenario.workload.rate else 0.0
+    return Outcome(metrics, score, wait_ms, records.step_sizes)
 
 
 def _compile_kernels(scenario: Scenario) -> None:

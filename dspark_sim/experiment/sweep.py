@@ -42,7 +42,9 @@ def expand(inputs: Inputs) -> Sweep:
     sections = (settings.engine, settings.cluster, settings.workload)
     count = combination_count(*sections) * sum(map(combination_count, settings.policies))
     if count > _MOST_POINTS:
-        cause = f"the lists make {count:,} points, over the limit of {_MOST_POINTS:,}. Shorten them."
+        cause = (
+            f"the lists make {count:,} points, over the limit of {_MOST_POINTS:,}. Shorten them."
+        )
         raise inputs.document.error((), cause)
 
     profile = inputs.profile(settings.profile, ("profile",))
@@ -96,7 +98,10 @@ def _workloads(
 
     def workload(requests: int | None, steady: bool) -> Workload:
         counts = request_counts(in_flight, rate is None, requests, steady)
-        if sum(counts) > _MOST_REQUESTS or sum(counts) / (rate or np.inf) > NEVER_NS / NS_PER_S / 10:
+        if (
+            sum(counts) > _MOST_REQUESTS
+            or sum(counts) / (rate or np.inf) > NEVER_NS / NS_PER_S / 10
+        ):
             cause = f"needs {sum(counts):,} requests, or years of arrivals. Shrink the run."
             raise inputs.document.error(("workload",), cause)
         lengths = (values["input_tokens"], values["output_tokens"])
@@ -111,7 +116,9 @@ def _workloads(
 def _requests_in_flight(values: Values, profile: Profile) -> float:
     """Little's law for plain decoding: a policy-free guess that only sizes an open loop's run."""
     rate_per_ms = values["rate"] / values["replicas"] / 1000
-    input_tokens, output_tokens = (mean_length(values[k]) for k in ("input_tokens", "output_tokens"))
+    input_tokens, output_tokens = (
+        mean_length(values[k]) for k in ("input_tokens", "output_tokens")
+    )
     kv_tokens = values["kv_tokens"] or profile.kv_tokens or np.inf
     batch = np.arange(1, max(1, int(min(values["max_num_seqs"], kv_tokens / input_tokens))) + 1)
     prefill_per_output = input_tokens / output_tokens if values["prefill"] == "chunked" else 0

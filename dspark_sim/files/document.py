@@ -40,6 +40,9 @@ class Document:
         value, _ = parse_yaml(text, flag)
         self.data, path = _replaced(self.data, dotted.strip().split("."), value, flag)
         self.overrides[path] = flag
+        for end in range(1, len(path)):  # sections that the file does not have are the flag's too
+            if self.lines and path[:end] not in self.lines:
+                self.overrides.setdefault(path[:end], flag)
 
     def folder_of(self, path: KeyPath) -> Path:
         """The folder that a file named at `path` is relative to."""

@@ -1,5 +1,6 @@
 """The work of a recording, cut into batches that are stored as they finish."""
 
+import contextlib
 import io
 import json
 import zipfile
@@ -13,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_text, write_bytes
+from dspark_sim.files.disk import PARTIAL_SUFFIX, read_text, write_bytes
 from dspark_sim.measure.blocks import record_blocks
 from dspark_sim.measure.models import ModelPair
 from dspark_sim.measure.prompts import STAGES, Prompt
@@ -22,10 +23,12 @@ from dspark_sim.measure.sampling import distribution
 Arrays = dict[str, NDArray[Any]]
 OnProgress = Callable[[str, int, int], None]  # stage, rows done, rows wanted
 
+_SETTINGS_FILE = "settings.json"
+
 
 def open_work_folder(folder: Path, settings: dict[str, Any]) -> None:
     """Start a work folder, or check that the one there was started with the same settings."""
-    marker = folder / "settings.json"
+    marker = folder / _SETTINGS_FILE
     wanted = {"version": 1, **settings}
     if not marker.exists():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -43,6 +46,15 @@ def open_work_folder(folder: Path, settings: dict[str, Any]) -> None:
         )
 
 
+def remove_work_folder(folder: Path) -> None:
+    """Anything in it that the recording did not write stays, and the folder with it."""
+    for pattern in (*(f"{stage}*.npz" for stage in STAGES), f".*{PARTIAL_SUFFIX}", _SETTINGS_FILE):
+        for path in folder.glob(pattern):
+            path.unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 @dataclass(frozen=True)
 class BatchRecorder:
     """Each batch has a random stream of its own, so a resumed recording equals an unbroken one."""
@@ -58,7 +70,7 @@ class BatchRecorder:
     def run_stage(self, stage: str, prompts: Sequence[Prompt], rows: int) -> Arrays:
         """Record batches until there are `rows` rows or no prompts. Returns them joined."""
         batches: list[Arrays] = []
-        rows_done = 0
+        rows_done, rows_shown = 0, 0.0
 
         def advance(share_of_a_row: float) -> None:
             nonlocal rows_shown

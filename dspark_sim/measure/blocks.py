@@ -44,7 +44,7 @@ def record_blocks(
     response = tokens[prompt_tokens:]
     drafter.read(tokens, prompt_tokens)
     accepted, confidence = [], []
-    for anchors in torch.arange(len(response), device=tokens.device).split(ANCHORS_PER_PASS):
+    for anchors in torch.split(torch.arange(len(response), device=tokens.device), ANCHORS_PER_PASS):
         drafter.begin(prompt_tokens + anchors)
         drafts = response[anchors]
         surviving = torch.ones_like(anchors, dtype=torch.bool)

@@ -65,7 +65,7 @@ class DraftModel:
         return logits, self.head(features)
 
     def training_rows(self, tokens: Tensor, target_probs: Tensor) -> tuple[Tensor, Tensor]:
-        """Head features, and their label 1 - TV, for each of the text's last `len(target_probs)`."""
+        """Head features, and their label 1 - TV, for the last `len(target_probs)` tokens."""
         self.read(tokens[:-1], len(tokens) - 1 - len(target_probs))
         q = distribution(self._text_logits, self._temperature)
         overlap = torch.minimum(q, target_probs).sum(-1).clamp(max=1)

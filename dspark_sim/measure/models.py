@@ -40,7 +40,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def load_pair(target: str, drafter: str, temperature: float, device: torch.device) -> ModelPair:
-    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.utils.logging.disable_progress_bar()
     tokenizer = _load(transformers.AutoTokenizer, target, "--target")
     target_vocab = tokenizer.get_vocab()
     draft_vocab = _load(transformers.AutoTokenizer, drafter, "--drafter").get_vocab()

@@ -42,8 +42,8 @@ def record_trace(
 def _as_trace(rows: Arrays, recording: Recording) -> Trace:
     if rows["length"].max() <= recording.gamma:
         raise InputError(
-            f"--target: no response is longer than a block of {recording.gamma} drafts. Use prompts "
-            "with longer answers, a larger --max-new-tokens or a smaller --gamma."
+            f"--target: no response is longer than a block of {recording.gamma} drafts. Use "
+            "prompts with longer answers, a larger --max-new-tokens or a smaller --gamma."
         )
     return Trace(
         accepted=rows["accepted"].astype(np.int8),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from dspark_sim.errors import InputError
 from dspark_sim.measure.batches import (
     Arrays,
     BatchRecorder,
@@ -55,11 +56,8 @@ def record_stages(
         warn(f"'{recording.drafter}' takes no tree mask, so each draft reruns its text: slow.")
     shares = split_prompts(_usable(prompts, pair, recording, warn), recording.seed)
 
-    # `rows` is left out, so that a finished recording can be extended.
-    settings = {key: value for key, value in vars(recording).items() if key != "rows"}
-    settings |= {"device": device.type, "fit_rows": recording.fit_rows}
-    settings["prompts"] = hashlib.sha256(ascii(shares).encode()).hexdigest()
-    open_work_folder(work_folder, settings)
+    digest = hashlib.sha256(ascii(shares).encode()).hexdigest()
+    open_work_folder(work_folder, vars(recording) | {"device": device.type, "prompts": digest})
 
     recorder = BatchRecorder(
         pair,
@@ -88,6 +86,11 @@ def _usable(
     room = pair.context_tokens - recording.max_new_tokens - recording.gamma
     limit = min(recording.max_prompt_tokens, room)
     usable = [prompt for prompt in distinct if len(pair.encode(prompt.text)) <= limit]
+    if not usable:
+        raise InputError(
+            f"--prompts: every prompt is over {limit} tokens. Raise --max-prompt-tokens, or, if "
+            "the models' context is the limit, lower --max-new-tokens."
+        )
     if too_long := len(distinct) - len(usable):
         warn(f"{too_long} of {len(prompts)} prompts are over {limit} tokens and are left out.")
     return usable

@@ -42,14 +42,16 @@ class Target:
         cache = None
         for _ in range(max_new_tokens):
             unseen = slice(None) if cache is None else slice(-1, None)
-            output = self.model(
-                input_ids=tokens[:, unseen],
+            inputs = self.model.prepare_inputs_for_generation(
+                tokens[:, unseen],
                 attention_mask=mask,
                 position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, unseen],
                 cache=cache,
                 use_cache=True,
+                is_first_iteration=cache is None,
                 logits_to_keep=1,
             )
+            output = self.model(**inputs)
             cache = output.get("cache")
             logits = output.logits[:, -1, : self.vocab_size].clone()
             drawn = draw(distribution(logits, self.temperature), rng)

@@ -48,7 +48,9 @@ class Gain:
     baseline_tok_s_per_gpu: float
 
 
-def undominated(speed: Floats, throughput: Floats, eligible: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def undominated(
+    speed: Floats, throughput: Floats, eligible: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
     """The eligible points that no other eligible point beats on one axis and matches on both."""
     eligible = eligible & np.isfinite(speed) & np.isfinite(throughput)
     points = np.stack([speed, throughput], axis=1)

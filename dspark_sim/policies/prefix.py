@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.jit import kernel
-from dspark_sim.policies.ranking import Ranking, new_ranking, rank_drafts
+from dspark_sim.policies.ranking import Ranking, new_ranking, rank_drafts, select_drafts
 
 Floats = NDArray[np.float64]
 
@@ -40,9 +40,8 @@ def schedule(
         elif early_stop:
             break
 
-    candidates = rank_drafts(survival, ranking)
     drafts[:] = 0
-    for request in ranking.request[: min(budget, candidates)]:
+    for request in ranking.request[: select_drafts(survival, budget, ranking)]:
         drafts[request] += 1
 
 
@@ -69,7 +68,7 @@ def prefix_schedule(
     if requests == 0:
         return np.zeros(0, dtype=np.int64)
     if isinstance(history, Sequence):
-        history = [np.ones(gamma) if row is None else row for row in history]  # type: ignore[assignment]
+        history = [np.ones(gamma) if row is None else row for row in history]
     budget_survival = survival if history is None else _survival("history", history)
     if budget_survival.shape != survival.shape:
         raise InputError(f"history is {budget_survival.shape}, but confidence is {survival.shape}.")
@@ -93,7 +92,7 @@ def _survival(name: str, confidence: Any) -> Floats:
     values = _array(name, confidence, dimensions=2)
     if not ((values >= 0) & (values <= 1)).all():
         raise InputError(f"{name} must hold probabilities from 0 to 1.")
-    return np.cumprod(values, axis=1)
+    return np.cumprod(values, axis=1, dtype=np.float64)
 
 
 def _array(name: str, values: Any, dimensions: int) -> Floats:

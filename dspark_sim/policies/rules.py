@@ -48,7 +48,9 @@ class Blocks(NamedTuple):
 def new_blocks(slots: int, k: int) -> Blocks:
     row, lagged_row, offered, drafts = np.zeros((4, slots), dtype=np.int32)
     survival, lagged_survival = np.zeros((2, slots, k))
-    return Blocks(row, lagged_row, offered, drafts, survival, lagged_survival, new_ranking(slots * k))
+    return Blocks(
+        row, lagged_row, offered, drafts, survival, lagged_survival, new_ranking(slots * k)
+    )
 
 
 @kernel

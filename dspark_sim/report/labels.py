@@ -1,6 +1,7 @@
 """Placing labels where they cover no other label, and as little of the lines as can be."""
 
 import math
+from itertools import pairwise, product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,8 +10,10 @@ from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
 _DISTANCES_PT = (3, 8, 16, 28, 44, 64, 90)
-_LEADER_FROM_PT = 16
-_DIRECTIONS = 12
+_LEADER_FROM_PT = 8
+_ANGLES = np.radians(np.arange(45, 405, 22.5))
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_MARKER_OUTLINE_PT = 2 * _DIRECTIONS[::2]
 _SAMPLE_PX = 1.5
 _COST_PER_COVERED_SAMPLE = 5  # against 1 for each point of distance
 
@@ -24,42 +27,39 @@ class LabelPlacer:
         self._boxes: list[Bbox] = []
         self._px_per_pt = axes.figure.dpi / 72
 
-    def avoid(self, x: ArrayLike, y: ArrayLike) -> None:
-        """Keep labels off the line through these data points."""
-        corners = self._axes.transData.transform(np.column_stack([x, y]))
+    def avoid(self, points: ArrayLike, joined: bool = True) -> None:
+        """Keep labels off these data points [N, 2], and off the line through them."""
+        corners = self._axes.transData.transform(np.asarray(points, dtype=np.float64))
         corners = corners[np.isfinite(corners).all(axis=1)]
-        pieces = [self._ink, corners]
-        for start, end in zip(corners, corners[1:], strict=False):  # noqa: RUF007
-            pieces.append(np.linspace(start, end, min(2000, int(math.dist(start, end) / _SAMPLE_PX))))
+        marker = _MARKER_OUTLINE_PT * self._px_per_pt
+        pieces = [self._ink, *(corner + marker for corner in corners)]
+        for start, end in pairwise(corners) if joined else ():
+            pieces.append(np.linspace(start, end, int(math.dist(start, end) / _SAMPLE_PX)))
         self._ink = np.concatenate(pieces)
 
     def place(self, label: Annotation, optional: bool = False) -> None:
-        """Move `label` to a free spot near its point. An optional one is dropped if none is near."""
-        size = label.get_window_extent().padded(1.5 * self._px_per_pt).size
+        """Move `label` to the best free spot. An optional one must be close and cover nothing."""
+        size = np.array(label.get_window_extent().padded(self._px_per_pt).size)
         anchor = self._axes.transData.transform(label.xy)
-        best: tuple[float, float, Bbox] | None = None
-        for distance in _DISTANCES_PT[: 2 if optional else None]:
-            for angle in math.pi / 4 + np.arange(_DIRECTIONS) * 2 * math.pi / _DIRECTIONS:
-                direction = np.array([math.cos(angle), math.sin(angle)])
-                clearance = direction / np.abs(direction).max() * size / 2
-                corner = anchor + direction * distance * self._px_per_pt + clearance - size / 2
-                box = Bbox.from_bounds(*corner, *size)
-                covered = box.count_contains(self._ink)
-                cost = distance + _COST_PER_COVERED_SAMPLE * covered
-                if self._is_free(box) and not (optional and covered) and (not best or cost < best[0]):
-                    best = (cost, distance, box)
-        if best is None:
+        spots = []
+        for distance, direction in product(_DISTANCES_PT[: 1 if optional else None], _DIRECTIONS):
+            clearance = direction / np.abs(direction).max() * size / 2
+            centre = anchor + direction * distance * self._px_per_pt + clearance
+            box = Bbox([centre - size / 2, centre + size / 2])
+            covered = box.count_contains(self._ink)
+            if self._is_free(box) and not (optional and covered):
+                spots.append((distance + _COST_PER_COVERED_SAMPLE * covered, distance, centre, box))
+        if not spots:
             label.remove()
             return
-        _, chosen_distance, box = best
+        _, distance, centre, box = min(spots, key=lambda spot: spot[0])
         self._boxes.append(box)
-        centre = box.get_points().mean(axis=0)
         label.xyann = tuple((centre - anchor) / self._px_per_pt)
-        if chosen_distance >= _LEADER_FROM_PT:
-            edge = np.clip(anchor, box.min, box.max)
-            x, y = self._axes.transData.inverted().transform([anchor, edge]).T
-            self._axes.plot(x, y, color=label.get_color(), linewidth=0.5, zorder=5)
-            self.avoid(x, y)
+        if distance >= _LEADER_FROM_PT:
+            ends = [anchor, np.clip(anchor, box.min, box.max)]
+            leader = self._axes.transData.inverted().transform(ends)
+            self._axes.plot(*leader.T, color=label.get_color(), linewidth=0.5, zorder=5)
+            self.avoid(leader)
 
     def _is_free(self, box: Bbox) -> bool:
         frame = self._axes.bbox

@@ -4,13 +4,14 @@ import math
 import textwrap
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from dspark_sim.experiment.answer import percent
-from dspark_sim.experiment.comparison import Curve, Panel
+from dspark_sim.experiment.comparison import Panel
 from dspark_sim.experiment.results import Findings
 from dspark_sim.report.labels import LabelPlacer
 from dspark_sim.report.style import (
@@ -34,20 +35,23 @@ _LOAD_METRICS = {
 _SPEED, _PER_GPU = "user_tok_s", "output_tok_s_per_gpu"
 _CHARACTERS_PER_INCH = 17
 
-Styles = dict[str, dict[str, Any]]
+Style = dict[str, Any]
+Styles = dict[str, Style]
 
 
 @house_style()
 def frontier_figure(findings: Findings) -> Figure:
     panels = findings.panels[:MOST_PANELS]
     columns = 1 if len(panels) == 1 else 2
-    rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(7.4, 5.2) if columns == 1 else (11, 0.8 + 4 * rows))
+    lines = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(7.4, 5.2) if columns == 1 else (11, 0.8 + 4 * lines))
     styles = _styles(panels[0])
-    all_axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
+    all_axes = [figure.add_subplot(lines, columns, index + 1) for index in range(len(panels))]
     for axes, panel in zip(all_axes, panels, strict=True):
         for curve in panel.curves:
-            _draw_frontier(axes, curve, styles[curve.contender.label])
+            rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
+            style = styles[curve.contender.label]
+            _draw_points(axes, rows, _SPEED, _PER_GPU, rows["on_frontier"], style)
         axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT, title=_wrapped(panel.title))
         axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
         axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
@@ -74,7 +78,7 @@ def load_figure(findings: Findings) -> Figure:
         for axes, (metric, title) in zip(row, _LOAD_METRICS.items(), strict=True):
             for curve in panel.curves:
                 style = styles[curve.contender.label]
-                _draw_points(axes, curve, load_axis, metric, ~curve.rows["overloaded"], style)
+                _draw_points(axes, curve.rows, load_axis, metric, ~curve.rows["overloaded"], style)
             axes.set(xlabel=_LOAD_TITLES[load_axis], ylabel=title, ylim=(0, None))
             loads = panel.baseline.rows[load_axis]
             if loads.max() >= 16 * loads.min():
@@ -89,7 +93,9 @@ def load_figure(findings: Findings) -> Figure:
 def _styles(panel: Panel) -> Styles:
     """The baseline is black and the featured policy stands out; the others stay thin."""
     solid = {"linestyle": "-", "markersize": 4.5, "zorder": 3}
-    styles = {panel.baseline.contender.label: solid | {"color": INK, "marker": "s", "linewidth": 1.5}}
+    styles = {
+        panel.baseline.contender.label: solid | {"color": INK, "marker": "s", "linewidth": 1.5}
+    }
     if panel.featured:
         accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
         styles[panel.featured.contender.label] = solid | accent
@@ -98,35 +104,26 @@ def _styles(panel: Panel) -> Styles:
     return {label: styles.get(label) or line_style(others.index(label)) for label in labels}
 
 
-def _draw_frontier(axes: Axes, curve: Curve, style: dict[str, Any]) -> None:
-    rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
-    stable = Curve(curve.contender, rows, curve.gains)
-    _draw_points(axes, stable, _SPEED, _PER_GPU, rows["on_frontier"], style)
-
-
 def _draw_points(
-    axes: Axes, curve: Curve, x: str, y: str, joined: Any, style: dict[str, Any]
+    axes: Axes, rows: pd.DataFrame, x: str, y: str, joined: "pd.Series[bool]", style: Style
 ) -> None:
-    rows = curve.rows
+    """A line through the `joined` rows, hollow markers for the others, and 95% bars on all."""
+    if rows.empty:
+        return
+    hollow: Style = {**style, "linestyle": "none", "markerfacecolor": "white"}
     axes.plot(rows[x][joined], rows[y][joined], **style)
-    hollow = style | {"linestyle": "none", "markerfacecolor": "white"}
     axes.plot(rows[x][~joined], rows[y][~joined], **hollow)
-    if len(rows):
-        bars = {"xerr": rows.get(f"{x}_ci95"), "yerr": rows.get(f"{y}_ci95")}
-        bars = {key: None if bar is None else bar.fillna(0) for key, bar in bars.items()}
-        look = {"ecolor": style["color"], "elinewidth": 0.7, "capsize": 1.5, "capthick": 0.7}
-        axes.errorbar(rows[x], rows[y], fmt="none", **bars, **look)
+    xerr, yerr = (rows[f"{c}_ci95"].fillna(0) if f"{c}_ci95" in rows else None for c in (x, y))
+    axes.errorbar(
+        rows[x], rows[y], yerr, xerr, "none", ecolor=style["color"], elinewidth=0.7, capsize=1.5
+    )
 
 
 def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
     """From the baseline's point at each SLA, one arrow up and one across, as in the paper."""
     placer = LabelPlacer(axes)
     for line in axes.get_lines():
-        if line.get_linestyle() != "None":
-            placer.avoid(*line.get_data())
-        else:
-            for x, y in zip(*line.get_data(), strict=True):  # type: ignore[call-overload]
-                placer.avoid([x], [y])
+        placer.avoid(line.get_xydata(), joined=line.get_linestyle() != "None")
 
     featured = panel.featured or panel.baseline
     arrows = []
@@ -142,10 +139,15 @@ def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
     for start, end, _ in arrows:
         axes.annotate("", end, start, arrowprops=look, zorder=6)
         axes.plot(*start, "o", color=INK, markerfacecolor="white", markersize=5, zorder=7)
-        placer.avoid(*zip(start, end, strict=True))
+        placer.avoid([start, end])
 
     def label(text: str, at: tuple[float, float], **font: Any) -> Any:
-        centred = {"textcoords": "offset points", "ha": "center", "va": "center", "zorder": 8}
+        centred: Style = {
+            "textcoords": "offset points",
+            "ha": "center",
+            "va": "center",
+            "zorder": 8,
+        }
         return axes.annotate(text, at, (0, 0), **centred, **font)
 
     for _, end, text in arrows:
@@ -180,8 +182,12 @@ def _frame(figure: Figure, findings: Findings, styles: Styles, key: str) -> None
     if settings.repeats > 1:
         sentences.append(f"Bars: 95% intervals over {settings.repeats} repeats.")
     if len(findings.panels) > MOST_PANELS:
-        sentences.append(f"Only the first {MOST_PANELS} of {len(findings.panels)} panels are drawn.")
-    caption = _wrapped(" ".join([*sentences, key]), int(figure.get_figwidth() * _CHARACTERS_PER_INCH))
+        sentences.append(
+            f"Only the first {MOST_PANELS} of {len(findings.panels)} panels are drawn."
+        )
+    caption = _wrapped(
+        " ".join([*sentences, key]), int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
+    )
     figure.supxlabel(caption, fontsize=7, color=MUTED, x=0.01, ha="left")
 
 

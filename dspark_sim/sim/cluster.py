@@ -44,7 +44,6 @@ class Cluster:
         setup: Setup,
         workload: Workload,
         requests: NDArray[Any],
-        due_ns: NDArray[np.int64],
         replicas: int,
         router: RouterName,
         one_step_per_call: bool = False,
@@ -60,15 +59,14 @@ class Cluster:
         self._sent = self._departed = 0
         self._first_pending = workload.warm_up  # the measured requests before it have left
         self._vacancy: simpy.Event | None = None
-        self._done = False
+        self._done = self.env.event()
         self._window_edges: list[tuple[int, NDArray[np.float64]]] = []
         if not workload.warm_up:
             self._mark_window_edge()
-        self.env.process(self._send_requests(due_ns))
+        self.env.process(self._send_requests())
 
     def run(self) -> Records:
-        while not self._done:
-            self.env.step()
+        self.env.run(until=self._done)
         (start_ns, before), (end_ns, after) = self._window_edges
         replicas = np.concatenate([replica.state.own for replica in self.replicas])
         return Records(
@@ -82,10 +80,10 @@ class Cluster:
             ),
         )
 
-    def _send_requests(self, due_ns: NDArray[np.int64]) -> ProcessGenerator:
+    def _send_requests(self) -> ProcessGenerator:
         """Send each request once it is due and there is a vacancy. In a closed loop all are due."""
         env, cap = self.env, self._workload.concurrency
-        sent_ns, rejected = self.requests["sent_ns"], self.requests["rejected"]
+        due_ns, sent_ns, rejected = (self.requests[f] for f in ("due_ns", "sent_ns", "rejected"))
         for index in range(len(due_ns)):
             if cap is not None and self._sent - self._departed >= cap:
                 self._vacancy = env.event()
@@ -114,7 +112,8 @@ class Cluster:
             all_gone = self._departed == len(self.requests)
             if self.env.now > edges[0][0] or all_gone:
                 self._mark_window_edge()
-        self._done = len(edges) == 2 and self._all_measured_have_left()
+        if len(edges) == 2 and not self._done.triggered and self._all_measured_have_left():
+            self._done.succeed()
 
     def _mark_window_edge(self) -> None:
         counts = np.sum([replica.counts_now() for replica in self.replicas], axis=0)

@@ -65,6 +65,7 @@ def build_cluster(
     traffic = generate(scenario.workload, seed, repeat)
     requests = np.zeros(len(traffic.due_ns), dtype=REQUEST)
     requests["first_token_ns"] = requests["finish_ns"] = NONE
+    requests["due_ns"] = traffic.due_ns
     requests["input_tokens"] = traffic.input_tokens
     requests["output_tokens"] = traffic.output_tokens
     total_tokens = traffic.input_tokens.astype(np.int64) + traffic.output_tokens
@@ -75,7 +76,6 @@ def build_cluster(
         setup,
         scenario.workload,
         requests,
-        traffic.due_ns,
         scenario.replicas,
         scenario.router,
         one_step_per_call,

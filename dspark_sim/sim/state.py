@@ -15,6 +15,7 @@ UNLIMITED_KV_TOKENS = 2**60
 
 REQUEST = np.dtype(
     [
+        ("due_ns", np.int64),  # the earliest that the client may send it
         ("sent_ns", np.int64),
         ("first_token_ns", np.int64),
         ("finish_ns", np.int64),

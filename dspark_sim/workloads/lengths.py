@@ -52,7 +52,7 @@ class Exponential(_Clipped):
     mean: Annotated[float, Field(ge=1, le=MAX_TOKENS)]
 
     def quantile(self, share: Floats) -> Floats:
-        return np.clip(-self.mean * np.log1p(-share), self.min, self.max)
+        return np.asarray(np.clip(-self.mean * np.log1p(-share), self.min, self.max))
 
 
 class Choice(Section):

@@ -1,0 +1,34 @@
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import Phase, settings
+
+from dspark_sim.cli.main import main
+
+os.environ["OMP_NUM_THREADS"] = "1"  # on tiny models, threads only wait for each other
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=[Phase.generate, Phase.shrink]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command in this process. An exception that escapes it fails the test."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dspark-sim", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_info:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit_info.value.code, out=out, err=err)
+
+    return run

@@ -1,0 +1,74 @@
+"""The bundled data, and the wheel that ships it."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from dspark_sim.files.bundled import bundled
+from dspark_sim.profiles.files import read_profile
+from tests.builders import ROOT, SHARED
+
+WITHOUT_TORCH_OR_NETWORK = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+def refuse_network(event, arguments):
+    assert event not in ("socket.connect", "socket.getaddrinfo"), event
+sys.addaudithook(refuse_network)
+from dspark_sim.cli import main
+assert "unpacked" in main.__file__
+main.main()
+"""
+
+
+def test_smollm2_pair(cli):
+    stats = json.loads(cli("trace", "inspect", "smollm2-pair", "--json").out)
+    assert stats["rows"] >= 60_000 and stats["gamma"] == 7
+    assert stats["auc"][0] >= 0.73 and max(stats["ece"]) <= 0.03
+    assert stats["provenance"]["kind"] == "measured"
+    path = bundled("trace")["smollm2-pair"]
+    assert path.stat().st_size < 5_000_000
+    text = pd.read_parquet(path).select_dtypes(exclude="number")
+    assert set(text.to_numpy().ravel()) == {"math", "code", "chat"}
+
+
+@pytest.mark.skipif(not (SHARED / "published").is_dir(), reason="needs the published tables")
+@pytest.mark.parametrize("name", ["qwen3.5-35b-b300", "v4-flash-b300"])
+def test_profiles_equal_the_published_tables(name):
+    profile = read_profile(bundled("profile")[name])
+    for curve, file in ((profile.verify, "verify_cost"), (profile.draft.block, "draft_cost")):
+        published = pd.read_csv(SHARED / "published" / name / f"{file}.csv")
+        assert [values for _, values in curve] == [published.iloc[:, i].tolist() for i in (0, -1)]
+
+
+def test_quickstart_from_a_wheel():
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", ".", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(Path().glob("*.whl"))).extractall("unpacked")
+    environment = os.environ | {"PYTHONPATH": "unpacked", "NUMBA_CACHE_DIR": "empty-cache"}
+
+    def run(command):
+        arguments = [sys.executable, "-c", WITHOUT_TORCH_OR_NETWORK, *command.split()]
+        return subprocess.run(arguments, env=environment, capture_output=True, text=True)
+
+    first = run("run quickstart")
+    assert first.returncode == 0, first.stderr
+    assert "Compiling" in first.stderr
+    for text in (first.stdout, Path("results/quickstart/report.html").read_text()):
+        assert "different models" in text and "not charged" in text and "favours" in text
+    summary = pd.read_csv("results/quickstart/summary.csv")
+    names = ["plain", "mtp-1", "fixed-3", "fixed-5", "fixed-7", "dspark"]
+    assert summary.policy.unique().tolist() == names
+    assert (summary.concurrency.min(), summary.concurrency.max()) == (1, 256)
+    assert summary.user_tok_s[0] == pytest.approx(1000 / 2.485)  # the profile's one-token step
+
+    second = run("run quickstart --set workload.concurrency=1 --no-report")
+    assert second.returncode == 0 and "Compiling" not in second.stderr
+    assert run("init").returncode == 0
+    recording = run("trace record --target a --drafter b --prompts c --out t.parquet")
+    assert recording.returncode == 2 and "[torch]" in recording.stderr
