@@ -69,7 +69,7 @@ class Choice(Section):
     def quantile(self, share: Floats) -> Floats:
         cumulative = np.cumsum(self.weights or np.ones(len(self.values)))
         picks = np.searchsorted(cumulative, share * cumulative[-1], side="right")
-        return np.take(np.array(self.values, dtype=np.float64), picks, mode="clip")
+        return np.array(self.values, dtype=np.float64).take(np.asarray(picks), mode="clip")
 
 
 Distribution = Uniform | LogNormal | Exponential | Choice
