@@ -74,6 +74,7 @@ def refused(cli):
         ("fixed, k: 3", "dspark, lag: 0", 11, "greater than or equal to 1"),
         ("fixed, k: 3", "dpsark", 11, "'dspark'"),
         ("engine:", "baseline: mtp\nengine:", 7, "Did you mean 'mtp-1'?"),
+        ("engine:", 'notes: ["\\ud83d"]\nengine:', 7, "half a character"),
         ("p.yaml", "q.yaml", 2, "no profile file at 'q.yaml'"),
         ("t.parquet", "smollm2pair", 3, "Did you mean 'smollm2-pair'?"),
         ("trace: t.parquet\n", "", 1, "'trace' is required"),
@@ -122,6 +123,7 @@ def test_profile(refused, old, new, line, cause):
         ("policies.7.k=2", "no item '7'"),
         ("trace.k=2", "has no key"),
         ("trace=nothing.csv", "no trace file"),
+        ("seed=!!int ''", "not valid YAML"),
         ("sla=[1", "not valid YAML"),
     ],
 )

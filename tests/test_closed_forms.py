@@ -207,8 +207,39 @@ def test_overload_is_reported_and_kept_off_the_frontier(measure, requests):
         assert summary.output_tok_s[3] == approx(1600)
 
 
+LONG_TAIL = {"type": "choice", "values": [10, 2000], "weights": [49, 1]}  # mean 49.8
+
+
+def test_a_long_tail_has_built_up_before_the_window_opens():
+    """A step costs 1 ms a token, so 49.8 output tokens cost 48.8 + 200 ms with their prompt."""
+    profile = FLAT | {"verify": {"tokens": [1, 10_000], "ms": [1, 10_000]}}
+    workload = {"concurrency": 64, "input_tokens": 200, "output_tokens": LONG_TAIL}
+    row = only_row(profile, workload=workload, repeats=3)
+    assert row.output_tok_s == approx(1000 * 49.8 / 248.8, rel=0.05)
+
+
+def test_overload_by_a_long_tail_is_found():
+    """Sixteen slots serve 1,600 tokens a second, or 32 requests."""
+    workload = {"rate": [24, 40], "output_tokens": LONG_TAIL}
+    summary = simulate(workload=workload, engine={"max_num_seqs": 16}, repeats=3).summary
+    assert summary.overloaded.tolist() == [False, True]
+
+
+def test_equal_lengths_are_not_locked_into_even_spacing():
+    """A step with any prefill costs 30 ms, not 10. With 64 requests at random phases of a cycle
+    of 64 steps, a share (63/64)^64 of the steps has none."""
+    profile = FLAT | {"graph_limit": 64, "verify": {"tokens": [64, 65, 9999], "ms": [10, 30, 30]}}
+    workload = {"concurrency": 64, "input_tokens": 100, "output_tokens": 64}
+    row = only_row(profile, workload=workload, repeats=20)
+    assert row.output_tok_s == approx(64_000 / (30 - 20 * (63 / 64) ** 64), rel=0.03)
+    assert row.output_tok_s_ci95 > 0
+
+
 def test_a_cap_holds_arrivals_at_the_client():
-    results = simulate(workload={"rate": 1000, "concurrency": 4, "output_tokens": 20})
+    workload = {"rate": 1000, "concurrency": 4, "output_tokens": 20}
+    results = simulate(workload=workload, slo={"ttft_ms": 100})
+    assert results.summary.mean_client_wait_ms[0] > 1000
+    assert "meet the SLO: none for none" in results.answer[0]
     row = results.summary.iloc[0]
     assert (row.output_tok_s, row.mean_ttft_ms, row.overloaded) == (approx(400), 10, False)
     assert any("less than the offered rate" in warning for warning in results.warnings)
@@ -218,8 +249,9 @@ def test_slo_counts_requests_that_meet_both_limits():
     """Four requests share one slot: first tokens come after 10, 110, 210 and 310 ms."""
     workload = {"concurrency": 4, "requests": 4, "output_tokens": 10}
     settings = {"workload": workload, "engine": {"max_num_seqs": 1}, "measure": "whole-run"}
-    row = only_row(**settings, slo={"user_tok_s": 100, "ttft_ms": 250, "attainment": 0.75})
-    assert (row.slo_attainment, row.slo_met) == (0.75, True)
+    results = simulate(**settings, slo={"user_tok_s": 100, "ttft_ms": 250, "attainment": 0.75})
+    assert results.summary.slo_attainment[0] == 0.75
+    assert "meet the SLO: 4 for none" in results.answer[0]
     assert only_row(**settings, slo={"user_tok_s": 101, "ttft_ms": 250}).slo_attainment == 0
 
 

@@ -125,6 +125,32 @@ def test_a_trace_without_confidences_serves_the_policies_that_need_none():
         simulate(trace=trace, policies=[{"type": "dspark"}])
 
 
+@pytest.mark.parametrize(
+    ("workload", "warning", "expected"),
+    [
+        ({"concurrency": [1, 64]}, "straight lines across concurrency 1 to 64", True),
+        ({"concurrency": [8, 12, 16, 24, 32, 48, 64]}, "straight lines", False),
+        ({"concurrency": 64, "requests": 100}, "too short", True),
+        ({"concurrency": 64}, "too short", False),
+    ],
+)
+def test_a_thin_sweep_warns(workload, warning, expected):
+    workload = {"input_tokens": 16, "output_tokens": 64} | workload
+    policies = [{"type": "mtp"}, {"type": "dspark"}]
+    results = simulate(SLOPED, random_trace(), workload=workload, policies=policies)
+    assert any(warning in text for text in results.warnings) == expected
+
+
+def test_a_policy_that_is_always_above_the_sla_is_not_overlooked():
+    """`fixed-2` never gets as slow as the SLA, so only its speed gain can be read."""
+    policies = [{"type": "none"}, {"type": "fixed", "k": [1, 2]}, {"type": "dspark", "k": 1}]
+    workload = {"concurrency": [1, 8, 64], "input_tokens": 1, "output_tokens": 61}
+    results = simulate(SLOPED, workload=workload, policies=policies, sla=115)
+    gains = results.gains.set_index("policy").throughput_gain
+    assert np.isnan(gains["fixed-2"]) and gains["fixed-1"] > 0
+    assert "fixed-2 is best" in results.answer[0]
+
+
 def test_every_kind_of_source(monkeypatch):
     write_experiment()
     settings = yaml.safe_load(Path("e.yaml").read_text())

@@ -28,6 +28,8 @@ ARCHITECTURES = {
     "gpt2": {"num_attention_heads": 2},
     "mistral": ATTENTION | {"sliding_window": 16},
     "bloom": {"num_attention_heads": 2},
+    "mpt": {"num_attention_heads": 2},
+    "gpt_neo": {"num_heads": 2, "window_size": 30, "attention_types": [[["global", "local"], 1]]},
     "mamba": {"state_size": 4},
     "lfm2": ATTENTION | {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
 }
@@ -69,7 +71,9 @@ def record(cli):
 def test_blocks_drafted_together_equal_each_drafted_alone(architecture):
     model, rng = tiny_model(architecture), np.random.default_rng(0)
     drafter = DraftModel(model, vocab_size=32, temperature=1.0)
-    assert drafter.takes_tree_masks or architecture in ("bloom", "mamba", "lfm2")
+    assert bool(drafter.tree_limit_tokens) == (
+        architecture in ("llama", "qwen3", "gpt2", "mistral")
+    )
     text = rng.integers(0, 32, 24).tolist()
     drafter.read(torch.tensor(text), first_anchor=3)
     for anchors in (range(3, 10), range(10, 24)):
@@ -97,6 +101,17 @@ def test_a_padded_batch_is_sampled_from_each_prompts_own_distribution(architectu
         for index, logits in enumerate(response.logits):
             alone = last_logits(model, prompt + response.tokens[:index])
             torch.testing.assert_close(logits, alone, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("architecture", "batched"), [("llama", True), ("mpt", False)])
+def test_bfloat16_neither_hides_nor_invents_a_need_to_rerun(architecture, batched):
+    model = tiny_model(architecture).to(torch.bfloat16)
+    assert bool(DraftModel(model, 32, 1.0).tree_limit_tokens) == batched
+
+
+def test_a_tokenizer_may_hold_a_token_that_the_models_lack(record):
+    save_model("extra", seed=0, words=[*WORDS, "image"])
+    assert record("t.parquet", "--target", "extra", "--drafter", "extra").status == 0
 
 
 def test_the_heads_label_is_one_minus_total_variation():
@@ -174,6 +189,9 @@ def test_an_interrupted_recording_resumes_to_the_same_bytes(record, monkeypatch)
         (["--drafter", "truncated"], "cannot load 'truncated'"),
         (["--target", "./nowhere"], "cannot load './nowhere'"),
         (["--prompts", "bad.jsonl"], "bad.jsonl, line 2"),
+        (["--prompts", "half.jsonl"], "half a character"),
+        (["--temperature", "1e-40"], "--temperature"),
+        (["--temperature", "nan"], "--temperature"),
         (["--prompts", "missing.txt"], "missing.txt"),
         (["--max-prompt-tokens", 1], "--max-prompt-tokens"),
         (["--max-new-tokens", 3], "--max-new-tokens"),
@@ -187,6 +205,7 @@ def test_bad_input(record, arguments, cause):
     save_model("truncated", seed=1)
     weights = Path("truncated/model.safetensors")
     weights.write_bytes(weights.read_bytes()[:-100])
+    Path("half.jsonl").write_text(r'{"prompt": "w2 \ud83d"}')
     Path("bad.jsonl").write_text('{"prompt": "w2"}\n{"text": 3}\n')
     result = record("t.parquet", *arguments)
     assert result.status == 2 and cause in result.err

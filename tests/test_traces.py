@@ -111,9 +111,9 @@ def test_csv_as_people_save_it(text, encoding):
     assert np.array_equal(trace.confidence, plain.confidence)
 
 
-def test_parquet_from_pandas_with_an_extra_column():
+def test_parquet_from_pandas_with_binary_ids_and_an_extra_column():
     Path("t.csv").write_text(CSV)
-    pd.read_csv("t.csv").assign(note="x").to_parquet("t.parquet")
+    pd.read_csv("t.csv").assign(note="x", request=b"\xff\x01").to_parquet("t.parquet")
     trace = read_trace(Path("t.parquet"))
     assert trace.accepted.tolist() == [1, 2, 0, 2, 1, 0]
     assert "note" in trace.warnings[0]

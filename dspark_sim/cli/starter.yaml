@@ -9,7 +9,8 @@ profile: qwen3.5-35b-b300         # what a step costs
 trace: smollm2-pair               # which drafts survive
 
 workload:
-  concurrency: [1, 4, 16, 64, 256]  # closed loop, over the whole cluster
+  # A closed loop, over the whole cluster. Gains are read between these loads, so keep them close.
+  concurrency: [4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128]
   # rate: [2, 4, 8]               # Poisson requests/s. With concurrency too, that is a cap
   # requests: 2000                # measured per repeat; the default grows with the load
   input_tokens: 1024              # a number, or such as {type: lognormal, mean: 1024, std: 500}

@@ -1,7 +1,6 @@
 """`trace record`, `trace inspect` and `trace calibrate`."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -49,8 +48,8 @@ def record(
     _refuse_existing(out)
     if max_new_tokens <= gamma:
         raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
-    if math.isnan(temperature):
-        raise InputError("--temperature: is not a number. Give 0 or more.")
+    if not (temperature == 0 or temperature >= 1e-4):
+        raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
     if not (find_spec("torch") and find_spec("transformers")):
         raise InputError(
             "recording needs torch and transformers. Install the `torch` extra: in a clone of "

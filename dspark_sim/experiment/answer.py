@@ -1,16 +1,19 @@
 """What a comparison says, in sentences."""
 
 import math
+from operator import attrgetter
 
-from dspark_sim.experiment.comparison import Curve, Panel
+from dspark_sim.experiment.comparison import Curve, Panel, held_back
 from dspark_sim.metrics.frontier import Gain
+from dspark_sim.metrics.summary import Slo
 
 
-def answer(panels: list[Panel], load_axis: str) -> list[str]:
+def answer(panels: list[Panel], load_axis: str, slo: Slo | None) -> list[str]:
     return [
         f"With {panel.title}: {sentence}" if panel.title else sentence
         for panel in panels
-        for sentence in _sentences(panel, load_axis)
+        for sentence in ([_within_slo(panel, load_axis, slo)] if slo else [])
+        + _sentences(panel, load_axis)
     ]
 
 
@@ -42,15 +45,33 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
         return ""
     names = f"Against {panel.baseline.contender.label}, {featured.contender.label}"
     sentence = f"{names} gives {', and '.join(clauses)}."
-    rivals = [
-        (curve.gains[index].throughput_gain, curve.contender.label)
-        for curve in panel.curves
-        if curve not in (panel.baseline, featured) and curve.gains[index].throughput_gain > 0
+    return sentence + _best_of_the_rest(panel, featured, index)
+
+
+def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
+    """By whichever gain can be read for more of the policies."""
+    rest = {c.contender.label: c.gains[index] for c in panel.curves if c is not panel.baseline}
+    readable = [
+        {label: value for label, gain in rest.items() if not math.isnan(value := read(gain))}
+        for read in (attrgetter("throughput_gain"), attrgetter("speed_gain"))
     ]
-    if rivals:
-        best_gain, best_label = max(rivals)
-        sentence += f" The best of the rest, {best_label}, gives {percent(best_gain)} throughput."
-    return sentence
+    unit, gains = max(zip(("throughput", "speed"), readable, strict=True), key=lambda p: len(p[1]))
+    gains.pop(featured.contender.label, None)
+    best = max(gains, key=gains.__getitem__, default=None)
+    if best is None or gains[best] <= 0:
+        return ""
+    return f" Of the others that reach this point, {best} is best: {percent(gains[best])} {unit}."
+
+
+def _within_slo(panel: Panel, load_axis: str, slo: Slo) -> str:
+    highest = []
+    for curve in panel.curves:
+        rows = curve.rows
+        met = (rows["slo_attainment"] >= slo.attainment) & ~rows["overloaded"] & ~held_back(rows)
+        load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
+        highest.append(f"{load} for {curve.contender.label}")
+    share = f"{slo.attainment * 100:g}% of requests"
+    return f"The highest {load_axis} tried at which {share} meet the SLO: {', '.join(highest)}."
 
 
 def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:
@@ -61,7 +82,7 @@ def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:
     change = change.dropna()
     opening = f"The frontiers of {label} and {baseline} do not overlap where gains are read."
     if change.empty:
-        return opening
+        return f"{label} and {baseline} share no load with a speed per user and no overload."
     throughput, speed = change.iloc[-1]
     return (
         f"{opening} At {load_axis} {change.index[-1]:g}, {label} gives {percent(throughput)} "

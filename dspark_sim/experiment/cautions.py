@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from dspark_sim.experiment.comparison import Panel, held_back
 from dspark_sim.experiment.execute import Outcome
 from dspark_sim.experiment.inputs import InputFile
 from dspark_sim.experiment.sweep import Point, Sweep
@@ -16,14 +17,17 @@ _KIND_CAUTIONS = {
     "fitted": "was fitted to benchmark results, not measured.",
     "composed": "was composed from kernel timings, not measured as a whole.",
 }
-_NOTABLE_CLIENT_WAIT = 0.1  # of the TTFT
+_WIDEST_LOAD_RATIO = 1.5
 
 
-def list_warnings(sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame) -> list[str]:
+def list_warnings(
+    sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame, panels: list[Panel]
+) -> list[str]:
     warnings = [text for file in sweep.inputs.files.values() for text in _about_file(file)]
     warnings += _about_policies(sweep)
     warnings += _about_ranges(sweep, outcomes)
-    warnings += _about_load(sweep, outcomes, summary)
+    warnings += _about_load(sweep, summary)
+    warnings += _about_interpolation(panels, sweep.load_axis)
     if sweep.inputs.settings.repeats == 1:
         warnings.append("One repeat gives no intervals: differences may be noise.")
     return list(dict.fromkeys(warnings))
@@ -102,9 +106,7 @@ def _about_ranges(sweep: Sweep, outcomes: list[list[Outcome]]) -> Iterator[str]:
         )
 
 
-def _about_load(
-    sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame
-) -> Iterator[str]:
+def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
     def where(selected: "pd.Series[bool]") -> str:
         return _listed([_place(sweep, sweep.points[row]) for row in np.flatnonzero(selected)])
 
@@ -118,12 +120,46 @@ def _about_load(
             "Overloaded, and left off the frontier, because the backlog kept growing: "
             f"{where(summary['overloaded'])}. Latencies there depend on the run's length."
         )
-    wait_ms = np.array([np.mean([o.client_wait_ms for o in repeats]) for repeats in outcomes])
-    if (capped := _NOTABLE_CLIENT_WAIT * summary["mean_ttft_ms"] < wait_ms).any():
+    if (capped := held_back(summary)).any():
         yield (
-            f"The concurrency cap held requests at the client, for up to {wait_ms.max():,.0f} ms "
-            f"on average: {where(capped)}. TTFT and the SLO leave that wait out, and less than "
-            "the offered rate may have been served."
+            f"The concurrency cap held requests at the client: {where(capped)}. TTFT and "
+            "slo_attainment leave that wait out (see mean_client_wait_ms), and less than the "
+            "offered rate may have been served."
+        )
+    few = summary["completed"] + summary["rejected"] < 2 * summary["concurrency"]
+    if sweep.inputs.settings.measure == "steady" and few.any():
+        yield (
+            "Fewer requests were measured than twice the concurrency, so the window is too short "
+            f"to trust: {where(few)}. Raise `workload.requests`."
+        )
+
+
+def _about_interpolation(panels: list[Panel], load_axis: str) -> Iterator[str]:
+    """The intervals do not show this error, and on a coarse sweep it is by far the larger."""
+    gaps = set()
+    for panel in panels:
+        if (featured := panel.featured) is None:
+            continue
+        for gain in featured.gains:
+            readings = [
+                (featured, "user_tok_s", gain.sla, gain.throughput_gain),
+                (featured, "output_tok_s_per_gpu", gain.baseline_tok_s_per_gpu, gain.speed_gain),
+            ]
+            readings = [reading for reading in readings if not np.isnan(reading[-1])]
+            if readings:
+                readings.append((panel.baseline, "user_tok_s", gain.sla, 0.0))
+            for curve, column, at, _ in readings:
+                rows = curve.rows[curve.rows["on_frontier"]].sort_values(column)
+                either_side = (rows[rows[column] <= at].tail(1), rows[rows[column] >= at].head(1))
+                loads = pd.concat(either_side)[load_axis]
+                low, high = loads.min(), loads.max()
+                if high > _WIDEST_LOAD_RATIO * low and (load_axis == "rate" or high > low + 1):
+                    gaps.add((low, high))
+    if gaps:
+        spans = _listed([f"{low:g} to {high:g}" for low, high in sorted(gaps)])
+        yield (
+            f"Gains are read off straight lines across {load_axis} {spans}. That can be wrong by "
+            "much more than their intervals. Add loads in between."
         )
 
 

@@ -36,13 +36,21 @@ class Panel:
     @property
     def featured(self) -> Curve | None:
         """The curve that the answer is about: the best `dspark` policy, or else the best of all."""
+        others = [curve for curve in self.curves if curve is not self.baseline]
+        candidates = [c for c in others if c.contender.policy.type == "dspark"] or others
+        if not candidates:
+            return None
+        gains = np.array([[(g.throughput_gain, g.speed_gain) for g in c.gains] for c in candidates])
+        gains = gains.reshape(len(candidates), -1)
+        # A missing gain is no bad gain, so rank on those that all have, if there are any.
+        shared = ~np.isnan(gains).any(axis=0)
+        scores = gains[:, shared] if shared.any() else np.nan_to_num(gains, nan=-1.0)
+        return candidates[int(np.argmax(scores.sum(axis=1)))]
 
-        def rank(curve: Curve) -> tuple[bool, float]:
-            gains = [(gain.throughput_gain, gain.speed_gain) for gain in curve.gains]
-            total = np.nan_to_num(gains, nan=-1.0).sum()
-            return curve.contender.policy.type == "dspark", float(total)
 
-        return max((c for c in self.curves if c is not self.baseline), key=rank, default=None)
+def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where a concurrency cap made arrivals wait at the client for a notable part of the TTFT."""
+    return rows["mean_client_wait_ms"] > 0.1 * rows["mean_ttft_ms"]
 
 
 def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, list[Panel]]:
@@ -74,7 +82,7 @@ def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
 
 
 def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
-    row = {
+    return {
         "policy": point.contender.name,
         **{key: np.nan if value is None else value for key, value in point.load.items()},
         **point.panel,
@@ -82,9 +90,6 @@ def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
         **over_repeats([outcome.metrics for outcome in repeats]),
         "overloaded": bool(np.mean([outcome.overload_score for outcome in repeats]) > 1),
     }
-    if slo := sweep.inputs.settings.slo:
-        row["slo_met"] = row["slo_attainment"] >= slo.attainment and not row["overloaded"]
-    return row
 
 
 def _policy_cells(sweep: Sweep, contender: Contender) -> Values:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import joblib
 
 from dspark_sim.experiment.sweep import Sweep
-from dspark_sim.metrics.overload import client_wait_ms, overload_score
+from dspark_sim.metrics.overload import overload_score
 from dspark_sim.metrics.summary import Metrics, Slo, summarise
 from dspark_sim.sim.cluster import StepSizes
 from dspark_sim.sim.scenario import Scenario, build_cluster
@@ -22,7 +22,6 @@ class Outcome:
 
     metrics: Metrics
     overload_score: float
-    client_wait_ms: float
     step_sizes: StepSizes
 
 
@@ -52,14 +51,13 @@ def _run(
     scenario: Scenario, overload_probe: Scenario | None, seed: int, repeat: int, slo: Slo | None
 ) -> Outcome:
     records = build_cluster(scenario, seed, repeat).run()
-    metrics = summarise(records, scenario.workload.measured, scenario.gpus, slo)
+    metrics = summarise(records, scenario.workload, scenario.gpus, slo)
     score = 0.0
     if overload_probe is not None:
         is_own_probe = overload_probe.workload == scenario.workload
         probed = records if is_own_probe else build_cluster(overload_probe, seed, repeat).run()
         score = overload_score(probed, overload_probe.workload.measured)
-    wait_ms = client_wait_ms(records, scenario.workload.measured) if scenario.workload.rate else 0.0
-    return Outcome(metrics, score, wait_ms, records.step_sizes)
+    return Outcome(metrics, score, records.step_sizes)
 
 
 def _compile_kernels(scenario: Scenario) -> None:

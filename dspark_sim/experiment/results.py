@@ -45,8 +45,8 @@ def run_sweep(
 ) -> Findings:
     outcomes = execute(sweep, workers, on_progress)
     summary, panels = compare(sweep, outcomes)
-    warnings = list_warnings(sweep, outcomes, summary)
-    sentences = answer(panels, sweep.load_axis)
+    warnings = list_warnings(sweep, outcomes, summary, panels)
+    sentences = answer(panels, sweep.load_axis, sweep.inputs.settings.slo)
     gains = gains_table(sweep, panels)
     manifest = _manifest(sweep, panels) | {"warnings": warnings}
     return Findings(Results(summary, gains, sentences, warnings, manifest), panels, sweep)

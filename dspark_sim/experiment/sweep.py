@@ -97,7 +97,7 @@ def _workloads(
     in_flight = concurrency or _requests_in_flight(values, profile)
 
     def workload(requests: int | None, steady: bool) -> Workload:
-        counts = request_counts(in_flight, rate is None, requests, steady)
+        counts = request_counts(in_flight, values["output_tokens"], rate is None, requests, steady)
         if (
             sum(counts) > _MOST_REQUESTS
             or sum(counts) / (rate or np.inf) > NEVER_NS / NS_PER_S / 10

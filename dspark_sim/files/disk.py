@@ -34,6 +34,16 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def checked_unicode(text: str, place: str) -> str:
+    """An escape in JSON or YAML can spell half a character, which nothing can write or tokenise."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = ascii(text[error.start])
+        raise InputError(f"{place}: {half} is half a character. Complete or remove it.") from None
+    return text
+
+
 def sha256(path: Path) -> str:
     return hashlib.sha256(read_bytes(path)).hexdigest()
 

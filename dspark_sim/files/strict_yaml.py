@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from dspark_sim.errors import InputError
+from dspark_sim.files.disk import checked_unicode
 
 KeyPath = tuple[str | int, ...]
 
@@ -43,7 +44,7 @@ def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
         cause = f"{error.problem} ({error.context}{start})" if error.context else error.problem
-    except (yaml.YAMLError, ValueError, KeyError, AttributeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         if isinstance(error, InputError):
             raise
         place, cause = origin, str(error).split("\n")[0]
@@ -63,7 +64,11 @@ def _index(
             "once aliases are expanded. Simplify it."
         )
     lines[path] = line
-    if isinstance(node, yaml.MappingNode):
+    if isinstance(node, yaml.ScalarNode):
+        # JSON spells an emoji as two escapes, which PyYAML does not join.
+        joined = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        node.value = checked_unicode(joined, f"{origin}, line {line}")
+    elif isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{origin}, line {line}: has a key that is not a plain word.")

@@ -100,6 +100,10 @@ def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
     return cells
 
 
+def _as_text(cell: object) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
 def _column_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
@@ -113,6 +117,9 @@ def _read_parquet(path: Path, content: bytes) -> Table:
         raise InputError(f"{path}: is not a whole Parquet file ({cause}). Copy it again.") from None
     cells.columns = [_column_name(name) for name in arrow.column_names]
     cells.index += 1
+    for index, dtype in enumerate(cells.dtypes):
+        if dtype == np.object_:  # such as binary ids
+            cells.isetitem(index, cells.iloc[:, index].map(_as_text, na_action="ignore").array)
     return Table(path, cells, metadata=arrow.schema.metadata or {})
 
 

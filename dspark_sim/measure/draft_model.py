@@ -25,13 +25,14 @@ class DraftModel:
         self._vocab_size = vocab_size
         self._temperature = temperature
         self.head: Callable[[Tensor], Tensor] = lambda features: features[:, 0]
-        self.takes_tree_masks = True
-        self.takes_tree_masks = self._tree_matches_rerun()
+        self.tree_limit_tokens = _attention_window(model)  # longer texts are rerun
+        if not (self._takes_positions() and self._tree_matches_rerun()):
+            self.tree_limit_tokens = 0
 
     @torch.no_grad()
     def read(self, tokens: Tensor, first_anchor: int) -> None:
         self._tokens, self._first_anchor = tokens, first_anchor
-        self._cache = DynamicCache() if self.takes_tree_masks else None
+        self._cache = DynamicCache() if self.tree_limit_tokens else None
         self._text_logits, self._text_features = self._forward(
             tokens, len(tokens) - first_anchor, cache=self._cache
         )
@@ -57,7 +58,7 @@ class DraftModel:
         features = self._text_features[in_text - self._first_anchor]
         branches = torch.nonzero(~self._on_text)[:, 0]
         if len(branches):
-            if self.takes_tree_masks and int(positions.max()) < _attention_window(self._model):
+            if int(positions.max()) < self.tree_limit_tokens:
                 answer = self._extend_tree(branches, positions[branches])
             else:
                 answer = self._rerun(branches)
@@ -107,6 +108,13 @@ class DraftModel:
         hidden = output.hidden_states[-1][0, -keep:]
         return logits, draft_features(logits, hidden, self._temperature)
 
+    @torch.no_grad()
+    def _takes_positions(self) -> bool:
+        """ALiBi and recurrent models ignore `position_ids`. Rounding cannot blur this test."""
+        tokens = torch.arange(4, device=self._model.device) % self._vocab_size
+        near, far = (self._forward(tokens, 1, position_ids=tokens[None] * gap) for gap in (1, 3))
+        return not torch.equal(near[0], far[0])
+
     def _tree_matches_rerun(self) -> bool:
         """Try a small tree. Architectures differ too much to be told apart by their names."""
         tokens = torch.arange(12, device=self._model.device) % (self._vocab_size - 1)
@@ -128,5 +136,7 @@ class DraftModel:
 def _attention_window(model: Any) -> float:
     """How many tokens the most short-sighted layer sees."""
     config = model.config.get_text_config()
-    names = ("sliding_window", "attention_chunk_size", "window_size")
+    if getattr(config, "window_size", None):
+        return 0  # GPT-Neo's window counts cache slots, which branches also fill
+    names = ("sliding_window", "attention_chunk_size")
     return min(getattr(config, name, None) or float("inf") for name in names)

@@ -20,12 +20,15 @@ class ModelPair:
 
     def encode(self, prompt: str) -> list[int]:
         """The prompt as a user's turn, where the target has a chat template."""
-        if not self.tokenizer.chat_template:
-            return list(self.tokenizer(prompt).input_ids)
-        text = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
-        )
-        return list(self.tokenizer(text, add_special_tokens=False).input_ids)
+        text, is_chat = prompt, bool(self.tokenizer.chat_template)
+        if is_chat:
+            text = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+            )
+        tokens = list(self.tokenizer(text, add_special_tokens=not is_chat).input_ids)
+        if not tokens or max(tokens) >= self.target.vocab_size:
+            raise InputError(f"--prompts: the models have no tokens for {prompt!r:.60}. Remove it.")
+        return tokens
 
 
 def choose_device(name: str) -> torch.device:
@@ -55,7 +58,7 @@ def load_pair(target: str, drafter: str, temperature: float, device: torch.devic
     configs = [model.config.get_text_config() for model in (target_model, draft_model)]
     # Models of one family pad their output layers to different widths.
     vocab_size = min(config.vocab_size for config in configs)
-    if max(target_vocab.values()) >= vocab_size:
+    if vocab_size < min(configs[0].vocab_size, max(target_vocab.values()) + 1):
         raise InputError(
             f"--drafter: the models share {vocab_size:,} tokens, but the tokenizer of '{target}' "
             f"has {len(target_vocab):,}. Choose a draft model from the target's family."

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_text
+from dspark_sim.files.disk import checked_unicode, read_text
 
 STAGES = ("head", "calibration", "trace")
 _HELD_OUT_SHARE = 0.2  # of each domain, once for the head and once for the temperatures
@@ -43,7 +43,7 @@ def _prompt_text(line: str, place: str) -> str:
         raise InputError(f"{place}: is not JSON ({error.msg}). {expected}") from None
     match record:
         case {"turns": [str(text), *_]} | {"prompt": str(text)} if text.strip():
-            return text
+            return checked_unicode(text, place)
     raise InputError(f"{place}: holds no prompt. {expected}")
 
 

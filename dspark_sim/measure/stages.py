@@ -52,8 +52,10 @@ def record_stages(
     """Each stage's rows. Whatever `work_folder` already holds is not computed again."""
     device = choose_device(recording.device)
     pair = load_pair(recording.target, recording.drafter, recording.temperature, device)
-    if not pair.drafter.takes_tree_masks:
-        warn(f"'{recording.drafter}' takes no tree mask, so each draft reruns its text: slow.")
+    longest_text = recording.max_prompt_tokens + recording.max_new_tokens + recording.gamma
+    if (limit := pair.drafter.tree_limit_tokens) < longest_text:
+        texts = f"texts over {limit} tokens" if limit else "any text"
+        warn(f"'{recording.drafter}' cannot draft in batches on {texts}, so that will be slow.")
     shares = split_prompts(_usable(prompts, pair, recording, warn), recording.seed)
 
     digest = hashlib.sha256(ascii(shares).encode()).hexdigest()

@@ -3,16 +3,10 @@
 import numpy as np
 
 from dspark_sim.sim.cluster import Records
-from dspark_sim.sim.state import NONE, NS_PER_MS
+from dspark_sim.sim.state import NONE
 
 _LEAST_SHORTFALL = 0.02  # of the arrivals
 _NOISE_SIGMAS = 3
-
-
-def client_wait_ms(records: Records, measured: slice) -> float:
-    """How long arrivals were held back by a concurrency cap, on average."""
-    requests = records.requests[measured]
-    return float((requests["sent_ns"] - requests["due_ns"]).mean() / NS_PER_MS)
 
 
 def overload_score(records: Records, measured: slice) -> float:

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from dspark_sim.schema import Section
 from dspark_sim.sim.cluster import Records
 from dspark_sim.sim.state import NS_PER_MS
-from dspark_sim.workloads.traffic import NS_PER_S
+from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
 Metrics = dict[str, float]
 
@@ -38,11 +38,12 @@ class Slo(Section):
     attainment: Annotated[float, Field(gt=0, le=1)] = 0.95
 
 
-def summarise(records: Records, measured: slice, gpus: int, slo: Slo | None) -> Metrics:
+def summarise(records: Records, workload: Workload, gpus: int, slo: Slo | None) -> Metrics:
     """Latencies are those of the measured requests; rates are those of the window."""
-    sent = records.requests[measured]
+    sent = records.requests[workload.measured]
     done = sent[~sent["rejected"]]
     ttft_ms = (done["first_token_ns"] - done["sent_ns"]) / NS_PER_MS
+    held_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS
     has_tpot = done["output_tokens"] > 1
     decode_ms = (done["finish_ns"] - done["first_token_ns"]) / NS_PER_MS
     tpot_ms = decode_ms / np.maximum(1, done["output_tokens"] - 1)
@@ -63,6 +64,7 @@ def summarise(records: Records, measured: slice, gpus: int, slo: Slo | None) -> 
         "p99_tpot_ms": _percentile(tpot_ms[has_tpot], 99),
         "mean_ttft_ms": _ratio(ttft_ms.sum(), len(done)),
         "p99_ttft_ms": _percentile(ttft_ms, 99),
+        "mean_client_wait_ms": float(held_ms.mean()) if workload.rate else math.nan,
         "accept_len": _ratio(counts["round_output_tokens"], counts["rounds"]),
         "verify_len": _ratio(counts["verified_tokens"], counts["rounds"]),
         "wasted_fraction": _ratio(counts["rejected_drafts"], counts["verified_tokens"]),

@@ -82,5 +82,11 @@ def lengths_at(length: Length, share: Floats) -> NDArray[np.int32]:
     return np.rint(length.quantile(share)).astype(np.int32)
 
 
+def representative_lengths(length: Length) -> Floats:
+    """Lengths at evenly spaced quantiles, for sizing a run without drawing anything."""
+    count = 1 if isinstance(length, int) else 20_000
+    return lengths_at(length, (np.arange(count) + 0.5) / count).astype(np.float64)
+
+
 def mean_length(length: Length) -> float:
-    return float(lengths_at(length, (np.arange(1000) + 0.5) / 1000).mean())
+    return float(representative_lengths(length).mean())

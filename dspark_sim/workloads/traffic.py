@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.workloads.lengths import Length, lengths_at
+from dspark_sim.workloads.lengths import Length, lengths_at, representative_lengths
 
 NS_PER_S = 10**9
 _CLOSED_LOOP_REQUESTS = 300
@@ -48,16 +48,21 @@ class Traffic:
 
 
 def request_counts(
-    in_flight: float, closed: bool, requests: int | None, steady: bool
+    in_flight: float, output_tokens: Length, closed: bool, requests: int | None, steady: bool
 ) -> tuple[int, int, int]:
     """Measured, warm-up and cool-down requests for a load that keeps about `in_flight` running."""
+    lives = representative_lengths(output_tokens)
+    lives /= lives.mean()
+    # Long requests hold their slots for longer, so those running outlive the average request.
+    # This many requests pass during the life of a running one.
+    turnover = in_flight * float(np.mean(lives**2))
     if requests is None:
         least = _CLOSED_LOOP_REQUESTS if closed else OPEN_LOOP_REQUESTS
-        requests = max(least, math.ceil(10 * in_flight))
+        requests = max(least, math.ceil(10 * turnover))
     if not steady:
         return requests, 0, 0
-    warm_up = max(math.ceil((3 if closed else 5) * in_flight), requests // 10)
-    return requests, warm_up, requests + math.ceil(16 * in_flight)
+    warm_up = max(math.ceil((3 if closed else 5) * turnover), requests // 10)
+    return requests, warm_up, requests + math.ceil(in_flight * (8 + 2 * lives.max()))
 
 
 def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
@@ -75,8 +80,9 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
     output_tokens = lengths_at(workload.output_tokens, stream("outputs").random(count))
     if workload.concurrency is not None:
         # The first wave starts part-way through, or equal lengths would finish together for ever.
+        # Even spacing would last for ever too, and no two prefills would share a step.
         wave = min(workload.concurrency, workload.warm_up)
-        output_tokens[:wave] = np.ceil(output_tokens[:wave] * np.linspace(0, 1, wave + 1)[1:])
+        output_tokens[:wave] = np.ceil(output_tokens[:wave] * (1 - stream("stagger").random(wave)))
     return Traffic(
         due_ns,
         lengths_at(workload.input_tokens, stream("inputs").random(count)),
