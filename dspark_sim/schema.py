@@ -1,5 +1,6 @@
 """Building blocks for the validated sections of experiments, profiles and traces."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -37,7 +38,7 @@ def _plain_integer(value: Any) -> Any:
 
 
 def _printable(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", text):
         raise invalid("must be one line of printable text, and not empty.")
     return text
 

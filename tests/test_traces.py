@@ -147,6 +147,16 @@ def test_malformed_csv(old, new, message):
         read(CSV.replace(old, new))
 
 
+def test_a_request_has_one_domain():
+    def with_domains(*domains):
+        rows = (f"{row},{domain}" for row, domain in zip(ROWS, domains * 3, strict=True))
+        return read("\n".join([f"{HEADER},domain", *rows]))
+
+    assert with_domains("caf\u00e9", "cafe\u0301").domains == ("caf\u00e9",)
+    with pytest.raises(InputError, match="line 3: `domain` changes from 'math' to 'Math'"):
+        with_domains("math", "Math")
+
+
 def test_truncated_or_newer_parquet():
     path = Path("t.parquet")
     write_trace(random_trace(), path)

@@ -60,7 +60,7 @@ class Table:
     def labels(self, column: str) -> NDArray[Any]:
         cells = self.cells[column]
         self.require((cells.notna() & (cells.astype(str) != "")).to_numpy(), column, "filled in")
-        return cells.astype(str).to_numpy(dtype=object)
+        return cells.astype(str).str.normalize("NFC").to_numpy(dtype=object)
 
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:

@@ -167,7 +167,8 @@ def _domains(table: Table, order: NDArray[np.int64], bounds: NDArray[np.int64]) 
         return (DEFAULT_DOMAIN,) * (len(bounds) - 1)
     by_row = table.labels("domain")[order]
     by_response = by_row[bounds[:-1]]
-    consistent = np.empty(len(order), dtype=np.bool_)
-    consistent[order] = by_row == np.repeat(by_response, np.diff(bounds))
-    table.require(consistent, "domain", "the same in all of a request's rows")
+    if (differs := by_row != np.repeat(by_response, np.diff(bounds))).any():
+        at = int(np.argmax(differs))
+        cause = f"`domain` changes from {by_row[at - 1]!r} to {by_row[at]!r} within a request."
+        raise table.error(int(order[at]), f"{cause} Give all its rows the same one.")
     return tuple(by_response)
