@@ -26,8 +26,8 @@ def schedule(
 ) -> None:
     """Fill `drafts`: `budget_survival` decides how many in all, and `survival` decides whose.
 
-    A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits `certain_tokens` plus
-    the survivals of those drafts, in expectation.
+    Both are [gamma, R]. A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits
+    `certain_tokens` plus the survivals of those drafts, in expectation.
     """
     candidates = rank_drafts(budget_survival, ranking)
     expected_tokens = float(certain_tokens)
@@ -64,14 +64,14 @@ def prefix_schedule(
             drafts themselves, and decoding is not lossless.
     """
     survival = _survival("confidence", confidence)
-    requests, gamma = survival.shape
+    gamma, requests = survival.shape
     if requests == 0:
         return np.zeros(0, dtype=np.int64)
     if isinstance(history, Sequence):
         history = [np.ones(gamma) if row is None else row for row in history]
     budget_survival = survival if history is None else _survival("history", history)
     if budget_survival.shape != survival.shape:
-        raise InputError(f"history is {budget_survival.shape}, but confidence is {survival.shape}.")
+        raise InputError(f"history must have the shape of confidence, {(requests, gamma)}.")
 
     most_tokens = requests * (gamma + 1)
     ms_by_drafts = _array("step_ms", step_ms, dimensions=1)[requests : most_tokens + 1]
@@ -92,7 +92,7 @@ def _survival(name: str, confidence: Any) -> Floats:
     values = _array(name, confidence, dimensions=2)
     if not ((values >= 0) & (values <= 1)).all():
         raise InputError(f"{name} must hold probabilities from 0 to 1.")
-    return np.cumprod(values, axis=1, dtype=np.float64)
+    return np.ascontiguousarray(np.cumprod(values, axis=1).T, dtype=np.float64)
 
 
 def _array(name: str, values: Any, dimensions: int) -> Floats:

@@ -40,14 +40,14 @@ class Blocks(NamedTuple):
     lagged_row: NDArray[np.int32]  # of the block `lag` steps back, or NO_HISTORY
     offered: NDArray[np.int32]  # drafts that the token budget has room for
     drafts: NDArray[np.int32]  # the policy's answer
-    survival: NDArray[np.float64]
+    survival: NDArray[np.float64]  # [k, slots]
     lagged_survival: NDArray[np.float64]
     ranking: Ranking
 
 
 def new_blocks(slots: int, k: int) -> Blocks:
     row, lagged_row, offered, drafts = np.zeros((4, slots), dtype=np.int32)
-    survival, lagged_survival = np.zeros((2, slots, k))
+    survival, lagged_survival = np.zeros((2, k, slots))
     return Blocks(
         row, lagged_row, offered, drafts, survival, lagged_survival, new_ranking(slots * k)
     )
@@ -82,11 +82,11 @@ def _stop_below_threshold(
 def _schedule_by_confidence(
     rule: Rule, batch: Batch, blocks: Blocks, confidence: NDArray[np.float32]
 ) -> None:
-    survival = blocks.survival[: batch.decodes]
+    survival = blocks.survival[:, : batch.decodes]
     _fill_survival(survival, blocks.row, blocks.offered, confidence)
     budget_survival = survival
     if rule.lag:
-        budget_survival = blocks.lagged_survival[: batch.decodes]
+        budget_survival = blocks.lagged_survival[:, : batch.decodes]
         _fill_survival(budget_survival, blocks.lagged_row, blocks.offered, confidence)
     schedule(
         survival,
@@ -107,11 +107,11 @@ def _fill_survival(
     offered: NDArray[np.int32],
     confidence: NDArray[np.float32],
 ) -> None:
-    for slot in range(len(survival)):
+    for slot in range(survival.shape[1]):
         product = 1.0
-        for position in range(survival.shape[1]):
+        for position in range(survival.shape[0]):
             if position >= offered[slot]:
                 product = 0.0
             elif rows[slot] != NO_HISTORY:
                 product *= confidence[rows[slot], position]
-            survival[slot, position] = product
+            survival[position, slot] = product

@@ -12,6 +12,7 @@ from dspark_sim.traces.statistics import acceptance, predicted_survival, reliabi
 from dspark_sim.traces.trace import Trace
 
 _COLUMNS = 4
+_FEW = 30  # anchors in a bin, below which its observed rate is mostly noise
 
 
 @house_style()
@@ -27,11 +28,14 @@ def reliability_figure(trace: Trace, name: str) -> Figure:
         counts, mean, observed = reliability(predicted[:, position], survived[:, position])
         axes.bar(mean, counts / counts.sum(), width=0.04, color="#CCCCCC", zorder=2)
         axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle="--")
-        axes.plot(mean, observed, color=COLOURS[0], marker="o", markersize=3.5, clip_on=False)
+        for shown, line, face in ((counts >= _FEW, "o-", None), (counts < _FEW, "o", "white")):
+            axes.plot(mean[shown], observed[shown], line, color=COLOURS[0], ms=3.5, mfc=face)
         auc_text = "undefined" if auc is None else f"{auc:.3f}"
         axes.set_title(f"Position {position + 1}\nAUC {auc_text}, ECE {ece:.1%}", fontsize=9.5)
     figure.suptitle(f"{name} ({trace.provenance.kind}): {len(rows):,} visited anchors", wrap=True)
-    figure.supxlabel("Predicted survival (grey bars: share of anchors)", fontsize=10)
+    figure.supxlabel(
+        f"Predicted survival (bars: share of anchors; hollow: under {_FEW})", fontsize=10
+    )
     figure.supylabel("Observed survival", fontsize=10)
     return figure
 

@@ -23,7 +23,7 @@ class LabelPlacer:
 
     def __init__(self, axes: Axes) -> None:
         self._axes = axes
-        self._ink = np.empty((0, 2))
+        self._ink = np.empty((0, 2))  # points along everything drawn
         self._boxes: list[Bbox] = []
         self._px_per_pt = axes.figure.dpi / 72
 
