@@ -13,7 +13,8 @@ repeats: 3
 profile: qwen3.5-35b-b300
 trace: smollm2-pair
 workload:
-  concurrency: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
+  # Close together, because each CUDA graph puts a stair in the curves that gains are read from.
+  concurrency: [1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256]
   input_tokens: 1024
   output_tokens: 512
 engine:

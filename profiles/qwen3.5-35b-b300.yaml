@@ -33,7 +33,7 @@ provenance:
     docs/assets/research/dflash-av-qwen35-measured-curve.json at cf137b01. Timed on 37,475 serving
     steps of vLLM 888ec6bb with a 7-draft DFlash drafter, and made monotone.
   caveats:
-    - The times are GPU time only. Host time is left out, so speeds are too high, most of all at
+    - The times are GPU time only. Host time is left out, so steps are too fast, most of all at
       low concurrency.
     - Steps had about 1,080 input tokens per request. The table does not change with context length.
     - The draft curve keeps 35 of the source's 256 rows; the source interpolated some above 128

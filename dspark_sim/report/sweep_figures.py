@@ -29,8 +29,8 @@ _THROUGHPUT = "Throughput (output tok/s per GPU)"
 _LOAD_TITLES = {"concurrency": "Concurrent requests", "rate": "Offered load (requests/s)"}
 _LOAD_METRICS = {
     "output_tok_s_per_gpu": _THROUGHPUT,
-    "verify_len": "Verified tokens per request and step",
-    "wasted_fraction": "Wasted verification (rejected / verified)",
+    "verify_len": "Verified tokens per request",
+    "wasted_fraction": "Wasted share of verified tokens",
 }
 _SPEED, _PER_GPU = "user_tok_s", "output_tok_s_per_gpu"
 _CHARACTERS_PER_INCH = 17
@@ -73,7 +73,8 @@ def load_figure(findings: Findings) -> Figure:
     panels, load_axis = findings.panels[:MOST_PANELS], findings.sweep.load_axis
     figure = Figure(figsize=(12, 0.8 + 3.4 * len(panels)))
     styles = _styles(panels[0])
-    grid = figure.subplots(len(panels), len(_LOAD_METRICS), squeeze=False)
+    spacing = {"wspace": 0.08}
+    grid = figure.subplots(len(panels), len(_LOAD_METRICS), squeeze=False, gridspec_kw=spacing)
     for row, panel in zip(grid, panels, strict=True):
         for axes, (metric, title) in zip(row, _LOAD_METRICS.items(), strict=True):
             for curve in panel.curves:

@@ -22,6 +22,7 @@ _METRICS = (
     ("preemptions", "preempted", ",.0f"),
     ("rejected", "rejected", ",.0f"),
 )
+_SHOWN_WITH_INTERVALS = ("output_tok_s_per_gpu", "user_tok_s", "mean_ttft_ms", "slo_attainment")
 _SHORT_TABLE_LOADS = 3
 
 
@@ -90,5 +91,5 @@ def _both_axes(row: "pd.Series[float]") -> str:
 
 
 def _with_interval(row: "pd.Series[float]", column: str, spec: str) -> str:
-    ci95 = row.get(f"{column}_ci95", math.nan)
+    ci95 = row[f"{column}_ci95"] if column in _SHOWN_WITH_INTERVALS else math.nan
     return number(row[column], spec) + ("" if math.isnan(ci95) else f" ±{ci95:{spec}}")
