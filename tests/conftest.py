@@ -25,6 +25,7 @@ def cli(monkeypatch, capsys):
     """Runs the command in this process. An exception that escapes it fails the test."""
 
     def run(*arguments):
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)  # restored afterwards
         monkeypatch.setattr(sys, "argv", ["dspark-sim", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit_info:
             main()

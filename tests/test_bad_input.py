@@ -65,6 +65,7 @@ def refused(cli):
         ("output_tokens: 8", "output_tokens: {type: uniform, min: 9, max: 2}", 6, "above `max`"),
         ("output_tokens: 8", "output_tokens: {type: lognormal, mean: 9}", 6, "'std' is required"),
         ("output_tokens: 8", "domains: {al: 1}", 6, "Did you mean 'all'?"),
+        ("output_tokens: 8", "domains: {1: 1}", 6, "Quote it"),
         ("block_size: 16", "kv_tokens: 8", 8, "less than one block"),
         ("block_size: 16", "prefill: eager", 8, "'chunked' or 'none'"),
         ("k: 3", "k: 5", 11, "has blocks of 4"),

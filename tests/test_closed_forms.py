@@ -168,7 +168,9 @@ def test_only_what_can_never_fit_is_rejected():
 @pytest.mark.parametrize("measure", ["steady", "whole-run"])
 @pytest.mark.parametrize("load", [{"concurrency": 2}, {"rate": 5}])
 def test_rejecting_everything_leaves_metrics_undefined(load, measure):
-    row = only_row(workload=load | {"requests": 10}, engine={"kv_tokens": 64}, measure=measure)
+    workload = load | {"requests": 10, "input_tokens": 1, "output_tokens": 64}
+    row = only_row(workload=workload, engine={"kv_tokens": 64}, measure=measure)
+    assert not row.output_tok_s > 0 and math.isnan(row.accept_len)
     assert (row.completed, row.rejected, row.on_frontier) == (0, 10, False)
     assert math.isnan(row.user_tok_s)
 
@@ -243,6 +245,13 @@ def test_a_cap_holds_arrivals_at_the_client():
     row = results.summary.iloc[0]
     assert (row.output_tok_s, row.mean_ttft_ms, row.overloaded) == (approx(400), 10, False)
     assert any("less than the offered rate" in warning for warning in results.warnings)
+
+
+def test_a_short_wait_at_the_client_is_within_a_loose_slo():
+    workload = {"rate": 12, "concurrency": 4, "output_tokens": 20}
+    results = simulate(workload=workload, slo={"ttft_ms": 2000})
+    assert results.summary.mean_client_wait_ms[0] > results.summary.mean_ttft_ms[0] / 2
+    assert "meet the SLO: 4 for none" in results.answer[0]
 
 
 def test_slo_counts_requests_that_meet_both_limits():

@@ -141,6 +141,14 @@ def test_a_thin_sweep_warns(workload, warning, expected):
     assert any(warning in text for text in results.warnings) == expected
 
 
+def test_an_sla_out_of_reach_and_a_short_whole_run_warn():
+    workload = {"concurrency": [1, 64], "requests": 10, "output_tokens": 11}
+    policies = [{"type": "none"}, {"type": "mtp"}]
+    results = simulate(workload=workload, policies=policies, sla=999, measure="whole-run")
+    warnings = " ".join(results.warnings)
+    assert "at 999 tok/s/user: mtp-1 spans 200 to 200" in warnings and "too short" in warnings
+
+
 def test_a_policy_that_is_always_above_the_sla_is_not_overlooked():
     """`fixed-2` never gets as slow as the SLA, so only its speed gain can be read."""
     policies = [{"type": "none"}, {"type": "fixed", "k": [1, 2]}, {"type": "dspark", "k": 1}]
@@ -169,7 +177,7 @@ def test_every_kind_of_source(monkeypatch):
 
 def test_set_reaches_into_lists_and_new_sections():
     write_experiment(policies=[{"type": "mtp"}, {"name": "f", "type": "fixed"}])
-    overrides = ["policies.0.k=2", "policies.f.k=1", "engine.kv_tokens=4e5"]
+    overrides = ["policies.mtp.k=3", "policies.0.k=2", "policies.f.k=1", "engine.kv_tokens=4e5"]
     results = dspark_sim.run("e.yaml", overrides=overrides)
     assert results.summary.groupby("policy").verify_len.max().to_dict() == approx(
         {"mtp-2": 3, "f": 2}

@@ -1,6 +1,7 @@
 """The `dspark-sim` command."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from dspark_sim.cli import experiments, profiles, traces
 from dspark_sim.errors import InputError
 
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 app = typer.Typer(
     add_completion=False,
@@ -45,10 +47,18 @@ def _options(
     """
 
 
+def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C inside one of the compiler's C callbacks would be lost, and break the compile."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        os._exit(INTERRUPTED)
+    sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     """Exit status: 0 done, 2 bad input, 130 interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may not be able to show ± or γ
+    sys.unraisablehook = _exit_on_swallowed_interrupt
     try:
         app(prog_name="dspark-sim")
     except InputError as error:

@@ -25,6 +25,8 @@ def percent(fraction: float, ci95: float = math.nan) -> str:
 
 
 def _sentences(panel: Panel, load_axis: str) -> list[str]:
+    if not any(curve.rows["completed"].any() for curve in panel.curves):
+        return ["No request completed: none fits the KV pool."]
     featured = panel.featured
     if featured is None:
         return [_best_point(panel.baseline, load_axis)]
@@ -40,7 +42,9 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
         clauses.append(f"{change} throughput at {gain.sla:g} tok/s/user")
     if not math.isnan(gain.speed_gain):
         change = percent(gain.speed_gain, gain.speed_gain_ci95)
-        clauses.append(f"{change} speed per user at {gain.baseline_tok_s_per_gpu:,.0f} tok/s/GPU")
+        where = f"{gain.baseline_tok_s_per_gpu:,.0f} tok/s/GPU"
+        origin = "" if clauses else f", where the baseline gives {gain.sla:g} tok/s/user"
+        clauses.append(f"{change} speed per user at {where}{origin}")
     if not clauses:
         return ""
     names = f"Against {panel.baseline.contender.label}, {featured.contender.label}"
@@ -67,7 +71,9 @@ def _within_slo(panel: Panel, load_axis: str, slo: Slo) -> str:
     highest = []
     for curve in panel.curves:
         rows = curve.rows
-        met = (rows["slo_attainment"] >= slo.attainment) & ~rows["overloaded"] & ~held_back(rows)
+        met = (rows["slo_attainment"] >= slo.attainment) & ~rows["overloaded"]
+        if slo.ttft_ms is None:  # then nothing else notices a queue at the client
+            met &= ~held_back(rows)
         load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
         highest.append(f"{load} for {curve.contender.label}")
     share = f"{slo.attainment * 100:g}% of requests"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Panel, held_back
+from dspark_sim.experiment.comparison import Curve, Panel, held_back
 from dspark_sim.experiment.execute import Outcome
 from dspark_sim.experiment.inputs import InputFile
 from dspark_sim.experiment.sweep import Point, Sweep
@@ -27,6 +27,7 @@ def list_warnings(
     warnings += _about_policies(sweep)
     warnings += _about_ranges(sweep, outcomes)
     warnings += _about_load(sweep, summary)
+    warnings += _about_unread_gains(panels)
     warnings += _about_interpolation(panels, sweep.load_axis)
     if sweep.inputs.settings.repeats == 1:
         warnings.append("One repeat gives no intervals: differences may be noise.")
@@ -122,16 +123,35 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
         )
     if (capped := held_back(summary)).any():
         yield (
-            f"The concurrency cap held requests at the client: {where(capped)}. TTFT and "
-            "slo_attainment leave that wait out (see mean_client_wait_ms), and less than the "
+            f"The concurrency cap held requests at the client: {where(capped)}. TTFT "
+            "leaves that wait out (see mean_client_wait_ms), and less than the "
             "offered rate may have been served."
         )
     few = summary["completed"] + summary["rejected"] < 2 * summary["concurrency"]
-    if sweep.inputs.settings.measure == "steady" and few.any():
+    if few.any():
         yield (
-            "Fewer requests were measured than twice the concurrency, so the window is too short "
-            f"to trust: {where(few)}. Raise `workload.requests`."
+            "Fewer requests were measured than twice the concurrency, so the run is too short "
+            f"to show that load: {where(few)}. Raise `workload.requests`."
         )
+
+
+def _about_unread_gains(panels: list[Panel]) -> Iterator[str]:
+    for panel in panels:
+        if (featured := panel.featured) is None:
+            continue
+        unread = [f"{gain.sla:g}" for gain in featured.gains if np.isnan(gain.throughput_gain)]
+        if unread:
+            spans = " and ".join(_speed_span(curve) for curve in (panel.baseline, featured))
+            yield (
+                f"No throughput gain can be read at {_listed(unread)} tok/s/user: {spans}. "
+                "Widen the loads, or change `sla`."
+            )
+
+
+def _speed_span(curve: Curve) -> str:
+    speeds = curve.rows["user_tok_s"][curve.rows["on_frontier"]]
+    span = f"spans {speeds.min():,.0f} to {speeds.max():,.0f}" if len(speeds) else "has no frontier"
+    return f"{curve.contender.label} {span}"
 
 
 def _about_interpolation(panels: list[Panel], load_axis: str) -> Iterator[str]:

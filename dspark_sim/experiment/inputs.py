@@ -69,7 +69,7 @@ def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
         path = locate("experiment", os.fspath(source))
         name, document = path.stem, Document.read(path)
     document.check_version(newest=1)
-    for assignment in overrides:
+    for assignment in [overrides] if isinstance(overrides, str) else overrides:
         document.override(assignment)
     document.check_version(newest=1)
     return Inputs(name, document, document.validate(Experiment))

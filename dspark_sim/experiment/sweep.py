@@ -72,7 +72,9 @@ def _scenario(
     kv_tokens = values["kv_tokens"] or profile.kv_tokens
     if kv_tokens is not None and kv_tokens < values["block_size"]:
         cause = f"{kv_tokens} KV tokens are less than one block. Raise it, or lower `block_size`."
-        raise inputs.document.error(("engine", "kv_tokens"), cause)
+        if values["kv_tokens"]:
+            raise inputs.document.error(("engine", "kv_tokens"), cause)
+        raise inputs.document.error(("profile",), f"in {inputs.name_of(profile)}, {cause}")
     return Scenario(
         trace=contender.trace,
         profile=profile,

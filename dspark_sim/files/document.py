@@ -32,7 +32,7 @@ class Document:
         return cls(data, str(path), path.parent, lines)
 
     def override(self, assignment: str) -> None:
-        """Apply `a.b=VALUE`. An item of a list is picked by its index or its `name`."""
+        """Apply `a.b=VALUE`. An item of a list is picked by index, `name`, or else `type`."""
         flag = f"--set {assignment}"
         dotted, equals, text = assignment.partition("=")
         if not (equals and all(dotted.split("."))):
@@ -84,6 +84,8 @@ class Document:
             return self.error((*path, *error["ctx"]["at"]), error["msg"])
         if error["type"] == "missing":
             return self.error(path[:-1], f"the key '{path[-1]}' is required. Add it.")
+        if path[-1:] == ("[key]",):
+            return self.error(path[:-2], f"the key {error['input']!r} is not text. Quote it.")
         rule = re.sub(r"^\w+ should", "must", error["msg"]).replace(" after validation", "")
         rule = re.sub(r"a valid dictionary.*", "a set of `key: value` pairs", rule)
         found = "empty" if error["input"] is None else f"{error['input']!r:.60}"
@@ -122,7 +124,9 @@ def _replaced(container: Any, keys: list[str], value: Any, flag: str) -> tuple[A
 
 def _list_index(items: list[Any], key: str, flag: str) -> int:
     for index, item in enumerate(items):
-        if key == str(index) or (isinstance(item, dict) and item.get("name") == key):
+        if key == str(index) or (
+            isinstance(item, dict) and item.get("name", item.get("type")) == key
+        ):
             return index
     raise InputError(
         f"{flag}: the list has no item '{key}'. Give an item's name, or an index from 0 to "

@@ -31,7 +31,10 @@ _WITH_INTERVALS = (
 
 
 class Slo(Section):
-    """A request meets the SLO when it meets both limits. A rejected request does not."""
+    """A request meets the SLO when it meets both limits. A rejected request does not.
+
+    Any wait at the client counts towards `ttft_ms`.
+    """
 
     user_tok_s: Annotated[float, Field(gt=0)] | None = None
     ttft_ms: Annotated[float, Field(gt=0)] | None = None
@@ -71,7 +74,7 @@ def summarise(records: Records, workload: Workload, gpus: int, slo: Slo | None) 
     }
     if slo is not None:
         fast = tpot_ms <= (1000 / slo.user_tok_s if slo.user_tok_s else math.inf)
-        prompt = ttft_ms <= (slo.ttft_ms or math.inf)
+        prompt = held_ms[~sent["rejected"]] + ttft_ms <= (slo.ttft_ms or math.inf)
         metrics["slo_attainment"] = float((fast & prompt).sum() / len(sent))
     return metrics
 

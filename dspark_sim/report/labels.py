@@ -15,6 +15,7 @@ _ANGLES = np.radians(np.arange(45, 405, 22.5))
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _MARKER_OUTLINE_PT = 2 * _DIRECTIONS[::2]
 _SAMPLE_PX = 1.5
+_CROSSING_WEIGHT = 100  # a leader through another label is worse than a label on a line
 _COST_PER_COVERED_SAMPLE = 5  # against 1 for each point of distance
 
 
@@ -47,6 +48,8 @@ class LabelPlacer:
             centre = anchor + direction * distance * self._px_per_pt + clearance
             box = Bbox([centre - size / 2, centre + size / 2])
             covered = box.count_contains(self._ink)
+            leader = np.linspace(anchor, np.clip(anchor, box.min, box.max), 50)
+            covered += sum(other.count_contains(leader) for other in self._boxes) * _CROSSING_WEIGHT
             if self._is_free(box) and not (optional and covered):
                 spots.append((distance + _COST_PER_COVERED_SAMPLE * covered, distance, centre, box))
         if not spots:

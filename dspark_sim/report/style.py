@@ -1,6 +1,7 @@
 """The look that all figures share, and their export."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,7 +41,8 @@ _NO_DATES: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"Creation
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    with mpl.style.context(["default", _SETTINGS]):
+    with mpl.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the figure shows a box for it
         yield
 
 

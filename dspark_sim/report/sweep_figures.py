@@ -59,7 +59,10 @@ def frontier_figure(findings: Findings) -> Figure:
         axes.yaxis.set_major_formatter(plain_numbers())
 
     load = _LOAD_TITLES[findings.sweep.load_axis].lower()
-    key = f"Small numbers: {load}. Hollow: beaten by another load. Arrows: gain over the baseline."
+    key = f"Small numbers: {load}. Arrows: gain over the baseline."
+    summary = findings.results.summary
+    if (summary[_SPEED].notna() & ~summary["on_frontier"] & ~summary["overloaded"]).any():
+        key += " Hollow: beaten by another load."
     _frame(figure, findings, styles, key)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -84,6 +87,8 @@ def load_figure(findings: Findings) -> Figure:
             loads = panel.baseline.rows[load_axis]
             if loads.max() >= 16 * loads.min():
                 doubling_x_axis(axes)
+            elif len(loads) <= 3:
+                axes.set_xticks(loads)
             is_share = metric == "wasted_fraction"
             axes.yaxis.set_major_formatter(PercentFormatter(1) if is_share else plain_numbers())
         row[1].set_title(_wrapped(panel.title))
@@ -139,7 +144,7 @@ def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
     look = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
     for start, end, _ in arrows:
         axes.annotate("", end, start, arrowprops=look, zorder=6)
-        axes.plot(*start, "o", color=INK, markerfacecolor="white", markersize=5, zorder=7)
+        axes.plot(*start, "o", color=INK, markersize=3, zorder=7)
         placer.avoid([start, end])
 
     def label(text: str, at: tuple[float, float], **font: Any) -> Any:
@@ -192,5 +197,5 @@ def _frame(figure: Figure, findings: Findings, styles: Styles, key: str) -> None
     figure.supxlabel(caption, fontsize=7, color=MUTED, x=0.01, ha="left")
 
 
-def _wrapped(text: str, width: int = 60) -> str:
-    return textwrap.fill(text, width, break_on_hyphens=False)
+def _wrapped(text: str, width: int = 40) -> str:
+    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)

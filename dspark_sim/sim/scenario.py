@@ -68,8 +68,7 @@ def build_cluster(
     requests["due_ns"] = traffic.due_ns
     requests["input_tokens"] = traffic.input_tokens
     requests["output_tokens"] = traffic.output_tokens
-    total_tokens = traffic.input_tokens.astype(np.int64) + traffic.output_tokens
-    requests["rejected"] = total_tokens > engine.kv_blocks * engine.block_size
+    requests["rejected"] = traffic.full_tokens > engine.kv_blocks * engine.block_size
     domains = scenario.workload.domains
     place_cursors(requests, scenario.trace, setup.tape, domains, traffic.text_draws)
     return Cluster(

@@ -44,6 +44,7 @@ class Traffic:
     due_ns: NDArray[np.int64]  # the earliest that each may be sent
     input_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
+    full_tokens: NDArray[np.int32]  # prompt and output, before the first wave is cut short
     text_draws: NDArray[np.float64]  # [requests, 2]: they pick its rows of the trace
 
 
@@ -78,14 +79,12 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
         due_ns[1:] = np.cumsum(gaps_s) * NS_PER_S
 
     output_tokens = lengths_at(workload.output_tokens, stream("outputs").random(count))
+    input_tokens = lengths_at(workload.input_tokens, stream("inputs").random(count))
+    full_tokens = input_tokens + output_tokens
     if workload.concurrency is not None:
         # The first wave starts part-way through, or equal lengths would finish together for ever.
         # Even spacing would last for ever too, and no two prefills would share a step.
         wave = min(workload.concurrency, workload.warm_up)
         output_tokens[:wave] = np.ceil(output_tokens[:wave] * (1 - stream("stagger").random(wave)))
-    return Traffic(
-        due_ns,
-        lengths_at(workload.input_tokens, stream("inputs").random(count)),
-        output_tokens,
-        stream("text").random((count, 2)),
-    )
+    text_draws = stream("text").random((count, 2))
+    return Traffic(due_ns, input_tokens, output_tokens, full_tokens, text_draws)
