@@ -1,7 +1,6 @@
 """What a comparison says, in sentences."""
 
 import math
-from operator import attrgetter
 
 from dspark_sim.experiment.comparison import Curve, Panel, held_back
 from dspark_sim.metrics.frontier import Gain
@@ -55,16 +54,20 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
 def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
     """By whichever gain can be read for more of the policies."""
     rest = {c.contender.label: c.gains[index] for c in panel.curves if c is not panel.baseline}
-    readable = [
-        {label: value for label, gain in rest.items() if not math.isnan(value := read(gain))}
-        for read in (attrgetter("throughput_gain"), attrgetter("speed_gain"))
-    ]
-    unit, gains = max(zip(("throughput", "speed"), readable, strict=True), key=lambda p: len(p[1]))
+    by_throughput = _readable({label: gain.throughput_gain for label, gain in rest.items()})
+    by_speed = _readable({label: gain.speed_gain for label, gain in rest.items()})
+    unit, gains = "throughput", by_throughput
+    if len(by_speed) > len(by_throughput):
+        unit, gains = "speed", by_speed
     gains.pop(featured.contender.label, None)
     best = max(gains, key=gains.__getitem__, default=None)
     if best is None or gains[best] <= 0:
         return ""
     return f" Of the others that reach this point, {best} is best: {percent(gains[best])} {unit}."
+
+
+def _readable(gains: dict[str, float]) -> dict[str, float]:
+    return {label: gain for label, gain in gains.items() if not math.isnan(gain)}
 
 
 def _within_slo(panel: Panel, load_axis: str, slo: Slo) -> str:
@@ -97,7 +100,7 @@ def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:
 
 
 def _best_point(curve: Curve, load_axis: str) -> str:
-    rows = curve.rows[curve.rows["on_frontier"]].sort_values("output_tok_s_per_gpu")
+    rows = curve.frontier_rows.sort_values("output_tok_s_per_gpu")
     if rows.empty:
         return f"{curve.contender.label} has no point on a frontier."
     best = rows.iloc[-1]

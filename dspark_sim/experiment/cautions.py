@@ -149,7 +149,7 @@ def _about_unread_gains(panels: list[Panel]) -> Iterator[str]:
 
 
 def _speed_span(curve: Curve) -> str:
-    speeds = curve.rows["user_tok_s"][curve.rows["on_frontier"]]
+    speeds = curve.frontier_rows["user_tok_s"]
     span = f"spans {speeds.min():,.0f} to {speeds.max():,.0f}" if len(speeds) else "has no frontier"
     return f"{curve.contender.label} {span}"
 
@@ -157,30 +157,32 @@ def _speed_span(curve: Curve) -> str:
 def _about_interpolation(panels: list[Panel], load_axis: str) -> Iterator[str]:
     """The intervals do not show this error, and on a coarse sweep it is by far the larger."""
     gaps = set()
-    for panel in panels:
-        if (featured := panel.featured) is None:
-            continue
-        for gain in featured.gains:
-            readings = [
-                (featured, "user_tok_s", gain.sla, gain.throughput_gain),
-                (featured, "output_tok_s_per_gpu", gain.baseline_tok_s_per_gpu, gain.speed_gain),
-            ]
-            readings = [reading for reading in readings if not np.isnan(reading[-1])]
-            if readings:
-                readings.append((panel.baseline, "user_tok_s", gain.sla, 0.0))
-            for curve, column, at, _ in readings:
-                rows = curve.rows[curve.rows["on_frontier"]].sort_values(column)
-                either_side = (rows[rows[column] <= at].tail(1), rows[rows[column] >= at].head(1))
-                loads = pd.concat(either_side)[load_axis]
-                low, high = loads.min(), loads.max()
-                if high > _WIDEST_LOAD_RATIO * low and (load_axis == "rate" or high > low + 1):
-                    gaps.add((low, high))
+    for curve, column, at in (reading for panel in panels for reading in _readings(panel)):
+        rows = curve.frontier_rows.sort_values(column)
+        either_side = (rows[rows[column] <= at].tail(1), rows[rows[column] >= at].head(1))
+        loads = pd.concat(either_side)[load_axis]
+        low, high = loads.min(), loads.max()
+        if high > _WIDEST_LOAD_RATIO * low and (load_axis == "rate" or high > low + 1):
+            gaps.add((low, high))
     if gaps:
         spans = _listed([f"{low:g} to {high:g}" for low, high in sorted(gaps)])
         yield (
             f"Gains are read off straight lines across {load_axis} {spans}. That can be wrong by "
             "much more than their intervals. Add loads in between."
         )
+
+
+def _readings(panel: Panel) -> Iterator[tuple[Curve, str, float]]:
+    """Where frontiers are read for the featured gains: the curve, the column and its value."""
+    if (featured := panel.featured) is None:
+        return
+    for gain in featured.gains:
+        if not np.isnan(gain.throughput_gain):
+            yield featured, "user_tok_s", gain.sla
+        if not np.isnan(gain.speed_gain):
+            yield featured, "output_tok_s_per_gpu", gain.baseline_tok_s_per_gpu
+        if not (np.isnan(gain.throughput_gain) and np.isnan(gain.speed_gain)):
+            yield panel.baseline, "user_tok_s", gain.sla
 
 
 def _place(sweep: Sweep, point: Point) -> str:

@@ -1,7 +1,7 @@
 """Each policy's curve over the load, its frontier, and its gains over the baseline."""
 
 from dataclasses import asdict, dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,10 @@ class Curve:
     rows: pd.DataFrame  # of the summary, by rising load
     gains: list[Gain]
 
+    @property
+    def frontier_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows["on_frontier"]]
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -33,7 +37,7 @@ class Panel:
     def title(self) -> str:
         return describe(self.values)
 
-    @property
+    @cached_property
     def featured(self) -> Curve | None:
         """The curve that the answer is about: the best `dspark` policy, or else the best of all."""
         others = [curve for curve in self.curves if curve is not self.baseline]

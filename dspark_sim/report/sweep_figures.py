@@ -158,7 +158,7 @@ def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
 
     for _, end, text in arrows:
         placer.place(label(text, end, fontsize=8.5, fontweight="bold", color=INK))
-    for _, row in featured.rows[featured.rows["on_frontier"]].iterrows():
+    for _, row in featured.frontier_rows.iterrows():
         load = label(f"{row[load_axis]:g}", (row[_SPEED], row[_PER_GPU]), fontsize=7, color=MUTED)
         placer.place(load, optional=True)
 
