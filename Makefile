@@ -27,5 +27,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev,torch]'
+	$(INSTALL) '.[dev,dask,torch]'
 	touch $@ $(VENV)/.installed

@@ -1,17 +1,16 @@
-"""`trace record`, `trace inspect` and `trace calibrate`."""
+"""`trace inspect` and `trace calibrate`."""
 
 import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from dspark_sim.cli.console import inform, progress, say, show_provenance, show_table, warn
+from dspark_sim.cli.console import say, show_provenance, show_table, warn
 from dspark_sim.errors import InputError
 from dspark_sim.report.text import number
 
@@ -24,73 +23,6 @@ TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, or a bundle
 
 
 @app.command()
-def record(
-    target: Annotated[str, Option(help="A Hugging Face model name, or a folder.")],
-    drafter: Annotated[str, Option(help="A draft model with the target's vocabulary.")],
-    prompts: Annotated[
-        list[str], Option(metavar="[DOMAIN=]FILE", help="A .jsonl or .txt file; may be repeated.")
-    ],
-    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
-    temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
-    gamma: Annotated[int, Option(min=1, max=64, help="Drafts per block.")] = 7,
-    rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
-    max_new_tokens: Annotated[int, Option(min=2, help="Per response.")] = 512,
-    max_prompt_tokens: Annotated[int, Option(min=1, help="Longer prompts are left out.")] = 1024,
-    batch_size: Annotated[int, Option(min=1, help="Responses written, and saved, at once.")] = 16,
-    seed: Annotated[int, Option(min=0)] = 0,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-) -> None:
-    """Record a calibrated, dense trace. After an interruption, the same command resumes."""
-    from dspark_sim.traces.files import check_trace_suffix
-
-    check_trace_suffix(out)
-    work_folder = out.with_name(f"{out.name}.work")
-    _refuse_existing(out)
-    if max_new_tokens <= gamma:
-        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
-    if not (temperature == 0 or temperature >= 1e-4):
-        raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(
-            "recording needs torch and transformers. Install the `torch` extra: in a clone of "
-            "dspark-sim, run `pip install '.[torch]'`."
-        )
-    from dspark_sim.measure.batches import remove_work_folder
-    from dspark_sim.measure.record import record_trace
-    from dspark_sim.measure.stages import Recording
-
-    recording = Recording(
-        target=target,
-        drafter=drafter,
-        temperature=temperature,
-        gamma=gamma,
-        rows=rows,
-        max_new_tokens=max_new_tokens,
-        max_prompt_tokens=max_prompt_tokens,
-        batch_size=batch_size,
-        seed=seed,
-        device=device,
-    )
-    prompt_files = [_domain_and_path(argument) for argument in prompts]
-    try:
-        with progress() as update:
-            trace = record_trace(
-                recording,
-                prompt_files,
-                work_folder,
-                lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
-                warn,
-            )
-    except KeyboardInterrupt:
-        inform(f"Interrupted. Finished batches are in {work_folder}; the same command resumes.")
-        raise
-    _write(trace, out)
-    remove_work_folder(work_folder)
-    _print_statistics(trace, str(out))
-    say(f"Wrote {out}.")
-
-
-@app.command()
 def inspect(
     trace: TraceArgument,
     as_json: Annotated[bool, Option("--json", help="Print JSON; draw only with --out.")] = False,
@@ -99,7 +31,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Print acceptance, AUC and ECE, and draw the reliability diagram."""
-    content, path = _read(trace)
+    content, path = open_trace(trace)
     figure_path = out or (None if as_json else Path(f"{path.stem}-reliability.png"))
     if figure_path and content.confidence is None:
         warn(f"{trace} has no confidences, so there is no reliability diagram.")
@@ -112,7 +44,7 @@ def inspect(
     if as_json:
         print(json.dumps(_statistics(content), indent=2, allow_nan=False))
         return
-    _print_statistics(content, trace)
+    print_statistics(content, trace)
     if figure_path:
         say(f"Reliability diagram: {figure_path}")
 
@@ -128,18 +60,18 @@ def calibrate(
     from dspark_sim.traces.calibration import fit_temperatures, held_out_errors, with_temperatures
     from dspark_sim.traces.statistics import acceptance
 
-    raw, _ = _read(trace)
+    raw, _ = open_trace(trace)
     if raw.confidence is None:
         raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
     rows = raw.visited_rows()
     temperatures = fit_temperatures(raw, rows)
     calibrated = with_temperatures(raw, temperatures)
     if out:
-        _refuse_existing(out)
+        refuse_existing(out)
         caveat = "Its temperatures were fitted on its own rows, which flatters its calibration."
         caveats = list(dict.fromkeys([*raw.provenance.caveats, caveat]))
         provenance = raw.provenance.model_copy(update={"caveats": caveats})
-        _write(replace(calibrated, provenance=provenance), out)
+        save_trace(replace(calibrated, provenance=provenance), out)
     errors = (acceptance(raw, rows).ece, acceptance(calibrated, rows).ece, held_out_errors(raw))
     show_table(
         f"{trace}: {len(rows):,} visited anchors",
@@ -152,19 +84,12 @@ def calibrate(
     say(f"Wrote {out}." if out else "Nothing was written. Add --out FILE to keep the result.")
 
 
-def _domain_and_path(argument: str) -> tuple[str, Path]:
-    domain, _, path = argument.partition("=")
-    if not (domain and path) or os.path.lexists(argument):
-        return Path(argument).stem, Path(argument)
-    return domain, Path(path).expanduser()
-
-
-def _refuse_existing(path: Path) -> None:
+def refuse_existing(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path}: already exists. Choose another --out, or delete it.")
 
 
-def _read(reference: str) -> tuple["Trace", Path]:
+def open_trace(reference: str) -> tuple["Trace", Path]:
     from dspark_sim.files.bundled import locate
     from dspark_sim.traces.files import read_trace
 
@@ -175,7 +100,7 @@ def _read(reference: str) -> tuple["Trace", Path]:
     return trace, path
 
 
-def _write(trace: "Trace", path: Path) -> None:
+def save_trace(trace: "Trace", path: Path) -> None:
     from dspark_sim.traces.files import write_trace
 
     write_trace(trace, path)
@@ -199,7 +124,7 @@ def _statistics(trace: "Trace") -> dict[str, object]:
     }
 
 
-def _print_statistics(trace: "Trace", name: str) -> None:
+def print_statistics(trace: "Trace", name: str) -> None:
     from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
 
     rows = trace.visited_rows()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from dspark_sim.provenance import Provenance
-from dspark_sim.schema import Count, Section, invalid
+from dspark_sim.schema import WHOLE, Count, Section, invalid
 
 DraftKind = Literal["block", "autoregressive"]
 
@@ -66,6 +66,10 @@ class Profile(Section):
     """Per token of context that the step's requests already hold."""
     prefill_attention_ms_per_pair: Milliseconds = 0.0
     """Per pair of a prefilled token and a token that it attends to."""
+    pipeline_steps: Annotated[int, Field(ge=0, le=8), WHOLE] = 0
+    """Steps that a busy engine has planned ahead: a new request cannot join them."""
+    frontend_ms: Milliseconds = 0.0
+    """From sending a request to its reaching the scheduler: network, parsing and tokenising."""
     kv_tokens: Count | None = None
     provenance: Provenance = Provenance()
 

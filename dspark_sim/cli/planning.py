@@ -1,0 +1,5 @@
+"""`plan`."""
+
+import typer
+
+app = typer.Typer()

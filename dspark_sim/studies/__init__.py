@@ -1,0 +1,1 @@
+"""Jobs that call the simulator repeatedly."""
