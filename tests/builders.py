@@ -8,7 +8,7 @@ import yaml
 import dspark_sim
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.sim.scenario import Scenario
+from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.files import write_trace
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.traffic import Workload
@@ -66,6 +66,22 @@ def scenario(profile=FLAT, trace=None, **changes):
         "router": "least-loaded",
     }
     return Scenario(trace or constant_trace(), profile, **defaults | changes)
+
+
+def cluster_of(arrivals, profile=FLAT, trace=None, **changes):
+    """A cluster that is sent exactly these requests: (due in ms, input tokens, output tokens)."""
+    workload = Workload(None, 1.0, 1, 1, requests=len(arrivals))
+    cluster = build_cluster(scenario(profile, trace, workload=workload, **changes), 0, 0)
+    due_ms, inputs, outputs = np.transpose(arrivals)
+    cluster.requests["due_ns"] = np.rint(due_ms * 1e6)
+    cluster.requests["input_tokens"], cluster.requests["output_tokens"] = inputs, outputs
+    return cluster
+
+
+def times_ms(arrivals, profile=FLAT, trace=None, **changes):
+    """When each request gets its first token, and its last."""
+    requests = cluster_of(arrivals, profile, trace, **changes).run().requests
+    return [(first / 1e6, last / 1e6) for first, last in requests[["first_token_ns", "finish_ns"]]]
 
 
 def experiment(profile=FLAT, trace=None, **settings):

@@ -34,15 +34,20 @@ policies = st.one_of(
 lengths = st.integers(1, 40) | st.just(Uniform(type="uniform", min=1, max=50))
 closed_loops = st.tuples(st.integers(1, 12), st.none())
 open_loops = st.tuples(st.none() | st.integers(1, 12), st.sampled_from([5.0, 50.0, 5000.0]))
+delays = st.fixed_dictionaries(
+    {"frontend_ms": st.sampled_from([0, 0, 3, 10]), "pipeline_steps": st.sampled_from([0, 1, 3])}
+)
 
 
 @st.composite
-def scenarios(draw, replicas=(1, 3), loads=closed_loops | open_loops, padding=(0, 0)):
+def scenarios(
+    draw, replicas=(1, 3), loads=closed_loops | open_loops, padding=(0, 0), delays=delays
+):
     workload = Workload(
         *draw(loads), draw(lengths), draw(lengths), draw(st.integers(1, 25)), *padding
     )
     return scenario(
-        draw(st.sampled_from([FLAT, SLOPED, STEPPED])),
+        draw(st.sampled_from([FLAT, SLOPED, STEPPED])) | draw(delays),
         draw(st.sampled_from(TRACES)),
         planner_profile=Profile.model_validate(draw(st.sampled_from([SLOPED, STEPPED]))),
         policy=draw(policies),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dspark_sim.sim.scenario import build_cluster
 from tests.builders import random_trace
@@ -123,7 +124,7 @@ def step(run, batch):
 
 
 @settings(max_examples=200)
-@given(scenarios(replicas=(1, 1), loads=closed_loops))
+@given(scenarios(replicas=(1, 1), loads=closed_loops, delays=st.just({})))
 def test_every_request_finishes_at_the_same_nanosecond(run):
     records = build_cluster(replace(run, trace=TRACE), 0, 0).run().requests
     served = records[~records["rejected"]]

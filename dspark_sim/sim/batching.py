@@ -23,14 +23,19 @@ def form_batch(state: ReplicaState, engine: Engine, rule: Rule, blocks: Blocks) 
             _preempt_last_admitted(state)
             preempted = True
 
+    if not own.running and state.requests[own.first_waiting].earliest_turn > own.turn:
+        own.turn += engine.pipeline_steps  # the planned steps would be empty
     while own.first_waiting != NONE and own.running < engine.max_seqs and budget and not preempted:
         request = state.requests[own.first_waiting]
+        if request.earliest_turn > own.turn:
+            break
         if _blocks_for(engine, known_tokens(request) + rule.k) > own.free_blocks:
             break
         _admit_first_waiting(state, engine)
         _schedule(own, engine, request, budget, rule.k)
         budget -= request.scheduled
         size += 1
+    own.turn += 1
     return _describe(state, size, rule.lag, blocks)
 
 
@@ -40,8 +45,11 @@ def known_tokens(request: Any) -> int:
 
 
 @kernel
-def enqueue(own_record: Any, requests: Any, index: int) -> None:
+def enqueue(own_record: Any, requests: Any, index: int, ahead: int, since_step_ns: int) -> None:
+    """A busy engine has planned `ahead` steps. `since_step_ns` is negative while a step runs."""
     own = own_record[0]
+    busy = since_step_ns < 0 or (since_step_ns == 0 and own.running > 0)
+    requests[index].earliest_turn = own.turn + ahead if busy else 0
     requests[index].next_waiting = NONE
     if own.first_waiting == NONE:
         own.first_waiting = index

@@ -1,6 +1,7 @@
 """Clients, a router and replicas, run until the measured requests are done."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class Cluster:
         requests: NDArray[Any],
         replicas: int,
         router: RouterName,
+        frontend_ns: int,
         one_step_per_call: bool = False,
     ) -> None:
         self.env = simpy.Environment()
@@ -55,6 +57,7 @@ class Cluster:
             for _ in range(replicas)
         ]
         self._workload = workload
+        self._frontend_ns = frontend_ns
         self._route = ROUTERS[router](self.replicas)
         self._sent = self._departed = 0
         self._first_pending = workload.warm_up  # the measured requests before it have left
@@ -96,8 +99,14 @@ class Cluster:
             if rejected[index]:
                 self.requests["finish_ns"][index] = env.now
                 self._depart(1)
+            elif self._frontend_ns:
+                arrival = Moment(env, int(env.now) + self._frontend_ns, Phase.SEND)
+                arrival.callbacks.append(partial(self._arrive, index))
             else:
-                next(self._route).submit(index)
+                self._arrive(index)
+
+    def _arrive(self, index: int, _: simpy.Event | None = None) -> None:
+        next(self._route).submit(index)
 
     def _depart(self, count: int) -> None:
         self._departed += count

@@ -33,7 +33,8 @@ class Replica:
         self._step_end_ns = 0
 
     def submit(self, index: int) -> None:
-        enqueue(self.state.own, self.state.requests, index)
+        ahead, since_step_ns = self._setup.engine.pipeline_steps, self._env.now - self._step_end_ns
+        enqueue(self.state.own, self.state.requests, index, ahead, int(since_step_ns))
         self.load += 1
         if self.load == 1:
             self._env.process(self._work())

@@ -9,7 +9,7 @@ from dspark_sim.policies.rules import new_blocks
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.cluster import Cluster
 from dspark_sim.sim.routers import RouterName
-from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Engine
+from dspark_sim.sim.state import NONE, NS_PER_MS, REQUEST, UNLIMITED_KV_TOKENS, Engine
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.tape import lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
@@ -46,6 +46,7 @@ class Scenario:
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
             prompts_arrive_computed=self.prefill == "none",
+            pipeline_steps=self.profile.pipeline_steps,
         )
 
 
@@ -77,5 +78,6 @@ def build_cluster(
         requests,
         scenario.replicas,
         scenario.router,
+        round(scenario.profile.frontend_ms * NS_PER_MS),
         one_step_per_call,
     )

@@ -19,6 +19,7 @@ REQUEST = np.dtype(
         ("sent_ns", np.int64),
         ("first_token_ns", np.int64),
         ("finish_ns", np.int64),
+        ("earliest_turn", np.int64),  # of its replica: the steps before it were already planned
         ("input_tokens", np.int32),
         ("output_tokens", np.int32),
         ("generated", np.int32),
@@ -42,6 +43,7 @@ REPLICA = np.dtype(
         ("first_waiting", np.int64),
         ("last_waiting", np.int64),
         ("free_blocks", np.int64),
+        ("turn", np.int64),  # steps started, and planned steps dropped for want of work
         ("step_ns", np.int64),  # of the latest step
         ("fewest_tokens", np.int64),  # in any step
         ("most_tokens", np.int64),
@@ -73,6 +75,7 @@ class Engine(NamedTuple):
     block_size: int
     kv_blocks: int
     prompts_arrive_computed: bool
+    pipeline_steps: int
 
 
 class ReplicaState(NamedTuple):
