@@ -12,7 +12,12 @@ import pytest
 
 from dspark_sim.files.bundled import bundled
 from dspark_sim.profiles.files import read_profile
-from tests.builders import ROOT, SHARED
+from tests.builders import ROOT, SHARED, simulate
+
+needs_published = pytest.mark.skipif(
+    not (SHARED / "published").is_dir(), reason="needs the published tables"
+)
+LONG_OUTPUTS = {"concurrency": 8, "requests": 200, "input_tokens": 1, "output_tokens": 20_000}
 
 WITHOUT_TORCH_OR_NETWORK = """
 import sys
@@ -37,7 +42,32 @@ def test_smollm2_pair(cli):
     assert set(text.to_numpy().ravel()) == {"math", "code", "chat"}
 
 
-@pytest.mark.skipif(not (SHARED / "published").is_dir(), reason="needs the published tables")
+@needs_published
+@pytest.mark.parametrize("drafter", ["DSpark", "DFlash", "Eagle3"])
+def test_qwen3_traces_have_the_survival_of_figure_2(cli, drafter):
+    stats = json.loads(cli("trace", "inspect", f"qwen3-4b-{drafter.lower()}", "--json").out)
+    assert stats["provenance"]["kind"] == "synthetic"
+    figure = pd.read_csv(SHARED / "published/paper/fig2_conditional_acceptance.csv")
+    for domain, rates in figure[figure.drafter == drafter].groupby("domain"):
+        survival = rates.conditional_acceptance.cumprod().tolist()
+        assert stats["domains"][domain]["survival"] == pytest.approx(survival, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "lengths"),
+    [
+        ("v4-pro-mtp", "mtp", [1.79, 2.27, 2.49]),
+        ("v4-pro-dspark", "fixed", [1.84, 2.51, 3.01, 3.36, 3.61]),
+    ],
+)
+def test_v4_pro_traces_replay_the_published_length_at_each_k(name, kind, lengths):
+    policy = {"type": kind, "k": list(range(1, len(lengths) + 1)), "trace": name}
+    results = simulate(policies=[policy], workload=LONG_OUTPUTS)
+    assert results.summary.accept_len.tolist() == pytest.approx(lengths, abs=0.01)
+    assert f"The trace '{name}' is synthetic, not measured." in results.warnings
+
+
+@needs_published
 @pytest.mark.parametrize("name", ["qwen3.5-35b-b300", "v4-flash-b300"])
 def test_profiles_equal_the_published_tables(name):
     profile = read_profile(bundled("profile")[name])

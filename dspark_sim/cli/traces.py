@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from dspark_sim.cli import synthesis
 from dspark_sim.cli.console import say, show_provenance, show_table, warn
 from dspark_sim.errors import InputError
 from dspark_sim.report.text import number
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
     from dspark_sim.traces.trace import Trace
 
 app = typer.Typer(no_args_is_help=True, help="What a drafter proposed, and what survived.")
+app.command()(synthesis.synth)
 
-TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, or a bundled name.")]
+TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
 
 
 @app.command()

@@ -8,14 +8,15 @@ from dspark_sim.errors import InputError, suggest
 
 Kind = Literal["experiment", "profile", "trace"]
 
-_SUFFIXES = {"experiment": ".yaml", "profile": ".yaml", "trace": ".parquet"}
+_SUFFIXES = (".yaml", ".parquet")  # a trace is its rows, or the recipe that generates them
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the data inside the package; a checkout holds it beside the package.
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 
 def bundled(kind: Kind) -> dict[str, Path]:
-    return {path.stem: path for path in sorted((_ROOT / f"{kind}s").glob(f"*{_SUFFIXES[kind]}"))}
+    paths = [path for suffix in _SUFFIXES for path in (_ROOT / f"{kind}s").glob(f"*{suffix}")]
+    return dict(sorted({path.stem: path for path in paths}.items()))
 
 
 def locate(kind: Kind, reference: str, folder: Path = Path()) -> Path:

@@ -21,6 +21,8 @@ from dspark_sim.provenance import Provenance
 from dspark_sim.schema import Section
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace
 
+RECIPE_SUFFIXES = (".yaml", ".yml")
+
 _METADATA_KEY = b"dspark_sim"
 
 
@@ -32,7 +34,14 @@ class _Metadata(Section):
 
 
 def read_trace(path: Path) -> Trace:
-    table = read_table(path, key_columns=["request", "accepted"])
+    if path.suffix.lower() in RECIPE_SUFFIXES:
+        from dspark_sim.traces.recipe import generate, read_recipe  # SciPy is slow to load
+
+        return generate(read_recipe(path))
+    return trace_from_table(read_table(path, key_columns=["request", "accepted"]))
+
+
+def trace_from_table(table: Table) -> Trace:
     metadata = _read_metadata(table)
     index_column = _index_column(table)
     confidence_columns = _confidence_columns(table, metadata)
@@ -41,7 +50,7 @@ def read_trace(path: Path) -> Trace:
     order, bounds = _order_rows(table, index_column)
 
     known = {"request", "accepted", "domain", index_column, *confidence_columns}
-    ignored = [name for name in table.cells.columns if name not in known]
+    ignored = ", ".join(name for name in table.cells.columns if name not in known)
     trace = Trace(
         accepted=accepted[order].astype(np.int8),
         confidence=_confidences(table, confidence_columns)[order] if confidence_columns else None,
@@ -52,7 +61,7 @@ def read_trace(path: Path) -> Trace:
         provenance=metadata.provenance,
         temperatures=tuple(metadata.temperatures) if metadata.temperatures else None,
         gamma_is_stated=stated_gamma is not None,
-        warnings=(f"{path.name}: ignoring the columns {', '.join(ignored)}.",) if ignored else (),
+        warnings=(f"{table.path.name}: ignoring the columns {ignored}.",) if ignored else (),
     )
     if (trace.replayable_ends == bounds[:-1]).all():
         raise table.error(

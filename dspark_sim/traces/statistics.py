@@ -1,6 +1,7 @@
 """Acceptance and calibration of a trace, over the anchors visited when all drafts are verified."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from dspark_sim.traces.trace import Trace
 CALIBRATION_BINS = 15  # equal widths, as in SGLang's fit
 
 Floats = NDArray[np.float64]
+Outcomes = NDArray[Any]  # true or false, or the chance of true where it is not known
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,16 @@ def predicted_survival(confidence: NDArray[np.floating]) -> Floats:
     return np.cumprod(confidence, axis=1, dtype=np.float64)
 
 
-def area_under_curve(predicted: Floats, observed: NDArray[np.bool_]) -> float | None:
+def area_under_curve(predicted: Floats, observed: Outcomes) -> float | None:
     """The chance that a survivor was ranked above a failure, ties counting half."""
-    hits, misses = int(observed.sum()), int((~observed).sum())
+    hits = float(observed.sum())
+    misses = len(observed) - hits
     if not (hits and misses):
         return None
-    return float((rankdata(predicted)[observed].mean() - (hits + 1) / 2) / misses)
+    return float(((rankdata(predicted) - 0.5) @ observed / hits - hits / 2) / misses)
 
 
-def reliability(predicted: Floats, observed: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats]:
+def reliability(predicted: Floats, observed: Outcomes) -> tuple[Floats, Floats, Floats]:
     """Per non-empty bin of predictions: its count, mean prediction and observed rate."""
     bins = np.minimum((predicted * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
     counts = np.bincount(bins).astype(np.float64)
@@ -68,6 +71,6 @@ def reliability(predicted: Floats, observed: NDArray[np.bool_]) -> tuple[Floats,
     )
 
 
-def calibration_error(predicted: Floats, observed: NDArray[np.bool_]) -> float:
+def calibration_error(predicted: Floats, observed: Outcomes) -> float:
     counts, mean_predicted, observed_rate = reliability(predicted, observed)
     return float(np.average(np.abs(mean_predicted - observed_rate), weights=counts))

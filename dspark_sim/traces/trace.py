@@ -1,6 +1,7 @@
 """A trace: one row per drafted block, grouped into the responses that they were drafted for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,3 +49,16 @@ class Trace:
     def survived(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         """[rows, gamma]: whether each draft and all before it were accepted."""
         return self.accepted[rows, None] > np.arange(self.gamma)
+
+
+def join(parts: Sequence[Trace]) -> Trace:
+    """The responses of traces of one layout, with the first one's provenance."""
+    lengths = np.concatenate([np.diff(part.bounds) for part in parts])
+    confidences = [part.confidence for part in parts if part.confidence is not None]
+    return replace(
+        parts[0],
+        accepted=np.concatenate([part.accepted for part in parts]),
+        confidence=np.concatenate(confidences) if confidences else None,
+        bounds=np.concatenate([[0], np.cumsum(lengths)]),
+        domains=tuple(domain for part in parts for domain in part.domains),
+    )
