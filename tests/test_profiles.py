@@ -2,9 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from pytest import approx
 
 from dspark_sim.profiles.costs import verify_ms
+from dspark_sim.profiles.files import read_profile, write_profile
 from dspark_sim.profiles.profile import Profile
 from tests.builders import FLAT, simulate
 
@@ -50,3 +53,19 @@ def test_show(cli):
     result = cli("profile", "show", "v4-flash-b300", "--out", "costs.svg")
     assert result.status == 0 and "20.63" in result.out and "not what a serving step" in result.out
     assert b"<svg" in Path("costs.svg").read_bytes()
+
+
+@given(text=st.text(), ms=st.floats(1e-12, 1e6))
+@example(text="1e5", ms=1e-7)
+@example(text="no\x85", ms=1e5)
+def test_a_written_profile_reads_back_equal(tmp_path_factory, text, ms):
+    profile = Profile(
+        version=1,
+        verify={"tokens": [1, 2], "ms": [ms, 3]},
+        provenance={"source": text, "caveats": [text], "details": {text: [ms, None, text]}},
+    )
+    path = tmp_path_factory.getbasetemp() / "written.yaml"
+    write_profile(profile, path)
+    assert read_profile(path) == profile
+    assert read_profile(path).model_fields_set == {"version", "verify", "provenance"}
+    assert "tokens: [1, 2]" in path.read_text()
