@@ -164,6 +164,6 @@ def test_truncated_or_newer_parquet():
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match="not a whole Parquet file"):
         read_trace(path)
-    pq.write_table(table.replace_schema_metadata({"dspark_sim": '{"version": 2, "x": 1}'}), path)
-    with pytest.raises(InputError, match="version 2 is newer"):
+    pq.write_table(table.replace_schema_metadata({"dspark_sim": '{"version": 3, "x": 1}'}), path)
+    with pytest.raises(InputError, match="version 3 is newer"):
         read_trace(path)

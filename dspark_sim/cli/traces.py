@@ -3,14 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from dspark_sim.cli import synthesis
+from dspark_sim.cli import importing, synthesis
 from dspark_sim.cli.console import say, show_provenance, show_table, warn
 from dspark_sim.errors import InputError
 from dspark_sim.report.text import number
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dspark_sim.traces.trace import Trace
 
 app = typer.Typer(no_args_is_help=True, help="What a drafter proposed, and what survived.")
+app.command("import")(importing.import_)
 app.command()(synthesis.synth)
 
 TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
@@ -57,33 +58,74 @@ def calibrate(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the calibrated trace: .parquet or .csv.")
     ] = None,
+    sts_in: Annotated[
+        Path | None, Option(metavar="FILE", help="Apply SGLang's STS JSON instead of fitting.")
+    ] = None,
+    sts_out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the temperatures as SGLang's STS JSON.")
+    ] = None,
 ) -> None:
     """Fit a temperature for each position (STS)."""
-    from dspark_sim.traces.calibration import fit_temperatures, held_out_errors, with_temperatures
-    from dspark_sim.traces.statistics import acceptance
+    from dspark_sim.files.disk import write_bytes
+    from dspark_sim.traces.files import check_trace_suffix
+    from dspark_sim.traces.sts_file import check_raw_is_known, sts_bytes
 
-    raw, _ = open_trace(trace)
-    if raw.confidence is None:
-        raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
-    rows = raw.visited_rows()
-    temperatures = fit_temperatures(raw, rows)
-    calibrated = with_temperatures(raw, temperatures)
+    if out and out.suffix.lower() == ".json":
+        raise InputError(f"{out}: --out is the calibrated trace. For SGLang's JSON, use --sts-out.")
     if out:
-        refuse_existing(out)
+        check_trace_suffix(out)
+    if sts_out and sts_out.suffix.lower() in (".parquet", ".csv"):
+        raise InputError(f"{sts_out}: --sts-out is SGLang's JSON. For the trace, use --out.")
+    for path in (written := [path for path in (out, sts_out) if path]):
+        refuse_existing(path)
+    before, _ = open_trace(trace)
+    if before.confidence is None:
+        raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
+    if sts_in or sts_out:
+        check_raw_is_known(before, trace)
+    calibrated = _calibrated(before, trace, sts_in)
+    if out:
+        save_trace(calibrated, out)
+    if sts_out:
+        write_bytes(sts_out, sts_bytes(calibrated, trace))
+        if before.temperatures:
+            say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
+    if written:
+        say(f"Wrote {' and '.join(map(str, written))}.")
+    else:
+        say("Nothing was written. Add --out FILE or --sts-out FILE to keep the result.")
+
+
+def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
+    """Fits or reads the temperatures, and prints what they do."""
+    from dspark_sim.traces import calibration
+    from dspark_sim.traces.statistics import acceptance
+    from dspark_sim.traces.sts_file import read_sts
+
+    rows = before.visited_rows()
+    if sts_in:
+        temperatures = read_sts(sts_in, before.gamma)
+        after = calibration.rescaled_to(before, temperatures)
+        caveat = f"Its temperatures are those of {sts_in.name}."
+    else:
+        temperatures = calibration.fit_temperatures(before, rows)
+        after = calibration.with_temperatures(before, temperatures)
         caveat = "Its temperatures were fitted on its own rows, which flatters its calibration."
-        caveats = list(dict.fromkeys([*raw.provenance.caveats, caveat]))
-        provenance = raw.provenance.model_copy(update={"caveats": caveats})
-        save_trace(replace(calibrated, provenance=provenance), out)
-    errors = (acceptance(raw, rows).ece, acceptance(calibrated, rows).ece, held_out_errors(raw))
+    errors: dict[str, Sequence[float | None] | None] = {
+        "ECE before": acceptance(before, rows).ece,
+        "ECE after": acceptance(after, rows).ece,
+    }
+    if not sts_in:
+        errors["ECE after, held out"] = calibration.held_out_errors(before)
     show_table(
-        f"{trace}: {len(rows):,} visited anchors",
-        ["position", "temperature", "ECE before", "ECE after", "ECE after, held out"],
+        f"{name}: {len(rows):,} visited anchors",
+        ["position", "temperature", *errors],
         (
-            [str(k + 1), f"{t:.3f}", *(number(ece[k] if ece else None, ".2%") for ece in errors)]
+            [str(k + 1), f"{t:.3f}", *(number(e[k] if e else None, ".2%") for e in errors.values())]
             for k, t in enumerate(temperatures)
         ),
     )
-    say(f"Wrote {out}." if out else "Nothing was written. Add --out FILE to keep the result.")
+    return after.with_caveats(caveat)
 
 
 def refuse_existing(path: Path) -> None:
@@ -119,6 +161,7 @@ def _statistics(trace: "Trace") -> dict[str, object]:
         "responses": len(trace.domains),
         "gamma": trace.gamma,
         "dense": trace.dense,
+        "censored": 0 if trace.censored is None else int(trace.censored.sum()),
         **asdict(acceptance(trace, rows)),
         "domains": {name: asdict(own) for name, own in acceptance_by_domain(trace, rows).items()},
         "temperatures": trace.temperatures,
@@ -132,6 +175,8 @@ def print_statistics(trace: "Trace", name: str) -> None:
     rows = trace.visited_rows()
     overall = acceptance(trace, rows)
     layout = "dense rows" if trace.dense else "rounds (replay is approximate)"
+    if trace.censored is not None:
+        layout += f", {trace.censored.sum():,} of them censored"
     gamma = f"γ = {trace.gamma}" + ("" if trace.gamma_is_stated else " (the most accepted)")
     say(f"{name}: {len(trace.accepted):,} {layout}, {len(trace.domains):,} responses, {gamma}")
     show_provenance(trace.provenance)

@@ -20,7 +20,7 @@ def reliability_figure(trace: Trace, name: str) -> Figure:
     assert trace.confidence is not None
     rows = trace.visited_rows()
     scores = acceptance(trace, rows)
-    predicted, survived = predicted_survival(trace.confidence[rows]), trace.survived(rows)
+    predicted, survived = predicted_survival(trace.confidence[rows]), trace.outcomes(rows)
     columns, lines = min(_COLUMNS, trace.gamma), math.ceil(trace.gamma / _COLUMNS)
     figure = Figure(figsize=(max(6.5, 2.7 * columns), 0.8 + 2.8 * lines))
     for position, (auc, ece) in enumerate(zip(scores.auc, scores.ece, strict=True)):
@@ -36,7 +36,8 @@ def reliability_figure(trace: Trace, name: str) -> Figure:
     figure.supxlabel(
         f"Predicted survival (bars: share of anchors; hollow: under {_FEW})", fontsize=10
     )
-    figure.supylabel("Observed survival", fontsize=10)
+    estimated = "" if trace.censored is None else "\n(censored rounds estimated)"
+    figure.supylabel(f"Observed survival{estimated}", fontsize=10, ha="left", ma="center")
     return figure
 
 

@@ -23,7 +23,7 @@ def fit_temperatures(trace: Trace, rows: NDArray[np.int64]) -> list[float]:
     assert trace.confidence is not None
     temperatures = []
     survival = np.ones(len(rows))
-    for confidence, survived in zip(trace.confidence[rows].T, trace.survived(rows).T, strict=True):
+    for confidence, survived in zip(trace.confidence[rows].T, trace.outcomes(rows).T, strict=True):
         errors = [calibration_error(survival * scale(confidence, t), survived) for t in _GRID]
         temperatures.append(_GRID[int(np.argmin(np.round(errors, 12)))])
         survival = survival * scale(confidence, temperatures[-1])
@@ -40,6 +40,12 @@ def with_temperatures(trace: Trace, temperatures: Sequence[float]) -> Trace:
     )
 
 
+def rescaled_to(trace: Trace, temperatures: Sequence[float]) -> Trace:
+    """The trace with these temperatures in place of those that it has."""
+    rescaled = with_temperatures(trace, np.divide(temperatures, trace.temperatures or 1.0).tolist())
+    return replace(rescaled, temperatures=tuple(temperatures))
+
+
 def held_out_errors(trace: Trace) -> list[float] | None:
     """ECE by position when each half of the responses is scaled by the other half's fit."""
     assert trace.confidence is not None
@@ -51,5 +57,5 @@ def held_out_errors(trace: Trace) -> list[float] | None:
     scaled = np.empty((len(rows), trace.gamma))
     for half in (in_first_half, ~in_first_half):
         scaled[half] = scale(trace.confidence[rows[half]], fit_temperatures(trace, rows[~half]))
-    pairs = zip(predicted_survival(scaled).T, trace.survived(rows).T, strict=True)
+    pairs = zip(predicted_survival(scaled).T, trace.outcomes(rows).T, strict=True)
     return [calibration_error(*pair) for pair in pairs]

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,7 @@ from dspark_sim.files.table import Table, csv_bytes, read_table
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import Section
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace
+from dspark_sim.traces.trimming import AT_LEAST, MARK_COLUMNS, check_censoring, read_marked_rounds
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
 
@@ -27,7 +29,7 @@ _METADATA_KEY = b"dspark_sim"
 
 
 class _Metadata(Section):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1  # 2 has censored rounds
     gamma: Annotated[int, Field(ge=1, le=MAX_GAMMA)] | None = None
     provenance: Provenance = Provenance()
     temperatures: list[Annotated[float, Field(gt=0)]] | None = None
@@ -38,7 +40,8 @@ def read_trace(path: Path) -> Trace:
         from dspark_sim.traces.recipe import generate, read_recipe  # SciPy is slow to load
 
         return generate(read_recipe(path))
-    return trace_from_table(read_table(path, key_columns=["request", "accepted"]))
+    trace = trace_from_table(read_table(path, key_columns=["request", "accepted"]))
+    return replace(trace, warnings=(*trace.warnings, *check_censoring(trace, path.name)))
 
 
 def trace_from_table(table: Table) -> Trace:
@@ -46,10 +49,14 @@ def trace_from_table(table: Table) -> Trace:
     index_column = _index_column(table)
     confidence_columns = _confidence_columns(table, metadata)
     stated_gamma = len(confidence_columns) or metadata.gamma
-    accepted = table.integers("accepted", most=stated_gamma or MAX_GAMMA)
+    marks = [name for name in MARK_COLUMNS if name in table.cells and index_column == "round"]
+    if marks:
+        accepted, censored, stated_gamma = read_marked_rounds(table, stated_gamma)
+    else:
+        accepted = table.integers("accepted", most=stated_gamma or MAX_GAMMA)
     order, bounds = _order_rows(table, index_column)
 
-    known = {"request", "accepted", "domain", index_column, *confidence_columns}
+    known = {"request", "accepted", "domain", index_column, *confidence_columns, *marks}
     ignored = ", ".join(name for name in table.cells.columns if name not in known)
     trace = Trace(
         accepted=accepted[order].astype(np.int8),
@@ -62,6 +69,7 @@ def trace_from_table(table: Table) -> Trace:
         temperatures=tuple(metadata.temperatures) if metadata.temperatures else None,
         gamma_is_stated=stated_gamma is not None,
         warnings=(f"{table.path.name}: ignoring the columns {ignored}.",) if ignored else (),
+        censored=censored[order] if marks and censored.any() else None,
     )
     if (trace.replayable_ends == bounds[:-1]).all():
         raise table.error(
@@ -83,18 +91,23 @@ def write_trace(trace: Trace, path: Path) -> None:
     check_trace_suffix(path)
     rows = np.arange(len(trace.accepted))
     response = trace.response_of(rows)
-    columns: dict[str, NDArray[Any]] = {
+    columns: dict[str, Any] = {
         "request": response.astype(np.int32),
         "position" if trace.dense else "round": (rows - trace.bounds[response]).astype(np.int32),
         "domain": np.array(trace.domains, dtype=object)[response],
         "accepted": trace.accepted,
     }
+    if trace.censored is not None:
+        # `accepted` is left empty, so that nothing which ignores the bound can misread the row.
+        columns["accepted"] = pd.arrays.IntegerArray(trace.accepted, trace.censored)
+        columns[AT_LEAST] = pd.arrays.IntegerArray(trace.accepted, ~trace.censored)
     if trace.confidence is not None:
         columns |= {f"conf_{k + 1}": trace.confidence[:, k] for k in range(trace.gamma)}
     if path.suffix.lower() == ".csv":
         write_bytes(path, csv_bytes(pd.DataFrame(columns)))
         return
     metadata = _Metadata(
+        version=1 if trace.censored is None else 2,
         gamma=trace.gamma if trace.gamma_is_stated else None,
         provenance=trace.provenance,
         temperatures=list(trace.temperatures) if trace.temperatures else None,
@@ -113,7 +126,7 @@ def _read_metadata(table: Table) -> _Metadata:
         document = Document(json.loads(table.metadata[_METADATA_KEY]), origin)
     except ValueError:
         raise InputError(f"{origin}: is not JSON. Write the trace again.") from None
-    document.check_version(newest=1)
+    document.check_version(newest=2)
     return document.validate(_Metadata)
 
 

@@ -28,7 +28,7 @@ class Acceptance:
 
 
 def acceptance(trace: Trace, rows: NDArray[np.int64]) -> Acceptance:
-    survived = trace.survived(rows)
+    survived = trace.outcomes(rows)
     survival = survived.mean(axis=0).tolist()
     auc: list[float | None] = [None] * trace.gamma
     ece: list[float | None] = [None] * trace.gamma
@@ -42,8 +42,7 @@ def acceptance(trace: Trace, rows: NDArray[np.int64]) -> Acceptance:
 
 
 def acceptance_by_domain(trace: Trace, rows: NDArray[np.int64]) -> dict[str, Acceptance]:
-    domain = np.array(trace.domains)[trace.response_of(rows)]
-    return {str(name): acceptance(trace, rows[domain == name]) for name in np.unique(domain)}
+    return {name: acceptance(trace, own) for name, own in trace.by_domain(rows).items()}
 
 
 def predicted_survival(confidence: NDArray[np.floating]) -> Floats:

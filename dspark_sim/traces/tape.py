@@ -58,7 +58,7 @@ def lay_out(trace: Trace) -> Tape:
     responses["domain_size"] = np.repeat(sizes, sizes)
     no_confidence = np.empty((len(trace.accepted), 0), dtype=np.float32)
     confidence = no_confidence if trace.confidence is None else trace.confidence
-    return Tape(trace.accepted, np.ascontiguousarray(confidence), responses, trace.dense)
+    return Tape(trace.replayed, np.ascontiguousarray(confidence), responses, trace.dense)
 
 
 def place_cursors(

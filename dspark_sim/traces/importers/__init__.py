@@ -1,0 +1,1 @@
+"""Traces from what running engines can dump."""
