@@ -1,6 +1,5 @@
 """`trace record` on tiny random Hugging Face models."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,57 +10,26 @@ from dspark_sim.traces.files import read_trace
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from tokenizers import Tokenizer, models, pre_tokenizers  # noqa: E402
-
-from dspark_sim.measure.batches import BatchRecorder  # noqa: E402
-from dspark_sim.measure.confidence_head import train_head  # noqa: E402
-from dspark_sim.measure.draft_model import DraftModel  # noqa: E402
-from dspark_sim.measure.prompts import Prompt, read_prompts, split_prompts  # noqa: E402
-from dspark_sim.measure.target import Target  # noqa: E402
-
-WORDS = [f"w{index}" for index in range(32)]
-SMALL = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}
-ATTENTION = {"num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 32}
-ARCHITECTURES = {
-    "llama": ATTENTION,
-    "qwen3": ATTENTION | {"head_dim": 8},
-    "gpt2": {"num_attention_heads": 2},
-    "mistral": ATTENTION | {"sliding_window": 16},
-    "bloom": {"num_attention_heads": 2},
-    "mpt": {"num_attention_heads": 2},
-    "gpt_neo": {"num_heads": 2, "window_size": 30, "attention_types": [[["global", "local"], 1]]},
-    "mamba": {"state_size": 4},
-    "lfm2": ATTENTION | {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
-}
-
-
-def tiny_model(architecture="llama", seed=0):
-    torch.manual_seed(seed)
-    sizes = SMALL | ARCHITECTURES[architecture] | {"eos_token_id": 0, "bos_token_id": 0}
-    config = transformers.AutoConfig.for_model(architecture, **sizes)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
-
-
-def save_model(folder, seed, words=WORDS):
-    tiny_model(seed=seed).save_pretrained(folder)
-    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="w1"))
-    core.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(folder)
-
-
-@torch.no_grad()
-def last_logits(model, tokens):
-    return model(torch.tensor([tokens])).logits[0, -1]
+from dspark_sim.measure.batches import BatchRecorder
+from dspark_sim.measure.drafters.confidence_head import train_head
+from dspark_sim.measure.drafters.draft_model import DraftModel
+from dspark_sim.measure.prompts import Prompt, read_prompts, split_prompts
+from dspark_sim.measure.target import Target
+from tests.tiny_models import (
+    ARCHITECTURES,
+    WORDS,
+    last_logits,
+    save_model,
+    save_prompts,
+    tiny_model,
+)
 
 
 @pytest.fixture
 def record(cli):
     save_model("target", seed=0)
     save_model("drafter", seed=1)
-    rng = np.random.default_rng(0)
-    texts = [" ".join(rng.choice(WORDS[1:], rng.integers(3, 9))) for _ in range(80)]
-    Path("a.txt").write_text("\n".join(texts[:40]))
-    Path("b.jsonl").write_text("\n".join(json.dumps({"turns": [text]}) for text in texts[40:]))
+    save_prompts()
     command = "trace record --target target --drafter drafter --prompts math=a.txt --prompts "
     command += "b.jsonl --gamma 3 --rows 300 --max-new-tokens 24 --batch-size 4 --out"
     return lambda out, *more: cli(*command.split(), out, *more)
@@ -75,7 +43,7 @@ def test_blocks_drafted_together_equal_each_drafted_alone(architecture):
         architecture in ("llama", "qwen3", "gpt2", "mistral")
     )
     text = rng.integers(0, 32, 24).tolist()
-    drafter.read(torch.tensor(text), first_anchor=3)
+    drafter.read(torch.tensor(text), None, first_anchor=3)
     for anchors in (range(3, 10), range(10, 24)):
         drafter.begin(torch.tensor(anchors))
         paths = [text[: anchor + 1] for anchor in anchors]
@@ -93,12 +61,15 @@ def test_a_padded_batch_is_sampled_from_each_prompts_own_distribution(architectu
     model, prompts = tiny_model(architecture), [[5], [7, 8, 9, 10, 11], [3, 4]] * 2
     stop_tokens = frozenset(range(4))
     responses = Target(model, 32, stop_tokens, 1.0).generate(
-        prompts, 18, np.random.default_rng(0), lambda count: None
+        prompts * 3, 18, np.random.default_rng(0), lambda count: None, layers=[0]
     )
     assert len({len(response.tokens) for response in responses}) > 1
-    for prompt, response in zip(prompts, responses, strict=True):
+    for prompt, response in zip(prompts * 3, responses, strict=True):
+        text = torch.tensor([prompt + response.tokens[:-1]])
+        features = model(text, output_hidden_states=True).hidden_states[1][0]
+        torch.testing.assert_close(torch.cat(response.features), features, atol=1e-4, rtol=1e-4)
         assert not stop_tokens & set(response.tokens[:-1])
-        for index, logits in enumerate(response.logits):
+        for index, logits in list(enumerate(response.logits))[::4]:
             alone = last_logits(model, prompt + response.tokens[:index])
             torch.testing.assert_close(logits, alone, atol=1e-4, rtol=1e-4)
 

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 
 torch = pytest.importorskip("torch")
 
-from dspark_sim.measure import blocks  # noqa: E402
+from dspark_sim.measure import blocks
 
 GAMMA, ROWS = 3, 60_000
 # Both models look at the previous token only.
@@ -19,7 +19,7 @@ CONFIDENCE = np.array([0.25, 0.5, 0.75], dtype=np.float32)  # it gives away the 
 
 
 class ToyDrafter:
-    def read(self, tokens, first_anchor):
+    def read(self, tokens, features, first_anchor):
         pass
 
     def begin(self, anchors):
@@ -50,7 +50,7 @@ def live_distribution(anchor):
 def record(text, target_probs, temperature):
     arguments = (torch.tensor(target_probs, dtype=torch.float32), GAMMA, temperature)
     return blocks.record_blocks(
-        ToyDrafter(), torch.tensor(text), 1, *arguments, np.random.default_rng(1)
+        ToyDrafter(), torch.tensor(text), None, 1, *arguments, np.random.default_rng(1)
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dspark_sim import __version__
-from dspark_sim.cli import experiments, planning, profiles, recording, traces
+from dspark_sim.cli import drafters, experiments, planning, profiles, recording, traces
 from dspark_sim.errors import InputError
 
 BAD_INPUT = 2
@@ -27,6 +27,7 @@ app.command("schema")(experiments.schema)
 traces.app.command("record")(recording.record)
 app.add_typer(planning.app)
 app.add_typer(traces.app, name="trace")
+app.add_typer(drafters.app, name="drafter")
 app.add_typer(profiles.app, name="profile")
 
 

@@ -1,52 +1,56 @@
 """`trace record`."""
 
-import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from dspark_sim.cli.console import inform, progress, say, warn
+from dspark_sim.cli import model_options as shared
+from dspark_sim.cli.console import progress, say, warn
 from dspark_sim.cli.traces import print_statistics, refuse_existing, save_trace
 from dspark_sim.errors import InputError
 
 
 def record(
-    target: Annotated[str, Option(help="A Hugging Face model name, or a folder.")],
-    drafter: Annotated[str, Option(help="A draft model with the target's vocabulary.")],
-    prompts: Annotated[
-        list[str], Option(metavar="[DOMAIN=]FILE", help="A .jsonl or .txt file; may be repeated.")
+    target: shared.Target,
+    drafter: Annotated[
+        str, Option(help="A drafter's checkpoint, or a small model with the target's vocabulary.")
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
+    prompts: Annotated[list[str] | None, shared.PROMPTS] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help=".parquet or .csv [default: DRAFTER.parquet].")
+    ] = None,
     temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
-    gamma: Annotated[int, Option(min=1, max=64, help="Drafts per block.")] = 7,
+    gamma: Annotated[
+        int | None, Option(min=1, max=64, help="Drafts per block [default: the drafter's, or 7].")
+    ] = None,
     rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
-    max_new_tokens: Annotated[int, Option(min=2, help="Per response.")] = 512,
-    max_prompt_tokens: Annotated[int, Option(min=1, help="Longer prompts are left out.")] = 1024,
-    batch_size: Annotated[int, Option(min=1, help="Responses written, and saved, at once.")] = 16,
-    seed: Annotated[int, Option(min=0)] = 0,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    max_new_tokens: shared.MaxNewTokens = 512,
+    max_prompt_tokens: shared.MaxPromptTokens = 1024,
+    batch_size: shared.BatchSize = 16,
+    thinking: Annotated[bool | None, shared.THINKING] = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "auto",
 ) -> None:
     """Record a calibrated, dense trace. After an interruption, the same command resumes."""
     from dspark_sim.traces.files import check_trace_suffix
 
+    out = out or Path(f"{Path(drafter).resolve().name}.parquet")
     check_trace_suffix(out)
-    work_folder = out.with_name(f"{out.name}.work")
     refuse_existing(out)
-    if max_new_tokens <= gamma:
-        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
     if not (temperature == 0 or temperature >= 1e-4):
         raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(
-            "recording needs torch and transformers. Install the `torch` extra: in a clone of "
-            "dspark-sim, run `pip install '.[torch]'`."
-        )
-    from dspark_sim.measure.batches import remove_work_folder
+    shared.require_torch("recording")
+    from dspark_sim.measure.batches import BATCH_FILES
+    from dspark_sim.measure.models import block_size
     from dspark_sim.measure.record import record_trace
     from dspark_sim.measure.stages import Recording
+    from dspark_sim.measure.work_folder import remove_work_folder
 
+    gamma = block_size(drafter, gamma)
+    if max_new_tokens <= gamma:
+        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
     recording = Recording(
         target=target,
         drafter=drafter,
@@ -58,28 +62,19 @@ def record(
         batch_size=batch_size,
         seed=seed,
         device=device,
+        precision=None if precision == "auto" else precision,
+        thinking=thinking,
     )
-    prompt_files = [_domain_and_path(argument) for argument in prompts]
-    try:
-        with progress() as update:
-            trace = record_trace(
-                recording,
-                prompt_files,
-                work_folder,
-                lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
-                warn,
-            )
-    except KeyboardInterrupt:
-        inform(f"Interrupted. Finished batches are in {work_folder}; the same command resumes.")
-        raise
+    work_folder = out.with_name(f"{out.name}.work")
+    with shared.resumable(work_folder), progress() as update:
+        trace = record_trace(
+            recording,
+            shared.prompt_files(prompts or ()),
+            work_folder,
+            lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
+            warn,
+        )
     save_trace(trace, out)
-    remove_work_folder(work_folder)
+    remove_work_folder(work_folder, BATCH_FILES)
     print_statistics(trace, str(out))
     say(f"Wrote {out}.")
-
-
-def _domain_and_path(argument: str) -> tuple[str, Path]:
-    domain, _, path = argument.partition("=")
-    if not (domain and path) or os.path.lexists(argument):
-        return Path(argument).stem, Path(argument)
-    return domain, Path(path).expanduser()

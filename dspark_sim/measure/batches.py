@@ -1,8 +1,6 @@
 """The work of a recording, cut into batches that are stored as they finish."""
 
-import contextlib
 import io
-import json
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import PARTIAL_SUFFIX, read_text, write_bytes
+from dspark_sim.files.disk import write_bytes
 from dspark_sim.measure.blocks import record_blocks
+from dspark_sim.measure.drafters.draft_model import DraftModel
 from dspark_sim.measure.models import ModelPair
 from dspark_sim.measure.prompts import STAGES, Prompt
 from dspark_sim.measure.sampling import distribution
@@ -23,36 +22,7 @@ from dspark_sim.measure.sampling import distribution
 Arrays = dict[str, NDArray[Any]]
 OnProgress = Callable[[str, int, int], None]  # stage, rows done, rows wanted
 
-_SETTINGS_FILE = "settings.json"
-
-
-def open_work_folder(folder: Path, settings: dict[str, Any]) -> None:
-    """Start a work folder, or check that the one there was started with the same settings."""
-    marker = folder / _SETTINGS_FILE
-    wanted = {"version": 1, **settings}
-    if not marker.exists():
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder}: is not a recording's work folder. Choose another --out.")
-        write_bytes(marker, json.dumps(wanted, indent=2).encode())
-        return
-    try:
-        found = dict(json.loads(read_text(marker)))
-    except (ValueError, TypeError):
-        raise InputError(f"{marker}: is damaged. Delete {folder} to start again.") from None
-    if changed := [key for key in wanted if found.get(key) != wanted[key]]:
-        raise InputError(
-            f"{marker}: this recording was started with other settings ({', '.join(changed)}). "
-            f"Repeat them to resume, or delete {folder} to start again."
-        )
-
-
-def remove_work_folder(folder: Path) -> None:
-    """Anything in it that the recording did not write stays, and the folder with it."""
-    for pattern in (*(f"{stage}*.npz" for stage in STAGES), f".*{PARTIAL_SUFFIX}", _SETTINGS_FILE):
-        for path in folder.glob(pattern):
-            path.unlink()
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+BATCH_FILES = [f"{stage}*.npz" for stage in STAGES]
 
 
 @dataclass(frozen=True)
@@ -101,17 +71,21 @@ class BatchRecorder:
         target, drafter = self.pair.target, self.pair.drafter
         encoded = [self.pair.encode(prompt.text) for prompt in prompts]
         # A row is half done when its token is written, and done when it is scored.
-        responses = target.generate(encoded, self.max_new_tokens, rng, lambda n: advance(n / 2))
+        responses = target.generate(
+            encoded, self.max_new_tokens, rng, lambda n: advance(n / 2), self.pair.target_layers
+        )
         scored: list[Arrays] = []
         for prompt, response in zip(encoded, responses, strict=True):
             tokens = torch.tensor(prompt + response.tokens, device=target.model.device)
             probs = distribution(torch.stack(response.logits).to(tokens.device), target.temperature)
             if stage == "head":
+                assert isinstance(drafter, DraftModel)
                 features, overlap = drafter.training_rows(tokens, probs)
                 scored.append({"features": features.numpy(), "overlap": overlap.numpy()})
             else:
+                text = (tokens, torch.cat(response.features).to(tokens.device), len(prompt))
                 accepted, confidence = record_blocks(
-                    drafter, tokens, len(prompt), probs, self.gamma, target.temperature, rng
+                    drafter, *text, probs, self.gamma, target.temperature, rng
                 )
                 scored.append({"accepted": accepted, "confidence": confidence})
             advance(len(response.tokens) / 2)

@@ -1,36 +1,20 @@
 """The unbiased rule: draft a block at every token of a response that the target wrote alone."""
 
-from typing import Protocol
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dspark_sim.measure.drafters.interface import Drafter
 from dspark_sim.measure.sampling import distribution, draw, uniforms
 
 ANCHORS_PER_PASS = 192  # bounds memory: a pass holds a few [anchors, vocabulary] arrays
 
 
-class Drafter(Protocol):
-    """Drafts many blocks over one text at once, slot by slot."""
-
-    def read(self, tokens: Tensor, first_anchor: int) -> None:
-        """Take a text whose anchors will lie at `first_anchor` or later."""
-
-    def begin(self, anchors: Tensor) -> None:
-        """Open one block at each index. A block sees the text up to its anchor and no further."""
-
-    def advance(self, previous: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [N, V] and confidence [N] of each block's next slot.
-
-        `previous` holds the anchors' tokens for the first slot, then the drafts just drawn.
-        """
-
-
 def record_blocks(
     drafter: Drafter,
     tokens: Tensor,
+    features: Tensor,
     prompt_tokens: int,
     target_probs: Tensor,
     gamma: int,
@@ -42,7 +26,7 @@ def record_blocks(
     `target_probs[t]` is the distribution that the response's token t was drawn from.
     """
     response = tokens[prompt_tokens:]
-    drafter.read(tokens, prompt_tokens)
+    drafter.read(tokens, features, prompt_tokens)
     accepted, confidence = [], []
     for anchors in torch.split(torch.arange(len(response), device=tokens.device), ANCHORS_PER_PASS):
         drafter.begin(prompt_tokens + anchors)

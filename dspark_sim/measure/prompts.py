@@ -1,7 +1,8 @@
 """Prompt files by domain, and their split into sets that share no prompt."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -19,6 +20,21 @@ _HELD_OUT_SHARE = 0.2  # of each domain, once for the head and once for the temp
 class Prompt:
     domain: str
     text: str
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.text.strip().encode()).hexdigest()[:12]
+
+
+def starter_prompt_files() -> list[tuple[str, Path]]:
+    """A few model-written prompts for each domain, for those who bring none."""
+    folder = Path(__file__).with_name("starter_prompts")
+    return [(path.stem, path) for path in sorted(folder.glob("*.txt"))]
+
+
+def read_prompt_files(files: Sequence[tuple[str, Path]]) -> list[Prompt]:
+    """`files` pairs each file with its domain."""
+    return [prompt for domain, path in files for prompt in read_prompts(domain, path)]
 
 
 def read_prompts(domain: str, path: Path) -> list[Prompt]:
@@ -47,23 +63,47 @@ def _prompt_text(line: str, place: str) -> str:
     raise InputError(f"{place}: holds no prompt. {expected}")
 
 
-def split_prompts(prompts: Sequence[Prompt], seed: int) -> dict[str, list[Prompt]]:
+def split_prompts(
+    prompts: Sequence[Prompt], seed: int, stages: Sequence[str] = STAGES
+) -> dict[str, list[Prompt]]:
     """Deal distinct prompts to the stages, shuffled, with the domains taking turns."""
     rng = np.random.default_rng(seed)
-    shares: dict[str, list[list[Prompt]]] = {stage: [] for stage in STAGES}
+    shares: dict[str, list[list[Prompt]]] = {stage: [] for stage in stages}
     for domain in sorted({prompt.domain for prompt in prompts}):
         own = [prompt for prompt in prompts if prompt.domain == domain]
-        if len(own) < len(STAGES):
+        if len(own) < len(stages):
             raise InputError(
-                f"--prompts: domain '{domain}' has {len(own)} usable prompts. The head, the "
-                "temperatures and the trace each need their own, so give at least 3."
+                f"--prompts: domain '{domain}' has {len(own)} usable prompts. Each stage "
+                f"({', '.join(stages)}) needs its own, so give at least {len(stages)}."
             )
         own = [own[index] for index in rng.permutation(len(own))]
         held_out = max(1, int(len(own) * _HELD_OUT_SHARE))
-        shares["head"].append(own[:held_out])
-        shares["calibration"].append(own[held_out : 2 * held_out])
-        shares["trace"].append(own[2 * held_out :])
+        for index, stage in enumerate(stages):
+            end = None if stage == "trace" else (index + 1) * held_out
+            shares[stage].append(own[index * held_out : end])
     return {
         stage: [prompt for turn in zip_longest(*domains) for prompt in turn if prompt]
         for stage, domains in shares.items()
     }
+
+
+def usable_prompts(
+    prompts: Sequence[Prompt],
+    encode: Callable[[str], list[int]],
+    most_tokens: float,
+    warn: Callable[[str], None],
+) -> list[Prompt]:
+    distinct = list({prompt.text: prompt for prompt in prompts}.values())
+    if repeats := len(prompts) - len(distinct):
+        warn(f"{repeats} of {len(prompts)} prompts repeat another and are left out.")
+    usable = [prompt for prompt in distinct if len(encode(prompt.text)) <= most_tokens]
+    if not usable:
+        raise InputError(
+            f"--prompts: every prompt is over {most_tokens} tokens. Raise --max-prompt-tokens, or, "
+            "if the models' context is the limit, lower --max-new-tokens."
+        )
+    if too_long := len(distinct) - len(usable):
+        warn(
+            f"{too_long} of {len(prompts)} prompts are over {most_tokens} tokens and are left out."
+        )
+    return usable

@@ -6,17 +6,23 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from dspark_sim import __version__
 from dspark_sim.errors import InputError
 from dspark_sim.measure.batches import Arrays, OnProgress
-from dspark_sim.measure.models import choose_device
-from dspark_sim.measure.prompts import read_prompts
+from dspark_sim.measure.drafters.draft_model import DraftModel
+from dspark_sim.measure.loading import Hardware, choose_hardware, public_name
+from dspark_sim.measure.models import ModelPair, load_pair
+from dspark_sim.measure.prompts import read_prompt_files, starter_prompt_files
 from dspark_sim.measure.stages import Recording, record_stages
 from dspark_sim.provenance import Provenance
 from dspark_sim.traces.calibration import fit_temperatures, with_temperatures
 from dspark_sim.traces.trace import Trace
+
+_STARTER_CAVEAT = (
+    "Its prompts are the short, model-written ones that come with dspark-sim. Acceptance depends "
+    "on the traffic: record with --prompts of your own."
+)
 
 
 def record_trace(
@@ -27,16 +33,36 @@ def record_trace(
     warn: Callable[[str], None],
 ) -> Trace:
     """`prompt_files` pairs each file with its domain. The trace holds no prompt or output text."""
-    prompts = [prompt for domain, path in prompt_files for prompt in read_prompts(domain, path)]
-    stages = record_stages(recording, prompts, work_folder, on_progress, warn)
+    prompts = read_prompt_files(prompt_files or starter_prompt_files())
+    hardware = choose_hardware(recording.device, recording.precision or "auto")
+    names = (recording.target, recording.drafter)
+    pair = load_pair(*names, recording.temperature, hardware, recording.thinking)
+    _warn_of_limits(recording, pair, warn)
+    stages = record_stages(recording, pair, prompts, work_folder, on_progress, warn)
     for stage, rows in stages.items():
-        wanted = recording.rows if stage == "trace" else recording.fit_rows
-        if (found := rows["length"].sum()) < wanted:
+        if (found := rows["length"].sum()) < (wanted := recording.rows_for(stage)):
             warn(f"The prompts ran out at {found:,} of the {wanted:,} rows wanted for the {stage}.")
 
-    held_out, trace = (_as_trace(stages[stage], recording) for stage in ("calibration", "trace"))
-    trace = with_temperatures(trace, fit_temperatures(held_out, held_out.visited_rows()))
-    return replace(trace, provenance=_provenance(recording, prompt_files, stages))
+    trace = _as_trace(stages["trace"], recording)
+    if pair.has_confidence:
+        held_out = _as_trace(stages["calibration"], recording)
+        trace = with_temperatures(trace, fit_temperatures(held_out, held_out.visited_rows()))
+    else:
+        trace = replace(trace, confidence=None)
+    return replace(trace, provenance=_provenance(recording, pair, hardware, prompt_files, stages))
+
+
+def _warn_of_limits(recording: Recording, pair: ModelPair, warn: Callable[[str], None]) -> None:
+    longest_text = recording.max_prompt_tokens + recording.max_new_tokens + recording.gamma
+    drafter = pair.drafter
+    if isinstance(drafter, DraftModel) and (limit := drafter.tree_limit_tokens) < longest_text:
+        texts = f"texts over {limit} tokens" if limit else "any text"
+        warn(f"'{recording.drafter}' cannot draft in batches on {texts}, so that will be slow.")
+    if not pair.has_confidence:
+        warn(
+            f"'{recording.drafter}' has no confidence head, so the trace will serve only `none`, "
+            "`mtp` and `fixed`. To add one, use `drafter train --kind confidence`."
+        )
 
 
 def _as_trace(rows: Arrays, recording: Recording) -> Trace:
@@ -56,31 +82,28 @@ def _as_trace(rows: Arrays, recording: Recording) -> Trace:
 
 
 def _provenance(
-    recording: Recording, prompt_files: Sequence[tuple[str, Path]], stages: dict[str, Arrays]
+    recording: Recording,
+    pair: ModelPair,
+    hardware: Hardware,
+    prompt_files: Sequence[tuple[str, Path]],
+    stages: dict[str, Arrays],
 ) -> Provenance:
-    device = choose_device(recording.device)
-    on_gpu = device.type == "cuda"
-    # A folder's path would tell the trace's readers about the machine that recorded it.
-    target, drafter = (
-        Path(name).resolve().name if Path(name).is_dir() else name
-        for name in (recording.target, recording.drafter)
-    )
+    target, drafter = public_name(recording.target), public_name(recording.drafter)
     files = ", ".join(f"{path.stem} ({domain})" for domain, path in prompt_files)
     return Provenance(
         kind="measured",
         source=f"dspark-sim trace record: {drafter} drafting for {target} at temperature "
-        f"{recording.temperature:g}, on prompts from {files}.",
+        f"{recording.temperature:g}, on prompts from {files or 'the starter set'}.",
         model=target,
-        hardware=f"{torch.cuda.get_device_name(device)}, bfloat16" if on_gpu else "CPU, float32",
-        caveats=[
-            "Its drafter is a separate autoregressive model. A block drafter or an MTP head "
-            "accepts differently, above all late in the block."
-        ],
+        hardware=str(hardware),
+        caveats=_drafter_caveats(pair) + ([] if prompt_files else [_STARTER_CAVEAT]),
         details={
             **vars(recording),
             "target": target,
             "drafter": drafter,
-            "device": device.type,
+            "device": hardware.device.type,
+            "precision": hardware.precision,
+            "training": list(pair.checkpoint.dspark_sim.runs) if pair.checkpoint else [],
             "stages": {
                 stage: {"prompts": len(rows["length"]), "rows": int(rows["length"].sum())}
                 for stage, rows in stages.items()
@@ -91,3 +114,17 @@ def _provenance(
             },
         },
     )
+
+
+def _drafter_caveats(pair: ModelPair) -> list[str]:
+    if pair.checkpoint is None:
+        return [
+            "Its drafter is a separate autoregressive model. A block drafter or an MTP head "
+            "accepts differently, above all late in the block."
+        ]
+    return [
+        f"Its drafter was trained on {run.get('responses')} responses. The paper's saw 1.3 "
+        "million, ten times over; a drafter with less training is accepted less often."
+        for run in pair.checkpoint.dspark_sim.runs
+        if run.get("kind") != "confidence"
+    ]

@@ -23,3 +23,19 @@ def draw(weights: Tensor, rng: np.random.Generator) -> Tensor:
     # A level in (0, total] lands on a token of positive weight.
     level = (1 - uniforms(len(weights), rng, weights.device))[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, level)[:, 0].clamp(max=weights.shape[-1] - 1)
+
+
+def verify_drafts(
+    drafts: Tensor, q: Tensor, p: Tensor, rng: np.random.Generator
+) -> tuple[int, int]:
+    """Rejection sampling: how many of the L drafts are accepted, and the token that follows them.
+
+    Draft k was drawn from `q[k]`. `p` has L + 1 rows; the last is for the bonus token.
+    """
+    slots = torch.arange(len(drafts), device=p.device)
+    kept = uniforms(len(drafts), rng, p.device) * q[slots, drafts] < p[slots, drafts]
+    accepted = int(kept.cumprod(0).sum())
+    weights = p[accepted]
+    if accepted < len(drafts):
+        weights = (weights - q[accepted]).clamp(min=0)
+    return accepted, int(draw(weights[None], rng))

@@ -1,4 +1,4 @@
-"""A recording's three stages: train the head, record blocks to calibrate on, record the trace."""
+"""A recording's stages: train a head if need be, record blocks to calibrate on, then the trace."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -13,12 +13,13 @@ from dspark_sim.measure.batches import (
     BatchRecorder,
     OnProgress,
     load_arrays,
-    open_work_folder,
     save_arrays,
 )
-from dspark_sim.measure.confidence_head import ConfidenceHead, train_head
-from dspark_sim.measure.models import ModelPair, choose_device, load_pair
-from dspark_sim.measure.prompts import Prompt, split_prompts
+from dspark_sim.measure.drafters.confidence_head import ConfidenceHead, train_head
+from dspark_sim.measure.drafters.draft_model import DraftModel
+from dspark_sim.measure.models import ModelPair
+from dspark_sim.measure.prompts import STAGES, Prompt, split_prompts, usable_prompts
+from dspark_sim.measure.work_folder import open_work_folder
 
 _MOST_FIT_ROWS = 12_000
 
@@ -35,31 +36,27 @@ class Recording:
     batch_size: int
     seed: int
     device: str
+    precision: str | None  # None: the device's usual one
+    thinking: bool | None  # None: the drafter's, or else the chat template's
 
-    @property
-    def fit_rows(self) -> int:
-        """Rows to train the head on, and as many again to fit the temperatures on."""
-        return min(_MOST_FIT_ROWS, max(1, self.rows // 4))
+    def rows_for(self, stage: str) -> int:
+        return self.rows if stage == "trace" else min(_MOST_FIT_ROWS, max(1, self.rows // 4))
 
 
 def record_stages(
     recording: Recording,
+    pair: ModelPair,
     prompts: Sequence[Prompt],
     work_folder: Path,
     on_progress: OnProgress,
     warn: Callable[[str], None],
 ) -> dict[str, Arrays]:
-    """Each stage's rows. Whatever `work_folder` already holds is not computed again."""
-    device = choose_device(recording.device)
-    pair = load_pair(recording.target, recording.drafter, recording.temperature, device)
-    longest_text = recording.max_prompt_tokens + recording.max_new_tokens + recording.gamma
-    if (limit := pair.drafter.tree_limit_tokens) < longest_text:
-        texts = f"texts over {limit} tokens" if limit else "any text"
-        warn(f"'{recording.drafter}' cannot draft in batches on {texts}, so that will be slow.")
-    shares = split_prompts(_usable(prompts, pair, recording, warn), recording.seed)
-
+    """The rows of each stage that the drafter needs. What `work_folder` holds is not redone."""
+    stages = STAGES[(pair.checkpoint is not None) + (not pair.has_confidence) :]
+    shares = split_prompts(_usable(prompts, pair, recording, warn), recording.seed, stages)
     digest = hashlib.sha256(ascii(shares).encode()).hexdigest()
-    open_work_folder(work_folder, vars(recording) | {"device": device.type, "prompts": digest})
+    device_type = pair.target.model.device.type
+    open_work_folder(work_folder, vars(recording) | {"device": device_type, "prompts": digest})
 
     recorder = BatchRecorder(
         pair,
@@ -70,32 +67,25 @@ def record_stages(
         recording.seed,
         on_progress,
     )
-    head_rows = recorder.run_stage("head", shares["head"], recording.fit_rows)
-    pair.drafter.head = _stored_head(head_rows, work_folder / "head.npz")
-    return {
-        "head": head_rows,
-        "calibration": recorder.run_stage("calibration", shares["calibration"], recording.fit_rows),
-        "trace": recorder.run_stage("trace", shares["trace"], recording.rows),
-    }
+    rows = {}
+    for stage in stages:
+        rows[stage] = recorder.run_stage(stage, shares[stage], recording.rows_for(stage))
+        if stage == "head" and isinstance(pair.drafter, DraftModel):
+            pair.drafter.head = _stored_head(rows[stage], work_folder / "head.npz")
+    return rows
 
 
 def _usable(
     prompts: Sequence[Prompt], pair: ModelPair, recording: Recording, warn: Callable[[str], None]
 ) -> list[Prompt]:
-    distinct = list({prompt.text: prompt for prompt in prompts}.values())
-    if repeats := len(prompts) - len(distinct):
-        warn(f"{repeats} of {len(prompts)} prompts repeat another and are left out.")
+    trained_on = set(pair.checkpoint.dspark_sim.prompts if pair.checkpoint else ())
+    unseen = [prompt for prompt in prompts if prompt.fingerprint not in trained_on]
+    if not unseen:
+        raise InputError("--prompts: the drafter was trained on every one of them. Give others.")
+    if seen := len(prompts) - len(unseen):
+        warn(f"{seen} of {len(prompts)} prompts were trained on and are left out.")
     room = pair.context_tokens - recording.max_new_tokens - recording.gamma
-    limit = min(recording.max_prompt_tokens, room)
-    usable = [prompt for prompt in distinct if len(pair.encode(prompt.text)) <= limit]
-    if not usable:
-        raise InputError(
-            f"--prompts: every prompt is over {limit} tokens. Raise --max-prompt-tokens, or, if "
-            "the models' context is the limit, lower --max-new-tokens."
-        )
-    if too_long := len(distinct) - len(usable):
-        warn(f"{too_long} of {len(prompts)} prompts are over {limit} tokens and are left out.")
-    return usable
+    return usable_prompts(unseen, pair.encode, min(recording.max_prompt_tokens, room), warn)
 
 
 def _stored_head(rows: Arrays, path: Path) -> ConfidenceHead:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from dspark_sim.measure.confidence_head import draft_features
+from dspark_sim.measure.drafters.confidence_head import draft_features
 from dspark_sim.measure.sampling import distribution
 
 
@@ -20,6 +20,9 @@ class DraftModel:
     (recurrent layers, ALiBi, a text longer than its window) reruns each branch whole.
     """
 
+    _tokens: Tensor
+    _cache: Any
+
     def __init__(self, model: Any, vocab_size: int, temperature: float) -> None:
         self._model = model
         self._vocab_size = vocab_size
@@ -29,8 +32,20 @@ class DraftModel:
         if not (self._takes_positions() and self._tree_matches_rerun()):
             self.tree_limit_tokens = 0
 
+    def read(self, tokens: Tensor, features: Tensor, first_anchor: int) -> None:
+        self._read(tokens, first_anchor)
+
     @torch.no_grad()
-    def read(self, tokens: Tensor, first_anchor: int) -> None:
+    def extend(self, tokens: Tensor, features: Tensor) -> None:
+        if self._cache is None:
+            return self._read(tokens, len(tokens) - 1)
+        self._drop_branches()
+        unread = tokens[len(self._tokens) :]
+        self._tokens, self._first_anchor = tokens, len(tokens) - 1
+        self._text_logits, self._text_features = self._forward(unread, 1, cache=self._cache)
+
+    @torch.no_grad()
+    def _read(self, tokens: Tensor, first_anchor: int) -> None:
         self._tokens, self._first_anchor = tokens, first_anchor
         self._cache = DynamicCache() if self.tree_limit_tokens else None
         self._text_logits, self._text_features = self._forward(
@@ -43,6 +58,9 @@ class DraftModel:
         self._on_text = torch.ones_like(anchors, dtype=torch.bool)
         self._last_shared = anchors.clone()  # per block: the last index it shares with the text
         self._branch_of_key = anchors.new_empty(0)  # per cached token after the text: its block
+        self._drop_branches()
+
+    def _drop_branches(self) -> None:
         if self._cache is not None and (extra := self._cache.get_seq_length() - len(self._tokens)):
             self._cache.crop(-extra)
 
@@ -67,7 +85,7 @@ class DraftModel:
 
     def training_rows(self, tokens: Tensor, target_probs: Tensor) -> tuple[Tensor, Tensor]:
         """Head features, and their label 1 - TV, for the last `len(target_probs)` tokens."""
-        self.read(tokens[:-1], len(tokens) - 1 - len(target_probs))
+        self._read(tokens[:-1], len(tokens) - 1 - len(target_probs))
         q = distribution(self._text_logits, self._temperature)
         overlap = torch.minimum(q, target_probs).sum(-1).clamp(max=1)
         return self._text_features.cpu(), overlap.cpu()
@@ -120,7 +138,7 @@ class DraftModel:
         tokens = torch.arange(12, device=self._model.device) % (self._vocab_size - 1)
         anchors = torch.tensor([1, 4, 7], device=tokens.device)
         try:
-            self.read(tokens, 0)
+            self._read(tokens, 0)
             self.begin(anchors)
             self.advance(tokens[anchors])
             self.advance(tokens[anchors + 1] + 1)

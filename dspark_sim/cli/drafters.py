@@ -1,0 +1,99 @@
+"""`drafter train`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from dspark_sim.cli import model_options as shared
+from dspark_sim.cli.console import inform, progress, say, warn
+from dspark_sim.cli.traces import refuse_existing
+from dspark_sim.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="Drafters for a target model that has none.")
+
+
+@app.command()
+def train(
+    target: shared.Target,
+    prompts: Annotated[list[str], shared.PROMPTS],
+    out: Annotated[Path, Option(metavar="FOLDER", help="The checkpoint.")],
+    kind: Annotated[
+        Literal["dspark", "dflash", "mtp", "confidence"],
+        Option(help="`confidence` trains only a confidence head, for --drafter."),
+    ] = "dspark",
+    drafter: Annotated[str | None, Option(help="A checkpoint, with --kind confidence.")] = None,
+    head: Annotated[
+        Literal["markov", "rnn", "gated"], Option(help="DSpark's sequential head.")
+    ] = "markov",
+    gamma: Annotated[int, Option(min=1, max=64, help="Drafts per block.")] = 7,
+    layers: Annotated[int, Option(min=1, max=64, help="Of the backbone; `mtp` has one.")] = 5,
+    rank: Annotated[int, Option(min=1, max=4096, help="Of the sequential head.")] = 256,
+    target_layers: Annotated[
+        str | None, Option(metavar="A,B,…", help="Whose outputs it reads [default: five, spread].")
+    ] = None,
+    draft_vocab: Annotated[
+        int | None, Option(min=2, help="Draft only this many of the commonest tokens.")
+    ] = None,
+    responses: Annotated[int, Option(min=1, help="To write and train on.")] = 4096,
+    keep_responses: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Keep them here, to train others on.")
+    ] = None,
+    max_prompt_tokens: shared.MaxPromptTokens = 1024,
+    max_new_tokens: shared.MaxNewTokens = 512,
+    batch_size: shared.BatchSize = 32,
+    thinking: Annotated[bool, shared.THINKING] = False,
+    updates: Annotated[int, Option(min=1)] = 10_000,
+    texts_per_update: Annotated[int, Option(min=1)] = 8,
+    anchors: Annotated[int, Option(min=1, max=4096, help="Blocks per text and update.")] = 32,
+    learning_rate: Annotated[float, Option(help="At its peak.")] = 6e-4,
+    save_every: Annotated[int, Option(min=1, help="Updates between saves.")] = 100,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "auto",
+) -> None:
+    """Train a drafter or a confidence head. After an interruption, the same command resumes."""
+    refuse_existing(out)
+    if (kind == "confidence") != (drafter is not None):
+        raise InputError("--drafter and --kind confidence go together. Give both, or neither.")
+    if head != "markov" and kind != "dspark":
+        raise InputError(f"--head: {kind} has no sequential head to choose. Leave it out.")
+    if not 0 < learning_rate <= 1:
+        raise InputError(f"--learning-rate: is {learning_rate}. Give a number in (0, 1].")
+    if target_layers is not None and not re.fullmatch(r"[0-9]{1,4}(, ?[0-9]{1,4})*", target_layers):
+        raise InputError(f"--target-layers: is '{target_layers}'. List numbers, such as 1,9,17.")
+    shared.require_torch("training")
+    from dspark_sim.measure.prompts import read_prompt_files
+    from dspark_sim.measure.training.settings import Training
+    from dspark_sim.measure.training.train import Folders, Listeners, train_drafter
+
+    training = Training(
+        target=target,
+        kind=kind,
+        drafter=drafter,
+        head=head,
+        gamma=gamma,
+        layers=layers,
+        rank=rank,
+        target_layers=tuple(map(int, target_layers.split(","))) if target_layers else None,
+        draft_vocab=draft_vocab,
+        responses=responses,
+        max_prompt_tokens=max_prompt_tokens,
+        max_new_tokens=max_new_tokens,
+        batch_size=batch_size,
+        thinking=thinking,
+        updates=updates,
+        texts_per_update=texts_per_update,
+        anchors=anchors,
+        learning_rate=learning_rate,
+        seed=seed,
+        device=device,
+        precision=precision,
+    )
+    folders = Folders(out, out.with_name(f"{out.name}.work"), keep_responses)
+    texts = read_prompt_files(shared.prompt_files(prompts))
+    with shared.resumable(folders.work), progress() as update:
+        train_drafter(training, texts, folders, save_every, Listeners(update, inform, warn))
+    say(f"Wrote {out}. Next: dspark-sim trace record --target {target} --drafter {out}")

@@ -1,0 +1,140 @@
+"""Speculative decoding for real: a closed loop that drafts, asks a policy, verifies and samples.
+
+It is the ground truth for replay. The policy is the simulator's own kernel, and nothing else is
+shared with the simulator.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dspark_sim.measure.drafters.interface import Drafter
+from dspark_sim.measure.models import ModelPair
+from dspark_sim.measure.ragged import RaggedModel
+from dspark_sim.measure.sampling import distribution, draw, verify_drafts
+from dspark_sim.measure.target import layer_outputs
+from dspark_sim.policies.rules import NO_HISTORY, Batch, Rule, choose_drafts, new_blocks
+
+
+class Block(NamedTuple):
+    drafts: Tensor  # [k]
+    q: Tensor  # [k, V]
+    confidence: list[float]
+
+
+@dataclass(eq=False)
+class LiveRequest:
+    tokens: Tensor  # the prompt, then the output so far
+    prompt_tokens: int
+    slot: int  # of the KV cache
+    drafter: Drafter
+    features: list[Tensor] = field(default_factory=list)
+    confidences: list[list[float]] = field(default_factory=list)  # of each round's block
+    verified_tokens: int = 0  # anchors included
+
+    @property
+    def output(self) -> list[int]:
+        return self.tokens[self.prompt_tokens :].tolist()
+
+
+@dataclass(frozen=True)
+class LiveLoop:
+    pair: ModelPair
+    engine: RaggedModel  # around the pair's target; it has a slot for each concurrent request
+    rule: Rule
+    max_new_tokens: int
+    rng: np.random.Generator
+
+    def run(self, prompts: Sequence[Sequence[int]]) -> list[LiveRequest]:
+        """A request's first step is its prefill, which emits one token and drafts nothing."""
+        waiting, free_slots = deque(prompts), list(range(self.engine.slots))
+        admitted: list[LiveRequest] = []
+        running: list[LiveRequest] = []
+        while waiting or running:
+            joining = []
+            while waiting and free_slots:
+                joining.append(self._prefill(waiting.popleft(), free_slots.pop(0)))
+            if running:
+                blocks = [self._draft(request) for request in running]
+                self._verify(running, blocks, self._ask_policy(running, joining))
+            admitted += joining
+            free_slots += [r.slot for r in running + joining if self._is_finished(r)]
+            running = [r for r in running + joining if not self._is_finished(r)]
+        return admitted
+
+    def _prefill(self, prompt: Sequence[int], slot: int) -> LiveRequest:
+        tokens = torch.tensor(prompt, device=self.engine.kv.device)
+        request = LiveRequest(tokens, len(prompt), slot, self.pair.new_drafter())
+        p, features = self._target_pass(tokens, [0], [len(prompt)], slot, logits_to_keep=1)
+        request.tokens = torch.cat([tokens, draw(p, self.rng)])
+        request.features.append(features)
+        return request
+
+    def _draft(self, request: LiveRequest) -> Block:
+        drafter, tokens, temperature = request.drafter, request.tokens, self.pair.target.temperature
+        drafts, q, confidence = [tokens[-1:]], [torch.empty(0, device=tokens.device)], []
+        if self.rule.k:
+            if request.confidences:
+                drafter.extend(tokens, torch.cat(request.features))
+            else:
+                drafter.read(tokens, torch.cat(request.features), len(tokens) - 1)
+            drafter.begin(torch.tensor([len(tokens) - 1], device=tokens.device))
+        for _ in range(self.rule.k):
+            logits, slot_confidence = drafter.advance(drafts[-1])
+            q.append(distribution(logits, temperature))
+            drafts.append(draw(q[-1], self.rng))
+            confidence.append(float(slot_confidence))
+        request.confidences.append(confidence)
+        q_rows = torch.cat(q).reshape(self.rule.k, self.pair.target.vocab_size)
+        return Block(torch.cat(drafts)[1:], q_rows, confidence)
+
+    def _ask_policy(self, running: list[LiveRequest], joining: list[LiveRequest]) -> list[int]:
+        count, lag = len(running), self.rule.lag
+        slots = new_blocks(count, self.rule.k)
+        rows = [request.confidences[-1] for request in running]
+        slots.row[:], slots.offered[:], slots.lagged_row[:] = range(count), self.rule.k, NO_HISTORY
+        for slot, request in enumerate(running):
+            if 0 < lag < len(request.confidences):
+                slots.lagged_row[slot] = len(rows)
+                rows.append(request.confidences[-1 - lag])
+        # A joining request counts as one token, as in a decode pool: its prefill ran apart.
+        size = count + len(joining)
+        batch = Batch(size, count, size, size, context_tokens=0, prefill_pairs=0)
+        choose_drafts(self.rule, batch, slots, np.array(rows, dtype=np.float32))
+        return list(slots.drafts.tolist())
+
+    def _verify(self, running: list[LiveRequest], blocks: list[Block], lengths: list[int]) -> None:
+        """Rejected drafts stay in the KV cache until the next round overwrites them."""
+        by_slot = sorted(zip(running, blocks, lengths, strict=True), key=lambda own: own[0].slot)
+        known, new = [0] * (by_slot[-1][0].slot + 1), [0] * (by_slot[-1][0].slot + 1)
+        for request, _, length in by_slot:
+            known[request.slot], new[request.slot] = len(request.tokens) - 1, 1 + length
+        fed = [torch.cat([r.tokens[-1:], block.drafts[:length]]) for r, block, length in by_slot]
+        p, features = (torch.split(t, new) for t in self._target_pass(torch.cat(fed), known, new))
+        for request, block, length in by_slot:
+            drafts = block.drafts[:length]
+            accepted, own_token = verify_drafts(drafts, block.q, p[request.slot], self.rng)
+            request.verified_tokens += 1 + length
+            for index, token in enumerate([*drafts[:accepted].tolist(), own_token]):
+                if not self._is_finished(request):
+                    request.tokens = torch.cat([request.tokens, drafts.new_tensor([token])])
+                    request.features.append(features[request.slot][index : index + 1])
+
+    def _target_pass(
+        self, tokens: Tensor, known: list[int], new: list[int], first_slot: int = 0, **options: int
+    ) -> tuple[Tensor, Tensor]:
+        """The target's distributions, and its features, after each token."""
+        target, layers = self.pair.target, self.pair.target_layers
+        step = self.engine.plan(known, new, first_slot)
+        output = self.engine.forward(tokens, step, output_hidden_states=bool(layers), **options)
+        p = distribution(output.logits[0, :, : target.vocab_size], target.temperature)
+        return p, layer_outputs(output, layers)[0]
+
+    def _is_finished(self, request: LiveRequest) -> bool:
+        at_limit = len(request.tokens) - request.prompt_tokens == self.max_new_tokens
+        return at_limit or int(request.tokens[-1]) in self.pair.target.stop_tokens
