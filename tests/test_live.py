@@ -95,10 +95,10 @@ def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
 def test_sampled_replay_is_within_sampling_error(policy):
     loop = live_loop("near", POLICIES[policy], temperature=1)
     requests = loop.run(prompts(16))
-    replayed = np.array(replays(loop, requests, POLICIES[policy], 6))
+    replayed = np.array(replays(loop, requests, POLICIES[policy], 12))
     error = replay_check.live_lengths(requests) - replayed.mean(0)
-    # Student's t with five degrees of freedom is beyond 4.03 once in a hundred.
-    assert (abs(error) <= 4.03 * replayed.std(0, ddof=1) * np.sqrt(1 + 1 / 6) + 1e-9).all()
+    # Student's t with eleven degrees of freedom is beyond 3.5 once in two hundred.
+    assert (abs(error) <= 3.5 * replayed.std(0, ddof=1) * np.sqrt(1 + 1 / 12) + 1e-9).all()
     assert (abs(error) < 0.15 * replayed.mean(0)).all()
 
 

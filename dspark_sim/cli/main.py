@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dspark_sim import __version__
-from dspark_sim.cli import drafters, experiments, planning, profiles, recording, traces
+from dspark_sim.cli import drafters, experiments, fitting, planning, profiles, recording, traces
 from dspark_sim.errors import InputError
 
 BAD_INPUT = 2
@@ -25,6 +25,7 @@ app.command("list")(experiments.list_bundled)
 app.command("init")(experiments.init)
 app.command("schema")(experiments.schema)
 traces.app.command("record")(recording.record)
+profiles.app.command("fit")(fitting.fit)
 app.add_typer(planning.app)
 app.add_typer(traces.app, name="trace")
 app.add_typer(drafters.app, name="drafter")

@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 
 
 class Costs(NamedTuple):
-    ms_by_tokens: Floats  # verifying
+    ms_by_tokens: Floats  # verifying, and the drafter's reading of the same tokens
     ms_by_requests: Floats  # drafting and host time
     kv_read_ms_per_token: float
     prefill_attention_ms_per_pair: float
@@ -30,12 +30,14 @@ def overhead_ms(costs: Costs, requests: int, context_tokens: int, prefill_pairs:
 def tabulate(
     profile: Profile, drafter: DraftKind | None, passes: int, max_tokens: int, max_requests: int
 ) -> Costs:
-    requests = np.arange(max_requests + 1)
+    tokens, requests = np.arange(max_tokens + 1), np.arange(max_requests + 1)
+    by_tokens = verify_ms(profile, tokens)
     by_requests = profile.host_ms_per_step + profile.host_ms_per_request * requests
     if curve := profile.draft_curve(drafter):
         by_requests = by_requests + passes * interpolate(curve.requests, curve.ms, requests)
+        by_tokens = by_tokens + curve.ms_per_token * tokens
     return Costs(
-        verify_ms(profile, np.arange(max_tokens + 1)),
+        by_tokens,
         by_requests,
         float(profile.kv_read_ms_per_token),
         float(profile.prefill_attention_ms_per_pair),

@@ -12,6 +12,7 @@ DraftKind = Literal["block", "autoregressive"]
 
 _MOST_MS = 3_600_000
 Milliseconds = Annotated[float, Field(ge=0, le=_MOST_MS)]
+PipelineSteps = Annotated[int, Field(ge=0, le=8), WHOLE]
 
 
 def _check_curve(key: str, sizes: list[int], ms: list[float]) -> None:
@@ -39,6 +40,10 @@ class DraftCurve(Section):
 
     requests: Annotated[list[Count], Field(min_length=1)]
     ms: list[Milliseconds]
+    ms_per_token: Milliseconds = 0.0
+    """Once a step, for each token in it: a drafter has to read what the target processed."""
+    pipeline_steps: PipelineSteps | None = None
+    """In place of the profile's, where the engine plans differently with this drafter."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -66,7 +71,7 @@ class Profile(Section):
     """Per token of context that the step's requests already hold."""
     prefill_attention_ms_per_pair: Milliseconds = 0.0
     """Per pair of a prefilled token and a token that it attends to."""
-    pipeline_steps: Annotated[int, Field(ge=0, le=8), WHOLE] = 0
+    pipeline_steps: PipelineSteps = 0
     """Steps that a busy engine has planned ahead: a new request cannot join them."""
     frontend_ms: Milliseconds = 0.0
     """From sending a request to its reaching the scheduler: network, parsing and tokenising."""
@@ -81,6 +86,14 @@ class Profile(Section):
 
     def draft_curve(self, kind: DraftKind | None) -> DraftCurve | None:
         return None if kind is None else getattr(self.draft, kind)
+
+    def pipeline_steps_with(self, kind: DraftKind | None) -> int:
+        curve = self.draft_curve(kind)
+        return (
+            curve.pipeline_steps
+            if curve and curve.pipeline_steps is not None
+            else self.pipeline_steps
+        )
 
     def doubts(self) -> list[str]:
         """What a reader of results should know about this profile's own figures."""

@@ -1,0 +1,194 @@
+"""From benchmark results to runs that can be simulated, refusing those that would mislead."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dspark_sim.errors import InputError
+from dspark_sim.policies.policy import Policy
+from dspark_sim.profiles.profile import DraftKind
+from dspark_sim.studies.fit.records import Benchmark, ServerInfo
+from dspark_sim.studies.fit.runs import Engine, Lengths, Run
+from dspark_sim.traces.summary import check_survival, survival_from_length
+from dspark_sim.traces.trace import MAX_GAMMA
+from dspark_sim.workloads.lengths import MAX_TOKENS
+from dspark_sim.workloads.traffic import Workload
+
+FEWEST_LOADS = 3
+_MOST_REQUESTS = 1_000_000
+_MOST_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
+_NO_DRAFTER = ("none", "")
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What the user says of runs whose files do not."""
+
+    drafter: DraftKind
+    k: int | None
+    engine: Mapping[str, Any]  # fields of `Engine`
+
+
+def to_runs(
+    benchmarks: Mapping[str, Benchmark], given: Assumptions, note: Callable[[str], None]
+) -> list[Run]:
+    """`note` hears what had to be assumed, once for each run that it concerns."""
+    _check_one_deployment(benchmarks)
+    runs = [to_run(place, benchmark, given, note) for place, benchmark in benchmarks.items()]
+    loads = {(run.policy, run.workload) for run in runs}
+    if len(loads) < FEWEST_LOADS:
+        raise InputError(
+            f"{', '.join(benchmarks)}: {len(loads)} distinct runs are too few to fit. Give at "
+            f"least {FEWEST_LOADS}, from a lone request up to the load that you plan for."
+        )
+    return runs
+
+
+def model_of(benchmark: Benchmark) -> str | None:
+    return (
+        benchmark.model_id or (benchmark.server_info and benchmark.server_info.model_path) or None
+    )
+
+
+def to_run(
+    place: str, benchmark: Benchmark, given: Assumptions, note: Callable[[str], None]
+) -> Run:
+    requests = _requests(place, benchmark)
+    listed = _listed_lengths(place, benchmark, requests)
+    input_tokens, output_tokens = (
+        max(1, round(_required(place, benchmark, f"total_{side}_tokens") / requests))
+        for side in ("input", "output")
+    )
+    engine = _engine(benchmark, given)
+    longest = max(map(sum, zip(*listed, strict=True))) if listed else input_tokens + output_tokens
+    if longest > min(MAX_TOKENS, (engine.kv_tokens or MAX_TOKENS) - engine.block_size):
+        raise InputError(
+            f"{place}: a request of {longest:,} tokens cannot fit the KV cache. Correct `kv_tokens`, or the lengths."
+        )
+    if output_tokens < 2:
+        raise InputError(f"{place}: outputs of one token have no TPOT. Leave the run out.")
+    if benchmark.request_rate == 0:
+        raise InputError(f"{place}: `request_rate` is 0. Give the rate, or inf for no limit.")
+    if benchmark.request_rate and benchmark.burstiness not in (None, 1):
+        note("Arrivals were simulated as Poisson, though `burstiness` was not 1.")
+
+    survival = _survival(place, benchmark, given, note)
+    kind = "mtp" if given.drafter == "autoregressive" else "fixed"
+    policy = Policy(kind, len(survival)) if survival else Policy("none")  # type: ignore[arg-type]
+    concurrency = benchmark.max_concurrency or (None if benchmark.request_rate else requests)
+    workload = Workload(concurrency, benchmark.request_rate, input_tokens, output_tokens, requests)
+    return Run(place, policy, survival, workload, engine, _measured(place, benchmark), listed)
+
+
+def _check_one_deployment(benchmarks: Mapping[str, Benchmark]) -> None:
+    models = {model_of(benchmark): place for place, benchmark in benchmarks.items()}
+    drafters = {
+        benchmark.drafter: place
+        for place, benchmark in benchmarks.items()
+        if (benchmark.drafter or "").lower() not in _NO_DRAFTER
+    }
+    for column, what, found in (("model_id", "models", models), ("drafter", "drafters", drafters)):
+        if len(named := [f"'{name}' ({place})" for name, place in found.items() if name]) > 1:
+            raise InputError(
+                f"the runs are of different {what}: {', '.join(named)}. A profile describes one. "
+                f"Give its files alone, or choose with --where {column}=…"
+            )
+
+
+def _requests(place: str, benchmark: Benchmark) -> int:
+    completed = int(_required(place, benchmark, "completed"))
+    sent = benchmark.num_prompts or len(benchmark.output_lens or ()) or completed
+    if failed := benchmark.failed or max(0, sent - completed):
+        raise InputError(
+            f"{place}: {failed:,} requests failed, and the time that they took is in its figures. "
+            "Run it again, or leave it out."
+        )
+    if completed > _MOST_REQUESTS:
+        raise InputError(f"{place}: has over {_MOST_REQUESTS:,} requests. Give a shorter run.")
+    return completed
+
+
+def _required(place: str, benchmark: Benchmark, *keys: str) -> float:
+    """The first of `keys` that is there and not zero."""
+    for key in keys:
+        if value := getattr(benchmark, key):
+            return float(value)
+    raise InputError(
+        f"{place}: `{keys[0]}` is missing or 0. Give the whole result of a finished benchmark."
+    )
+
+
+def _listed_lengths(place: str, benchmark: Benchmark, requests: int) -> Lengths | None:
+    inputs, outputs = benchmark.input_lens, benchmark.output_lens
+    if not (inputs and outputs):
+        return None
+    if not len(inputs) == len(outputs) == requests or 0 in inputs or 0 in outputs:
+        raise InputError(
+            f"{place}: `input_lens` and `output_lens` must each hold {requests:,} positive "
+            "lengths, one for each completed request. Run it again, or remove both lists."
+        )
+    return Lengths(tuple(inputs), tuple(outputs))
+
+
+def _engine(benchmark: Benchmark, given: Assumptions) -> Engine:
+    """The run's own figures come first, then the user's, then the engine's defaults."""
+    server = benchmark.server_info or ServerInfo()
+    is_sglang = (benchmark.backend or "").startswith("sglang")
+    own: dict[str, Any] = {
+        "kv_tokens": benchmark.kv_tokens or server.max_total_num_tokens,
+        "max_num_seqs": server.max_running_requests,
+        "max_num_batched_tokens": max(0, server.chunked_prefill_size or 0),
+    }
+    stated = {key: value for key, value in own.items() if value}
+    return replace(
+        Engine(prefill="first" if is_sglang else "chunked"), **{**given.engine, **stated}
+    )
+
+
+def _survival(
+    place: str, benchmark: Benchmark, given: Assumptions, note: Callable[[str], None]
+) -> tuple[float, ...]:
+    drafted, verified = benchmark.spec_decode_draft_tokens, benchmark.spec_decode_verified_tokens
+    if drafted and verified is not None and verified < drafted * (1 - _MOST_TRIMMED_SHARE):
+        raise InputError(
+            f"{place}: only {verified / drafted:.0%} of its drafts were verified, so its steps had "
+            "no fixed size. Fit on runs with adaptive verification off."
+        )
+    if rates := benchmark.spec_decode_per_position_acceptance_rates:
+        check_survival(rates, f"{place}: spec_decode_per_position_acceptance_rates")
+        if benchmark.k != len(rates):
+            raise InputError(
+                f"{place}: has {len(rates)} rates, but `k` is {benchmark.k}. Correct one."
+            )
+        return tuple(rates)
+
+    server_tokens = benchmark.server_info and benchmark.server_info.speculative_num_draft_tokens
+    k = server_tokens - 1 if server_tokens and benchmark.k is None else benchmark.k
+    accept_len = benchmark.spec_decode_acceptance_length
+    if k and not accept_len:
+        raise InputError(
+            f"{place}: has {k} drafts but no accepted length. Add `spec_decode_acceptance_length`."
+        )
+    if not accept_len or (accept_len == 1 and not k):
+        return ()
+    k = given.k if k is None else k
+    if k is None or not 1 <= k <= MAX_GAMMA:
+        raise InputError(
+            f"{place}: has an accepted length, but no number of drafts from 1 to {MAX_GAMMA}. "
+            "Give --k, or a `k` in each run."
+        )
+    if benchmark.backend and benchmark.backend.startswith("sglang"):
+        note("SGLang averages `accept_length` since the server started, not over one run.")
+    return tuple(survival_from_length(accept_len, k, f"{place}: the accepted length"))
+
+
+def _measured(place: str, benchmark: Benchmark) -> dict[str, float]:
+    throughput = benchmark.output_throughput or (
+        _required(place, benchmark, "total_output_tokens") / _required(place, benchmark, "duration")
+    )
+    tpot = "mean_tpot_ms" if benchmark.mean_tpot_ms else "p50_tpot_ms"
+    measured = {
+        "output_tok_s": throughput,
+        tpot: _required(place, benchmark, "mean_tpot_ms", "median_tpot_ms"),
+    }
+    return measured | ({"mean_ttft_ms": benchmark.mean_ttft_ms} if benchmark.mean_ttft_ms else {})

@@ -1,0 +1,113 @@
+"""Benchmark results as their tools wrote them: JSON from vLLM or SGLang, or a table of runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dspark_sim.errors import InputError, suggest
+from dspark_sim.files.bench import BenchRun
+from dspark_sim.files.disk import read_bytes, read_text
+from dspark_sim.files.json_records import Foreign, Record, looks_like_json, read_records
+from dspark_sim.files.table import read_table
+from dspark_sim.schema import WHOLE, Count
+
+_TEXT_COLUMNS = {"model_id", "drafter", "backend"}
+_RATES = "spec_decode_per_position_acceptance_rates"
+
+Whole = Annotated[int, Field(ge=0), WHOLE]
+
+
+class ServerInfo(Foreign):
+    """SGLang's settings, where its benchmark could read them."""
+
+    model_path: str | None = None
+    speculative_num_draft_tokens: Whole | None = None  # the anchor included
+    max_total_num_tokens: Count | None = None
+    max_running_requests: Count | None = None
+    chunked_prefill_size: int | None = None
+
+
+class Benchmark(BenchRun):
+    backend: str | None = None
+    burstiness: float | None = None
+    input_lens: list[Whole] | None = None
+    output_lens: list[Whole] | None = None
+    server_info: ServerInfo | None = None
+    # The rest are for tables, or for vLLM's --metadata.
+    drafter: str | None = None
+    k: Whole | None = None
+    kv_tokens: Count | None = None
+
+
+def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Benchmark]:
+    """The runs that meet every `COLUMN=A,B` of `where`, by their place."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("a file is named twice, so its runs would count twice. Name it once.")
+    records = [record for path in paths for record in _records(path)]
+    for condition in where:
+        records = _matching(records, condition)
+    return {record.place: record.validate(Benchmark) for record in records}
+
+
+def _records(path: Path) -> list[Record]:
+    if not read_bytes(path).startswith(b"PAR1") and looks_like_json(read_text(path)):
+        return [Record(_tidied(record.data), record.place) for record in read_records(path)]
+    table = read_table(path, key_columns=["completed", "total_output_tokens"])
+    unit = "row" if table.header_line is None else "line"
+    rows: list[dict[str, Any]] = [{} for _ in table.cells.index]
+    for column in table.cells.columns:
+        cells = table.cells[column].astype(object).fillna("").astype(str).tolist()
+        values: list[Any] = cells
+        if column == _RATES:
+            values = [[_number(rate.replace(",", ".")) for rate in _split(cell)] for cell in cells]
+        elif column in Benchmark.model_fields and column not in _TEXT_COLUMNS:
+            filled = [cell not in ("", "inf", "Infinity") for cell in cells]
+            found = iter(replace(table, cells=table.cells[filled]).numbers(column).tolist())
+            values = [next(found) if is_filled else "" for is_filled in filled]
+        for row, value in zip(rows, values, strict=True):
+            if value not in ("", []):
+                row[column] = value
+    places = (f"{path}, {unit} {number}" for number in table.cells.index)
+    return list(map(Record, map(_tidied, rows), places))
+
+
+def _tidied(data: dict[str, Any]) -> dict[str, Any]:
+    """vLLM keeps metadata as text, and does not state k."""
+    numbers = {key: _number(data[key]) for key in ("k", "kv_tokens") if key in data}
+    if isinstance(rates := data.get(_RATES), list):
+        numbers.setdefault("k", len(rates))
+    return data | numbers
+
+
+def _split(cell: str) -> list[str]:
+    """`0.8 0.6`, `[0.8, 0.6]` or `0,8 0,6`."""
+    cell = cell.strip("[] ")
+    return (cell.replace(",", " ") if "." in cell else cell).split()
+
+
+def _number(value: Any) -> Any:
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _matching(records: list[Record], condition: str) -> list[Record]:
+    column, equals, listed = (part.strip() for part in condition.partition("="))
+    if not (equals and column):
+        raise InputError(f"--where {condition}: write it as COLUMN=A,B, such as k=0,6.")
+    columns = {key for record in records for key in record.data}
+    if column not in columns and (column := column.lower()) not in columns:
+        raise InputError(f"--where {condition}: no run has `{column}`. {suggest(column, columns)}")
+    absent = {"k": 0, "request_rate": math.inf}.get(column, "")
+    values = [_number(record.data.get(column, absent)) for record in records]
+    wanted = {text: _number(text.strip()) for text in listed.split(",")}
+    for text, value in wanted.items():
+        if value not in values:
+            known = {f"{v:g}" if isinstance(v, float) else str(v) for v in values}
+            raise InputError(f"--where {condition}: no run has '{text}'. {suggest(text, known)}")
+    return [r for r, value in zip(records, values, strict=True) if value in wanted.values()]

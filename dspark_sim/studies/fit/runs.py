@@ -1,0 +1,98 @@
+"""A benchmark run, and the simulator run as that benchmark was."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dspark_sim.metrics.summary import Metrics, summarise
+from dspark_sim.policies.policy import Policy
+from dspark_sim.profiles.profile import Profile
+from dspark_sim.sim.scenario import Scenario, build_cluster
+from dspark_sim.traces.synthesis import synthesise
+from dspark_sim.traces.trace import Trace
+from dspark_sim.workloads.traffic import Workload
+
+# A short run is repeated until it holds about this many requests, to quieten the draw of texts.
+_QUIET_REQUESTS = 400
+_MOST_REPEATS = 8
+
+
+class Lengths(NamedTuple):
+    input_tokens: tuple[int, ...]
+    output_tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Engine:
+    prefill: str = "chunked"
+    kv_tokens: int | None = None
+    max_num_seqs: int = 1024
+    max_num_batched_tokens: int = 8192
+    block_size: int = 16
+
+
+@dataclass(frozen=True)
+class Run:
+    place: str  # where it was read
+    policy: Policy
+    survival: tuple[float, ...]  # empty without speculation
+    workload: Workload
+    engine: Engine
+    measured: Mapping[str, float]  # by the names of `summary.csv`
+    listed_lengths: Lengths | None = None  # otherwise the workload's
+
+    @property
+    def in_flight(self) -> float:
+        """About how many requests ran at once, by Little's law."""
+        busy = self.measured["output_tok_s"] * self.tpot_ms / 1000
+        return max(1.0, min(busy, self.workload.concurrency or math.inf))
+
+    @property
+    def tpot_ms(self) -> float:
+        return self.measured.get("mean_tpot_ms") or self.measured["p50_tpot_ms"]
+
+    @property
+    def step_ms(self) -> float:
+        return self.tpot_ms * (1 + sum(self.survival))
+
+
+def simulate(run: Run, profile: Profile, planner_profile: Profile | None = None) -> Metrics:
+    """Its metrics, with `most_tokens` and `most_requests` for its largest step."""
+    scenario = Scenario(
+        trace=_trace_with(run.survival or (0.0,)),
+        profile=profile.model_copy(
+            update={"pipeline_steps": profile.pipeline_steps_with(run.policy.drafter)}
+        ),
+        planner_profile=planner_profile or profile,
+        policy=run.policy,
+        workload=run.workload,
+        replicas=1,
+        router="least-loaded",
+        **vars(run.engine),
+    )
+    repeats = []
+    for repeat in range(min(_MOST_REPEATS, math.ceil(_QUIET_REQUESTS / run.workload.requests))):
+        cluster = build_cluster(scenario, seed=0, repeat=repeat)
+        if run.listed_lengths:
+            cluster.requests["input_tokens"], cluster.requests["output_tokens"] = run.listed_lengths
+        records = cluster.run()
+        metrics = summarise(records, run.workload, profile.gpus, slo=None)
+        repeats.append(metrics | records.step_sizes._asdict())
+    return {
+        name: float((np.max if name.startswith("most_") else np.mean)([r[name] for r in repeats]))
+        for name in repeats[0]
+    }
+
+
+def time_error(metric: str, predicted: float, measured: float) -> float:
+    """The relative error in time, which is close to linear in costs. Throughput is inverted."""
+    return measured / predicted - 1 if metric == "output_tok_s" else predicted / measured - 1
+
+
+@lru_cache(maxsize=64)
+def _trace_with(survival: tuple[float, ...]) -> Trace:
+    return synthesise(survival)
