@@ -10,10 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KERNEL_PACKAGES = ("policies", "profiles", "sim", "traces")
+_OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -22,7 +24,7 @@ def kernel(function: Function) -> Function:
     Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
     which would otherwise take most of a small step.
     """
-    compiled = numba.njit(function, _nrt=False, forceinline=True, error_model="numpy")
+    compiled = numba.njit(function, **_OPTIONS)
     users_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_folder(users_folder))
     try:
@@ -31,6 +33,11 @@ def kernel(function: Function) -> Function:
     finally:
         numba.config.CACHE_DIR = users_folder
     return cast(Function, compiled)
+
+
+def inner_kernel(function: Function) -> Function:
+    """A kernel that only kernels may call. Having no entry from Python, it compiles faster."""
+    return cast(Function, register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
 
 
 @cache

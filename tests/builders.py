@@ -11,12 +11,14 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.files import write_trace
 from dspark_sim.traces.trace import Trace
+from dspark_sim.workloads.log import BlockHashes, RequestLog
 from dspark_sim.workloads.traffic import Workload
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
 FLAT = {"version": 1, "gpus": 1, "verify": {"tokens": [1, 100_000], "ms": [10, 10]}}
+PER_TOKEN = {"version": 1, "gpus": 1, "verify": {"tokens": [1, 100_000], "ms": [1, 100_000]}}
 SLOPED = {
     "version": 1,
     "gpus": 1,
@@ -68,19 +70,30 @@ def scenario(profile=FLAT, trace=None, **changes):
     return Scenario(trace or constant_trace(), profile, **defaults | changes)
 
 
-def cluster_of(arrivals, profile=FLAT, trace=None, **changes):
-    """A cluster that is sent exactly these requests: (due in ms, input tokens, output tokens)."""
-    workload = Workload(None, 1.0, 1, 1, requests=len(arrivals))
-    cluster = build_cluster(scenario(profile, trace, workload=workload, **changes), 0, 0)
-    due_ms, inputs, outputs = np.transpose(arrivals)
-    cluster.requests["due_ns"] = np.rint(due_ms * 1e6)
-    cluster.requests["input_tokens"], cluster.requests["output_tokens"] = inputs, outputs
-    return cluster
+def log_of(arrivals, block_tokens=4):
+    """Each is (time in ms, prompt, output tokens). A prompt is a length, or a letter per block."""
+    due_ms, prompts, outputs = zip(*arrivals, strict=True)
+    inputs, hashes = prompts, None
+    if isinstance(prompts[0], str):
+        blocks = np.array([len(prompt) for prompt in prompts])
+        prefixes = [prompt[: end + 1] for prompt in prompts for end in range(len(prompt))]
+        numbers = np.unique(prefixes, return_inverse=True)[1].astype(np.int32)
+        inputs = blocks * block_tokens
+        hashes = BlockHashes(numbers, np.cumsum(blocks) - blocks, block_tokens)
+    time_ns = np.rint(np.multiply(due_ms, 1e6)).astype(np.int64)
+    return RequestLog(time_ns, np.int32(inputs), np.int32(outputs), hashes)
+
+
+def replay(arrivals, profile=FLAT, trace=None, timeout_s=None, **changes):
+    """The records of a cluster that is sent exactly these requests."""
+    log = log_of(arrivals)
+    workload = Workload(None, None, 1, 1, len(log), arrivals=log, timeout_s=timeout_s)
+    return build_cluster(scenario(profile, trace, workload=workload, **changes), 0, 0).run()
 
 
 def times_ms(arrivals, profile=FLAT, trace=None, **changes):
     """When each request gets its first token, and its last."""
-    requests = cluster_of(arrivals, profile, trace, **changes).run().requests
+    requests = replay(arrivals, profile, trace, **changes).requests
     return [(first / 1e6, last / 1e6) for first, last in requests[["first_token_ns", "finish_ns"]]]
 
 

@@ -1,12 +1,16 @@
 """Small, cramped scenarios: tight budgets and KV pools, and steps that end at the same instant."""
 
+from dataclasses import replace
+
 from hypothesis import strategies as st
 
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.sim.routers import ROUTERS
+from dspark_sim.sim.scenario import PrefillPool
 from dspark_sim.workloads.lengths import Uniform
 from dspark_sim.workloads.traffic import Workload
-from tests.builders import FLAT, SLOPED, constant_trace, random_trace, scenario
+from tests.builders import FLAT, SLOPED, constant_trace, log_of, random_trace, scenario
 
 STEPPED = {
     "version": 1,
@@ -59,4 +63,44 @@ def scenarios(
         kv_tokens=draw(st.none() | st.integers(48, 160)),
         replicas=draw(st.integers(*replicas)),
         router=draw(st.sampled_from(["least-loaded", "round-robin"])),
+    )
+
+
+prefill_pools = st.builds(
+    PrefillPool,
+    st.sampled_from([FLAT, SLOPED | {"pipeline_steps": 1, "frontend_ms": 2}]).map(
+        Profile.model_validate
+    ),
+    replicas=st.integers(1, 2),
+    kv_tokens=st.none() | st.integers(32, 100),
+    dp_ranks=st.integers(1, 2),
+    transfer_ms=st.sampled_from([0.0, 10.0]),
+    transfer_ms_per_token=st.sampled_from([0.0, 0.5]),
+)
+# Few different blocks, so that prompts share their beginnings.
+logged_requests = st.tuples(
+    st.integers(0, 20).map(lambda tick: 10 * tick),
+    st.text("ab", min_size=1, max_size=6),
+    st.integers(1, 30),
+)
+
+
+@st.composite
+def shaped_scenarios(draw):
+    """With any mix of ranks, pools, caches, SGLang's batching, bounded queues and time-outs."""
+    run = draw(scenarios())
+    workload = replace(run.workload, timeout_s=draw(st.sampled_from([None, None, 0.03, 0.2])))
+    if cached := draw(st.booleans()):
+        log = log_of(sorted(draw(st.lists(logged_requests, min_size=4, max_size=25))), 8)
+        workload = replace(workload, rate=None, arrivals=log, requests=len(log))
+    return replace(
+        run,
+        workload=workload,
+        prefill=draw(st.sampled_from(["chunked", "first"])),
+        router=draw(st.sampled_from(list(ROUTERS))),
+        dp_ranks=draw(st.integers(1, 2)),
+        max_queue=draw(st.none() | st.integers(1, 4)),
+        prefix_cache=cached,
+        prefix_hit_rate=0.0 if cached else draw(st.sampled_from([0.0, 0.5, 1.0])),
+        prefill_pool=draw(st.none() | prefill_pools),
     )

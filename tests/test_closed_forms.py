@@ -90,7 +90,7 @@ def test_littles_law():
     def sample():
         while True:
             yield cluster.env.timeout(7_000_001)
-            loads.append(sum(replica.load for replica in cluster.replicas))
+            loads.append(cluster.pools[0].loads.sum())
 
     cluster.env.process(sample())
     requests = cluster.run().requests

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,71 +12,110 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspark_sim.policies.policy import Policy
+from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.scenario import build_cluster
-from dspark_sim.sim.state import BEFORE_LATEST_STEP, NONE, TOTAL
+from dspark_sim.sim.state import BEFORE_LATEST_STEP, NEVER_NS, NONE, TOTAL
 from dspark_sim.workloads.lengths import Uniform
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT, ROOT, SLOPED, random_trace, scenario
-from tests.strategies import scenarios
+from tests.strategies import scenarios, shaped_scenarios
 
 
-def waiting_in(state):
-    index, waiting = state.own["first_waiting"][0], []
-    while index != NONE:
-        waiting.append(index)
-        index = state.requests["next_waiting"][index]
-    return waiting
+def linked(first, following):
+    items = []
+    while first != NONE:
+        items.append(first)
+        first = following[first]
+    return items
 
 
-def check_replica(state, engine):
-    running = state.requests[state.running[: state.own["running"][0]]]
-    waiting = state.requests[waiting_in(state)]
-    assert len(running) <= engine.max_seqs
-    assert 0 <= state.own["free_blocks"][0] == engine.kv_blocks - running["kv_blocks"].sum()
+def check_rank(pool, number):
+    """Returns how many requests it holds."""
+    state, engine = pool.state, pool.setup.engine
+    own, chunks, chunk_blocks = state.ranks[number], state.cache.chunks, state.cache.chunk_blocks
+    running = state.requests[state.running[number, : own["running"]]]
+    waiting = state.requests[linked(own["first_waiting"], state.requests["next_waiting"])]
+    assert len(running) <= engine.max_seqs and len(waiting) == own["waiting"]
     assert (running["computed"] <= running["kv_blocks"] * engine.block_size).all()
     assert (running["generated"] < running["output_tokens"]).all()
     assert not waiting["kv_blocks"].any() and not waiting["computed"].any()
-    assert state.own["most_tokens"][0] <= engine.max_batched_tokens
+    assert not running["rejected"].any() and not waiting["rejected"].any()
+
+    users = Counter(
+        prefix
+        for first, count in running[["first_chunk", "shared_chunks"]].tolist()
+        for prefix in chunks["prefix"][first : first + count].tolist()
+    )
+    held = running["kv_blocks"].sum() - (users.total() - len(users)) * chunk_blocks
+    assert 0 <= own["free_blocks"] == engine.kv_blocks - held
+    if len(chunks) and not engine.prompts_arrive_computed:
+        copies = [c for head in state.cache.first_copy for c in linked(head, chunks["next_copy"])]
+        cached = [copy for copy in copies if chunks["rank"][copy] == number]
+        assert len(set(chunks["prefix"][cached])) == len(cached)
+        assert Counter(dict(chunks[cached][["prefix", "users"]].tolist())) == users
+        idle = linked(own["oldest_idle"], chunks["newer"])
+        assert sorted(idle) == sorted(copy for copy in cached if not chunks["users"][copy])
+        assert len(idle) == own["idle_chunks"] <= own["free_blocks"] // chunk_blocks
     return len(running) + len(waiting)
 
 
-@settings(max_examples=150)
-@given(scenarios(), st.integers(0, 3))
+def check_pool(pool, now_ns, steps_seen):
+    state, replicas = pool.state, len(pool.state.replicas)
+    held = np.array([check_rank(pool, number) for number in range(len(state.ranks))])
+    assert (held <= pool.loads).all()
+    assert (state.replicas["most_tokens"] <= pool.setup.engine.max_batched_tokens).all()
+    has_work = held.reshape(-1, replicas).any(axis=0)
+    starts_ns = np.maximum(now_ns, state.replicas["end_ns"][has_work])
+    assert pool.next_step_ns == starts_ns.min(initial=NEVER_NS), "a replica idles with work to do"
+
+    steps = state.counts["steps"][:, TOTAL]
+    work = state.counts["prefill_tokens"] + state.counts["verified_tokens"]
+    assert ((steps == steps_seen) | (steps == steps_seen + 1)).all()
+    assert (work[:, TOTAL] > work[:, BEFORE_LATEST_STEP])[steps > 0].all()
+    steps_seen[:] = steps
+
+
+@settings(max_examples=250)
+@given(scenarios() | shaped_scenarios(), st.integers(0, 3))
 def test_everything_is_accounted_for(run, seed):
     cluster = build_cluster(run, seed, 0, one_step_per_call=True)
-    env, requests, engine = cluster.env, cluster.requests, run.engine
-    busy_ns, loaded_ns, steps_seen = np.zeros((3, run.replicas), dtype=np.int64)
-    while env.peek() < np.inf:
+    env, requests, pools = cluster.env, cluster.requests, cluster.pools
+    steps_seen = [np.zeros(len(pool.state.replicas), dtype=np.int64) for pool in pools]
+    while min(env.peek(), *(pool.next_step_ns for pool in pools)) < NEVER_NS:
         assert env.peek() >= env.now
-        loaded_ns += [(replica.load > 0) * (env.peek() - env.now) for replica in cluster.replicas]
-        env.step()
-        held = 0
-        for index, replica in enumerate(cluster.replicas):
-            held += check_replica(replica.state, engine)
-            if (steps := replica.state.counts["steps"][TOTAL]) > steps_seen[index]:
-                assert steps == steps_seen[index] + 1
-                steps_seen[index] = steps
-                busy_ns[index] += replica.state.own["step_ns"][0]
-                work = replica.state.counts[["prefill_tokens", "verified_tokens"]].tolist()
-                assert sum(work[TOTAL]) - sum(work[BEFORE_LATEST_STEP]) > 0
-        load = sum(replica.load for replica in cluster.replicas)
-        assert held <= load <= (run.workload.concurrency or np.inf)
-    assert busy_ns.tolist() == loaded_ns.tolist(), "a replica idled while it had work"
+        cluster.advance()
+        for pool, seen in zip(pools, steps_seen, strict=True):
+            check_pool(pool, env.now, seen)
+        sent = requests[: cluster.clients.sent]
+        in_flight = (sent["finish_ns"] == NONE) | (sent["finish_ns"] > env.now)
+        assert in_flight.sum() <= (run.workload.concurrency or np.inf)
+    for pool in pools:
+        assert not pool.loads.any()
+        assert (pool.state.ranks["free_blocks"] == pool.setup.engine.kv_blocks).all()
 
     records = cluster.run()
     done, counts = requests[~requests["rejected"]], records.window_counts
-    too_long = requests["input_tokens"] + requests["output_tokens"]
-    assert (requests["rejected"] == (too_long > engine.kv_blocks * engine.block_size)).all()
+    room = [pool.setup.engine.kv_blocks * run.block_size for pool in pools]
+    inputs, outputs = requests["input_tokens"], requests["output_tokens"]
+    too_long = (inputs > room[0]) | (inputs + outputs > room[-1])
+    reasons = too_long.astype(int) + requests["queue_full"] + requests["timed_out"]
+    assert (reasons == requests["rejected"]).all()
     assert len(records.requests) == run.workload.requests
     assert (done["generated"] == done["output_tokens"]).all()
-    assert (done["sent_ns"] < done["first_token_ns"]).all()
+    assert (done["sent_ns"] + done["queue_ns"] < done["first_token_ns"]).all()
     assert (done["first_token_ns"] <= done["finish_ns"]).all()
-    assert counts["output_tokens"] == done["output_tokens"].sum()
-    assert counts["round_output_tokens"] <= counts["verified_tokens"] - counts["rejected_drafts"]
-    prompts = len(done) if run.prefill == "none" else done["input_tokens"].sum()
-    assert (counts["prefill_tokens"] > prompts) == done["preemptions"].any()
-    assert counts["prefill_tokens"] >= prompts
-    assert all(r.state.own["free_blocks"][0] == engine.kv_blocks for r in cluster.replicas)
+    assert (
+        requests["finish_ns"] - requests["sent_ns"] <= (run.workload.timeout_s or 1e9) * 1e9
+    ).all()
+    kept = counts["verified_tokens"] - counts["rejected_drafts"]
+    assert counts["round_output_tokens"] <= kept + 1e-9
+    if not requests["timed_out"].any() and not (run.prefill_pool and run.max_queue):
+        assert counts["output_tokens"] == done["output_tokens"].sum()
+        prompts = (done["input_tokens"] - done["cached_tokens"]).sum()
+        if run.engine.prompts_arrive_computed:
+            prompts = len(done) + (prompts if run.prefill_pool else 0)
+        assert (counts["prefill_tokens"] > prompts) == done["preemptions"].any()
+        assert counts["prefill_tokens"] >= prompts
 
 
 def assert_same_either_way(run):
@@ -85,7 +125,7 @@ def assert_same_either_way(run):
 
 
 @settings(max_examples=300)
-@given(scenarios() | scenarios(padding=(8, 40)))
+@given(scenarios() | scenarios(padding=(8, 40)) | shaped_scenarios())
 def test_many_steps_per_call_equal_one(run):
     assert_same_either_way(run)
 
@@ -101,13 +141,13 @@ def test_many_steps_per_call_equal_one_on_three_least_loaded_replicas(profile, c
     )
 
 
-def test_a_lone_replica_runs_many_steps_per_call(monkeypatch):
-    from dspark_sim.sim import replica
-
-    calls, run_steps = [], replica.run_steps
-    monkeypatch.setattr(replica, "run_steps", lambda *args: calls.append(1) or run_steps(*args))
-    build_cluster(scenario(workload=Workload(1, None, 8, 500, requests=3)), 0, 0).run()
-    assert len(calls) == 3
+@pytest.mark.parametrize("replicas", [1, 8])
+def test_a_call_runs_many_steps(monkeypatch, replicas):
+    calls, run_steps = [], Pool.run_steps
+    monkeypatch.setattr(Pool, "run_steps", lambda *args: calls.append(1) or run_steps(*args))
+    workload = Workload(replicas, None, 8, 500, requests=3 * replicas)
+    build_cluster(scenario(workload=workload, replicas=replicas), 0, 0).run()
+    assert len(calls) == 3 * replicas
 
 
 @given(scenarios(), scenarios())
@@ -123,7 +163,7 @@ def test_a_requests_text_depends_on_no_policy_engine_or_load(run, other):
 
 def test_kernels_stay_inside_their_arrays():
     """Numba reads the switch when it is imported, so this takes a process of its own."""
-    tests = ["test_scheduler.py", "test_reference_engine.py"]
+    tests = ["test_scheduler.py", "test_reference_engine.py", "test_cluster_shapes.py"]
     checked = subprocess.run(
         [sys.executable, "-m", "pytest", "-x", *(ROOT / "tests" / name for name in tests)],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},

@@ -8,7 +8,7 @@ import joblib
 from dspark_sim.experiment.sweep import Sweep
 from dspark_sim.metrics.overload import overload_score
 from dspark_sim.metrics.summary import Metrics, Slo, summarise
-from dspark_sim.sim.cluster import StepSizes
+from dspark_sim.sim.pool import StepSizes
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload

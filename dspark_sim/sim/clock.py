@@ -1,5 +1,6 @@
 """The order of things that happen at the same instant."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 import simpy
@@ -7,15 +8,15 @@ from simpy.events import EventPriority
 
 
 class Phase(IntEnum):
-    """Steps end, then clients send, then steps start.
+    """SimPy would otherwise break ties by when events were scheduled.
 
-    SimPy would otherwise break ties by when events were scheduled, and that differs with the
-    number of steps per kernel call. Its own priorities, 0 and 1, come first.
+    Its own priorities, 0 and 1, come first. Steps start after every event of their instant.
     """
 
     STEP_END = 2
-    SEND = 3
-    STEP_START = 4
+    TIME_OUT = 3
+    SEND = 4
+    SAMPLE = 5
 
 
 class Moment(simpy.Event):
@@ -25,3 +26,6 @@ class Moment(simpy.Event):
         super().__init__(env)
         self._ok, self._value = True, None  # born triggered, as simpy.Timeout is
         env.schedule(self, EventPriority(phase), time_ns - env.now)
+
+    def then(self, action: Callable[[int], None], subject: int) -> None:
+        self.callbacks.append(lambda _: action(subject))

@@ -1,4 +1,4 @@
-"""Clients, a router and replicas, run until the measured requests are done."""
+"""A request's way from its client through the pools, and the run that moves time on."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,20 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import simpy
 from numpy.typing import NDArray
-from simpy.events import ProcessGenerator
 
+from dspark_sim.sim.clients import Clients
 from dspark_sim.sim.clock import Moment, Phase
-from dspark_sim.sim.replica import Replica
-from dspark_sim.sim.routers import ROUTERS, RouterName
-from dspark_sim.sim.state import COUNTS, NONE
-from dspark_sim.sim.step import Setup
+from dspark_sim.sim.pool import Pool, StepSizes
+from dspark_sim.sim.routers import Router
+from dspark_sim.sim.state import COUNTS, NEVER_NS, NONE, NS_PER_MS
 from dspark_sim.workloads.traffic import Workload
-
-
-class StepSizes(NamedTuple):
-    fewest_tokens: int
-    most_tokens: int
-    most_requests: int
 
 
 @dataclass(frozen=True)
@@ -31,107 +24,95 @@ class Records:
     window_ns: tuple[int, int]
     window_counts: dict[str, float]  # the fields of COUNTS, inside the window
     step_sizes: StepSizes
+    prefill_step_sizes: StepSizes | None = None  # of the prefill pool
+
+
+class Stage(NamedTuple):
+    """A pool, and the way to it."""
+
+    pool: Pool
+    route: Router
+    delay_ms: float
+    delay_ms_per_token: float = 0.0  # of the prompt
 
 
 class Cluster:
-    """The window opens once as many requests have left as the warm-up holds.
-
-    It closes once as many more have left as are measured. Without a warm-up or a cool-down,
-    that is the whole run.
-    """
+    """One stage, or a prefill stage and then a decode stage."""
 
     def __init__(
         self,
-        setup: Setup,
+        env: simpy.Environment,
+        stages: list[Stage],
         workload: Workload,
         requests: NDArray[Any],
-        replicas: int,
-        router: RouterName,
-        frontend_ns: int,
         one_step_per_call: bool = False,
     ) -> None:
-        self.env = simpy.Environment()
-        self.requests = requests
-        self.replicas = [
-            Replica(self.env, setup, requests, self._depart, one_step_per_call)
-            for _ in range(replicas)
-        ]
-        self._workload = workload
-        self._frontend_ns = frontend_ns
-        self._route = ROUTERS[router](self.replicas)
-        self._sent = self._departed = 0
-        self._first_pending = workload.warm_up  # the measured requests before it have left
-        self._vacancy: simpy.Event | None = None
-        self._done = self.env.event()
-        self._window_edges: list[tuple[int, NDArray[np.float64]]] = []
-        if not workload.warm_up:
-            self._mark_window_edge()
-        self.env.process(self._send_requests())
+        self.env, self.requests = env, requests
+        self.pools = [stage.pool for stage in stages]
+        self._stages = stages
+        self._timed_out = requests["timed_out"]
+        self._one_step_per_call = one_step_per_call
+        self.pools[0].on_leave = self._hand_over
+        self.pools[-1].on_leave = self._finish
+        send = partial(self._travel, stages[0])
+        self.clients = Clients(env, workload, requests, send, self._abort, self._counts_now)
 
     def run(self) -> Records:
-        self.env.run(until=self._done)
-        (start_ns, before), (end_ns, after) = self._window_edges
-        replicas = np.concatenate([replica.state.own for replica in self.replicas])
+        while not self.clients.done:
+            self.advance()
+        (start_ns, before), (end_ns, after) = self.clients.window_edges
         return Records(
-            self.requests[: self._sent],
+            self.requests[: self.clients.sent],
             (start_ns, end_ns),
             dict(zip(COUNTS.names or (), (after - before).tolist(), strict=True)),
-            StepSizes(
-                int(replicas["fewest_tokens"].min()),
-                int(replicas["most_tokens"].max()),
-                int(replicas["most_requests"].max()),
-            ),
+            *(pool.step_sizes() for pool in reversed(self.pools)),
         )
 
-    def _send_requests(self) -> ProcessGenerator:
-        """Send each request once it is due and there is a vacancy. In a closed loop all are due."""
-        env, cap = self.env, self._workload.concurrency
-        due_ns, sent_ns, rejected = (self.requests[f] for f in ("due_ns", "sent_ns", "rejected"))
-        for index in range(len(due_ns)):
-            if cap is not None and self._sent - self._departed >= cap:
-                self._vacancy = env.event()
-                yield self._vacancy
-                yield Moment(env, int(env.now), Phase.SEND)
-            if due_ns[index] > env.now:
-                yield Moment(env, int(due_ns[index]), Phase.SEND)
-            sent_ns[index] = env.now
-            self._sent += 1
-            if rejected[index]:
-                self.requests["finish_ns"][index] = env.now
-                self._depart(1)
-            elif self._frontend_ns:
-                arrival = Moment(env, int(env.now) + self._frontend_ns, Phase.SEND)
-                arrival.callbacks.append(partial(self._arrive, index))
-            else:
-                self._arrive(index)
+    def advance(self) -> None:
+        """Run steps that start before the next event or, if there are none, that event.
 
-    def _arrive(self, index: int, _: simpy.Event | None = None) -> None:
-        next(self._route).submit(index)
+        Any event may bring work, and so may the end of the other pool's next step.
+        """
+        pool, other = self.pools[0], self.pools[-1]
+        if other.next_step_ns < pool.next_step_ns:
+            pool, other = other, pool
+        until_ns = min(self.env.peek(), NEVER_NS)
+        if until_ns <= pool.next_step_ns:
+            self.env.step()
+            return
+        if self._one_step_per_call:
+            until_ns = pool.next_step_ns + 1
+        elif other is not pool:
+            until_ns = min(until_ns, other.next_step_ns + 1)
+        pool.run_steps(int(until_ns))
 
-    def _depart(self, count: int) -> None:
-        self._departed += count
-        if self._vacancy is not None:
-            self._vacancy.succeed()
-            self._vacancy = None
+    def _travel(self, stage: Stage, index: int) -> None:
+        delay_ms = stage.delay_ms
+        if stage.delay_ms_per_token:
+            delay_ms += stage.delay_ms_per_token * self.requests["input_tokens"].item(index)
+        if not delay_ms and stage is self._stages[0]:
+            self._arrive(stage, index)
+            return
+        # Even a free transfer waits until every step that ends now has ended.
+        arrival_ns = int(self.env.now) + round(delay_ms * NS_PER_MS)
+        Moment(self.env, arrival_ns, Phase.SEND).then(partial(self._arrive, stage), index)
 
-        edges, measured = self._window_edges, self._workload.measured
-        if not edges and self._departed >= measured.start:
-            self._mark_window_edge()
-        if len(edges) == 1 and self._departed >= measured.stop:
-            all_gone = self._departed == len(self.requests)
-            if self.env.now > edges[0][0] or all_gone:
-                self._mark_window_edge()
-        if len(edges) == 2 and not self._done.triggered and self._all_measured_have_left():
-            self._done.succeed()
+    def _arrive(self, stage: Stage, index: int) -> None:
+        if not self._timed_out[index] and not stage.pool.submit(index, stage.route(index)):
+            self.requests["queue_full"][index] = True
+            self.clients.reject(index)
 
-    def _mark_window_edge(self) -> None:
-        counts = np.sum([replica.counts_now() for replica in self.replicas], axis=0)
-        self._window_edges.append((int(self.env.now), counts))
+    def _hand_over(self, index: int) -> None:
+        self.requests["handed_over"][index] = True
+        self.requests["rank"][index] = NONE
+        self._travel(self._stages[-1], index)
 
-    def _all_measured_have_left(self) -> bool:
-        finish_ns = self.requests["finish_ns"]
-        while self._first_pending < self._workload.measured.stop:
-            if not NONE < finish_ns[self._first_pending] <= self.env.now:
-                return False
-            self._first_pending += 1
-        return True
+    def _finish(self, index: int) -> None:
+        if not self._timed_out[index]:
+            self.clients.depart()
+
+    def _abort(self, index: int) -> None:
+        self.pools[-1 if self.requests["handed_over"][index] else 0].abort(index)
+
+    def _counts_now(self) -> NDArray[np.float64]:
+        return np.asarray(np.sum([pool.counts_now() for pool in self.pools], axis=0))

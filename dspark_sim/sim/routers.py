@@ -1,22 +1,61 @@
-"""Which replica gets the next request."""
+"""Which rank of a pool gets a request. A rank's load is its requests, waiting or running."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import cycle
-from operator import attrgetter
 from typing import Literal
 
-from dspark_sim.sim.replica import Replica
+import numpy as np
 
-RouterName = Literal["least-loaded", "round-robin"]
+from dspark_sim.sim.pool import Pool
+from dspark_sim.sim.prefix_cache import count_cached_chunks
+
+RouterName = Literal["least-loaded", "round-robin", "power-of-two", "prefix-affine"]
+Router = Callable[[int], int]
+
+# Without a bound, one system prompt would draw every request to one rank.
+_AFFINE_LOAD_RATIO = 1.25
+_AFFINE_LOAD_SLACK = 4
 
 
-def _least_loaded(replicas: Sequence[Replica]) -> Iterator[Replica]:
-    """The fewest requests waiting or running; the first of those on a tie."""
-    while True:
-        yield min(replicas, key=attrgetter("load"))
+def _least_loaded(pool: Pool, _: np.random.Generator) -> Router:
+    """The first of them on a tie."""
+    return lambda index: int(pool.loads.argmin())
 
 
-ROUTERS: dict[RouterName, Callable[[Sequence[Replica]], Iterator[Replica]]] = {
+def _round_robin(pool: Pool, _: np.random.Generator) -> Router:
+    turns = cycle(range(len(pool.loads)))
+    return lambda index: next(turns)
+
+
+def _power_of_two(pool: Pool, random: np.random.Generator) -> Router:
+    """The less loaded of two different ranks, drawn at random."""
+    ranks = len(pool.loads)
+
+    def draw_pairs() -> Iterator[list[int]]:
+        while True:
+            first, hop = random.integers(0, [ranks, max(1, ranks - 1)], (1024, 2)).T
+            yield from np.column_stack([first, (first + 1 + hop) % ranks]).tolist()
+
+    pairs = draw_pairs()
+    return lambda index: min(next(pairs), key=pool.loads.item)
+
+
+def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
+    """The longest cached prefix among ranks that are not much busier than the least loaded."""
+    loads, cached = pool.loads, np.zeros_like(pool.loads)
+
+    def route(index: int) -> int:
+        count_cached_chunks(pool.state.cache, pool.state.requests, index, cached)
+        cached[loads > _AFFINE_LOAD_RATIO * loads.min() + _AFFINE_LOAD_SLACK] = -1
+        best = np.flatnonzero(cached == cached.max())
+        return int(best[loads[best].argmin()])
+
+    return route
+
+
+ROUTERS: dict[RouterName, Callable[[Pool, np.random.Generator], Router]] = {
     "least-loaded": _least_loaded,
-    "round-robin": cycle,
+    "round-robin": _round_robin,
+    "power-of-two": _power_of_two,
+    "prefix-affine": _prefix_affine,
 }

@@ -1,23 +1,43 @@
 """Everything that decides a run, and the cluster that it describes."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import simpy
+from numpy.typing import NDArray
 
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.rules import new_blocks
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.sim.cluster import Cluster
-from dspark_sim.sim.routers import RouterName
-from dspark_sim.sim.state import NONE, NS_PER_MS, REQUEST, UNLIMITED_KV_TOKENS, Engine
+from dspark_sim.sim.cluster import Cluster, Stage
+from dspark_sim.sim.pool import Pool
+from dspark_sim.sim.prefix_cache import new_cache
+from dspark_sim.sim.routers import ROUTERS, RouterName
+from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Cache, Engine
 from dspark_sim.sim.step import Setup
-from dspark_sim.traces.tape import lay_out, place_cursors
+from dspark_sim.traces.tape import Tape, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
-from dspark_sim.workloads.traffic import Workload, generate
+from dspark_sim.workloads.traffic import Traffic, Workload, generate, random_stream
+
+_UNBOUNDED_QUEUE = 2**62
+
+
+@dataclass(frozen=True)
+class PrefillPool:
+    profile: Profile
+    replicas: int
+    kv_tokens: int | None = None
+    dp_ranks: int = 1
+    transfer_ms: float = 0.0
+    transfer_ms_per_token: float = 0.0
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """With `dp_ranks`, the profile and the engine's limits are those of one rank."""
+
     trace: Trace
     profile: Profile
     planner_profile: Profile
@@ -30,54 +50,118 @@ class Scenario:
     kv_tokens: int | None
     replicas: int
     router: RouterName
+    dp_ranks: int = 1
+    max_queue: int | None = None
+    prefix_cache: bool = False  # from the block hashes of `workload.arrivals`
+    prefix_hit_rate: float = 0.0
+    prefill_pool: PrefillPool | None = None  # the replicas above then only decode
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.profile.gpus
+        gpus = self.replicas * self.dp_ranks * self.profile.gpus
+        return gpus + (_prefill_part(self, self.prefill_pool).gpus if self.prefill_pool else 0)
 
     @property
     def engine(self) -> Engine:
-        max_seqs = min(self.max_num_seqs, self.max_num_batched_tokens)
-        if self.policy.drafter == "block":  # the drafter's own pass must fit the token budget
-            max_seqs = min(max_seqs, max(1, self.max_num_batched_tokens // self.policy.k))
+        prefill = "none" if self.prefill_pool else self.prefill
+        budget, k = self.max_num_batched_tokens, self.policy.k
+        max_seqs = min(self.max_num_seqs, budget)
+        if prefill == "first":  # every running request decodes at once
+            max_seqs = min(max_seqs, max(1, budget // (k + 1)))
+        elif self.policy.drafter == "block":  # the drafter's own pass must fit the token budget
+            max_seqs = min(max_seqs, max(1, budget // k))
         return Engine(
             max_seqs=max_seqs,
-            max_batched_tokens=self.max_num_batched_tokens,
+            max_batched_tokens=budget,
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
-            prompts_arrive_computed=self.prefill == "none",
+            prompts_arrive_computed=prefill == "none",
             pipeline_steps=self.profile.pipeline_steps,
+            prefill_first=prefill == "first",
+            prefill_only=prefill == "only",
+            max_queue=self.max_queue or _UNBOUNDED_QUEUE,
         )
 
 
 def build_cluster(
     scenario: Scenario, seed: int, repeat: int, one_step_per_call: bool = False
 ) -> Cluster:
+    env, tape = simpy.Environment(), lay_out(scenario.trace)
+    traffic = generate(scenario.workload, seed, repeat)
+    requests = _new_requests(scenario, traffic, tape)
+    cache = _new_cache(scenario, traffic, requests)
+
+    def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
+        pool = Pool(env, _setup(part, tape), part.replicas, part.dp_ranks, requests, cache)
+        route = ROUTERS[part.router](pool, random_stream(f"{name} router", seed, repeat))
+        return Stage(pool, route, *delay_ms)
+
+    if (prefill := scenario.prefill_pool) is None:
+        stages = [stage(scenario, "only", scenario.profile.frontend_ms)]
+    else:
+        stages = [
+            stage(_prefill_part(scenario, prefill), "prefill", prefill.profile.frontend_ms),
+            stage(scenario, "decode", prefill.transfer_ms, prefill.transfer_ms_per_token),
+        ]
+        first = stages[0].pool.setup.engine
+        requests["rejected"] |= traffic.input_tokens > first.kv_blocks * first.block_size
+    return Cluster(env, stages, scenario.workload, requests, one_step_per_call)
+
+
+def _prefill_part(scenario: Scenario, pool: PrefillPool) -> Scenario:
+    """The prefill pool as a cluster of its own. It drafts nothing."""
+    return replace(
+        scenario,
+        profile=pool.profile,
+        planner_profile=pool.profile,
+        policy=Policy("none"),
+        prefill="only",
+        kv_tokens=pool.kv_tokens,
+        replicas=pool.replicas,
+        dp_ranks=pool.dp_ranks,
+        prefill_pool=None,
+    )
+
+
+def _setup(scenario: Scenario, tape: Tape) -> Setup:
     engine, policy = scenario.engine, scenario.policy
     limits = (engine.max_batched_tokens, engine.max_seqs)
-    setup = Setup(
+    return Setup(
         engine,
         policy.rule(planner=policy.costs(scenario.planner_profile, *limits)),
         policy.costs(scenario.profile, *limits),
-        lay_out(scenario.trace),
+        tape,
         new_blocks(engine.max_seqs, policy.k),
     )
 
-    traffic = generate(scenario.workload, seed, repeat)
+
+def _new_requests(scenario: Scenario, traffic: Traffic, tape: Tape) -> NDArray[Any]:
+    engine, workload = scenario.engine, scenario.workload
     requests = np.zeros(len(traffic.due_ns), dtype=REQUEST)
-    requests["first_token_ns"] = requests["finish_ns"] = NONE
-    requests["due_ns"] = traffic.due_ns
-    requests["input_tokens"] = traffic.input_tokens
-    requests["output_tokens"] = traffic.output_tokens
+    requests["first_token_ns"] = requests["finish_ns"] = requests["rank"] = NONE
+    for field in ("due_ns", "input_tokens", "output_tokens", "request_class"):
+        requests[field] = getattr(traffic, field)
     requests["rejected"] = traffic.full_tokens > engine.kv_blocks * engine.block_size
-    domains = scenario.workload.domains
-    place_cursors(requests, scenario.trace, setup.tape, domains, traffic.text_draws)
-    return Cluster(
-        setup,
-        scenario.workload,
-        requests,
-        scenario.replicas,
-        scenario.router,
-        round(scenario.profile.frontend_ms * NS_PER_MS),
-        one_step_per_call,
-    )
+    if scenario.prefix_hit_rate:
+        cached = np.rint(scenario.prefix_hit_rate * traffic.input_tokens)
+        requests["cached_tokens"] = np.minimum(cached, traffic.input_tokens - 1)
+
+    place_cursors(requests, scenario.trace, tape, workload.domains, traffic.text_draws)
+    for number, kind in enumerate(workload.classes):
+        if kind.domains is not None:
+            members = requests[chosen := traffic.request_class == number]
+            place_cursors(members, scenario.trace, tape, kind.domains, traffic.text_draws[chosen])
+            requests[chosen] = members
+    return requests
+
+
+def _new_cache(scenario: Scenario, traffic: Traffic, requests: NDArray[Any]) -> Cache:
+    """A chunk is the least that is both whole hashed blocks and whole KV blocks."""
+    log = scenario.workload.arrivals
+    if not scenario.prefix_cache or log is None or log.hashes is None:
+        return new_cache()
+    chunk_tokens = math.lcm(log.hashes.block_tokens, scenario.block_size)
+    chunks = traffic.input_tokens // chunk_tokens
+    requests["chunks"], requests["first_chunk"] = chunks, np.cumsum(chunks) - chunks
+    prefixes = log.hashes.prefixes_of(traffic.log_rows, chunks, chunk_tokens)
+    return new_cache(prefixes, chunk_tokens // scenario.block_size)

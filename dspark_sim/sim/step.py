@@ -2,16 +2,33 @@
 
 from typing import Any, NamedTuple
 
-from dspark_sim.jit import kernel
+import numpy as np
+from numpy.typing import NDArray
+
+from dspark_sim.jit import inner_kernel, kernel
 from dspark_sim.policies.rules import Batch, Blocks, Rule, choose_drafts
 from dspark_sim.profiles.costs import Costs, overhead_ms
-from dspark_sim.sim.batching import form_batch, known_tokens, release_blocks
-from dspark_sim.sim.state import BEFORE_LATEST_STEP, NS_PER_MS, TOTAL, Engine, ReplicaState
+from dspark_sim.sim.agenda import book_next_step, next_step
+from dspark_sim.sim.batching import form_batch
+from dspark_sim.sim.prefix_cache import release_blocks, share_computed_chunks
+from dspark_sim.sim.queues import skip_empty_turns
+from dspark_sim.sim.state import (
+    BEFORE_LATEST_STEP,
+    NEVER_NS,
+    NONE,
+    NS_PER_MS,
+    TOTAL,
+    Engine,
+    PoolState,
+    Rank,
+    known_tokens,
+    rank_of,
+)
 from dspark_sim.traces.tape import Tape, advance_cursor
 
 
 class Setup(NamedTuple):
-    """What all replicas share. `blocks` holds nothing from one step to the next."""
+    """What a pool's replicas share. `blocks` holds nothing from one batch to the next."""
 
     engine: Engine
     rule: Rule
@@ -20,63 +37,93 @@ class Setup(NamedTuple):
     blocks: Blocks
 
 
-@kernel
-def run_steps(state: ReplicaState, setup: Setup, now_ns: int, until_ns: int) -> tuple[int, int]:
-    """Run one step, then more while they start before `until_ns` and no request has finished.
-
-    Returns when the last step ends, and how many requests finish with it.
-    """
+@inner_kernel
+def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
+    """The replica's ranks each run a batch of their own, and all wait for the slowest."""
     engine, rule, costs, tape, blocks = setup
-    while True:
-        batch = form_batch(state, engine, rule, blocks)
-        drafts = choose_drafts(rule, batch, blocks, tape.confidence)
-        now_ns += charge(state, costs, batch, batch.base_tokens + drafts)
-        finished = commit(state, batch, blocks, tape, now_ns)
-        if finished or now_ns >= until_ns:
-            return now_ns, finished
+    ranks = range(replica, len(pool.ranks), len(pool.replicas))
+    begin(pool, engine, replica)
+    for number in ranks:
+        rank = rank_of(pool, replica, number)
+        batch = form_batch(rank, engine, rule, blocks, now_ns)
+        if batch.requests:
+            choose_drafts(rule, batch, blocks, tape.confidence)
+            charge(rank, costs, batch, blocks.drafts, now_ns)
+    for number in ranks:
+        commit(rank_of(pool, replica, number), engine, tape, pool.leaving[replica])
+    pool.replicas[replica].turn += 1
 
 
 @kernel
-def charge(state: ReplicaState, costs: Costs, batch: Batch, tokens: int) -> int:
-    """The step's length in nanoseconds."""
+def run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
+    """Run the pool's steps in order while they start before `until_ns` and no request leaves.
+
+    Returns the replica whose step needs attention, or NONE, and when the next step starts.
+    """
+    now_ns, replica = next_step(pool)
+    while now_ns < until_ns:
+        step(pool, setup, replica, now_ns)
+        book_next_step(pool, replica, now_ns)
+        if pool.replicas[replica].leaving or pool.replicas[replica].end_ns >= NEVER_NS:
+            return replica, next_step(pool)[0]
+        now_ns, replica = next_step(pool)
+    return NONE, now_ns
+
+
+@inner_kernel
+def begin(pool: PoolState, engine: Engine, replica: int) -> None:
+    if engine.pipeline_steps:
+        skip_empty_turns(pool, engine, replica)
+    pool.counts[replica, BEFORE_LATEST_STEP] = pool.counts[replica, TOTAL]
+    pool.counts[replica, TOTAL].steps += 1
+    pool.replicas[replica].step_ns = pool.replicas[replica].leaving = 0
+
+
+@inner_kernel
+def charge(rank: Rank, costs: Costs, batch: Batch, drafts: NDArray[np.int32], now_ns: int) -> None:
+    """Take on the policy's drafts, and make the replica's step at least as long as this batch."""
+    tokens = batch.base_tokens
+    for slot in range(batch.decodes):
+        rank.drafts[slot] = drafts[slot]
+        tokens += drafts[slot]
     step_ms = costs.ms_by_tokens[tokens]
     step_ms += overhead_ms(costs, batch.requests, batch.context_tokens, batch.prefill_pairs)
-    own = state.own[0]
-    own.step_ns = max(1, int(step_ms * NS_PER_MS + 0.5))
-    own.fewest_tokens = min(own.fewest_tokens, tokens)
-    own.most_tokens = max(own.most_tokens, tokens)
-    own.most_requests = max(own.most_requests, batch.requests)
-    return int(own.step_ns)
+    replica = rank.replica
+    replica.step_ns = max(replica.step_ns, 1, int(min(step_ms * NS_PER_MS + 0.5, NEVER_NS)))
+    replica.end_ns = now_ns + replica.step_ns
+    replica.fewest_tokens = min(replica.fewest_tokens, tokens)
+    replica.most_tokens = max(replica.most_tokens, tokens)
+    replica.most_requests = max(replica.most_requests, batch.requests)
 
 
-@kernel
-def commit(state: ReplicaState, batch: Batch, blocks: Blocks, tape: Tape, end_ns: int) -> int:
-    """Apply the step's outcome to its requests, and return how many finish."""
-    state.counts[BEFORE_LATEST_STEP] = state.counts[TOTAL]
-    counts = state.counts[TOTAL]
-    counts.steps += 1
-    own = state.own[0]
-    slot = staying = 0
-    for place in range(own.running):
-        request = state.requests[state.running[place]]
-        if place < batch.requests and request.decoding:
-            _commit_round(request, blocks.drafts[slot], tape, counts)
+@inner_kernel
+def commit(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int32]) -> None:
+    """Apply the step's outcome to the rank's requests, and list those that leave with it."""
+    own, replica = rank.own, rank.replica
+    slot, staying, batch_end = 0, own.batch_start, own.batch_start + own.batch_size
+    for place in range(own.batch_start, own.running):
+        index = rank.running[place]
+        request = rank.requests[index]
+        leaves = False
+        if place < batch_end and request.decoding:
+            _commit_round(request, rank.drafts[slot], tape, rank.counts)
             slot += 1
-        elif place < batch.requests:
-            _commit_prefill(request, tape, counts, end_ns)
+        elif place < batch_end:
+            leaves = _commit_prefill(rank, engine, request, tape)
 
         if request.generated == request.output_tokens:
-            request.finish_ns = end_ns
-            release_blocks(own, request)
+            request.finish_ns, leaves = replica.end_ns, True
+        if leaves:
+            release_blocks(rank, request)
+            leaving[replica.leaving] = index
+            replica.leaving += 1
         else:
-            state.running[staying] = state.running[place]
+            rank.running[staying] = index
             staying += 1
-    finished: int = own.running - staying
     own.running = staying
-    return finished
 
 
-@kernel
+@inner_kernel
 def _commit_round(request: Any, drafts: int, tape: Tape, counts: Any) -> None:
     accepted = min(tape.accepted[request.row], drafts)
     emitted = min(accepted + 1, request.output_tokens - request.generated)
@@ -91,16 +138,23 @@ def _commit_round(request: Any, drafts: int, tape: Tape, counts: Any) -> None:
     counts.rejected_drafts += drafts - accepted
 
 
-@kernel
-def _commit_prefill(request: Any, tape: Tape, counts: Any, end_ns: int) -> None:
+@inner_kernel
+def _commit_prefill(rank: Rank, engine: Engine, request: Any, tape: Tape) -> bool:
+    """Returns whether the request now moves on to the decode pool."""
     request.computed += request.scheduled
-    counts.prefill_tokens += request.scheduled
+    rank.counts.prefill_tokens += request.scheduled
+    if request.chunks:
+        share_computed_chunks(rank, engine, request)
     if request.computed < known_tokens(request):
-        return
+        return False
+    if engine.prefill_only:
+        request.computed = request.chunks = 0  # the decode pool has no prefix cache
+        return True
     if request.generated == 0:
-        request.first_token_ns = end_ns  # it is the anchor of the cursor's first row
+        request.first_token_ns = rank.replica.end_ns  # it is the anchor of the cursor's first row
     elif tape.dense:
         advance_cursor(request, tape, 1)
     request.generated += 1
     request.decoding = True
-    counts.output_tokens += 1
+    rank.counts.output_tokens += 1
+    return False

@@ -67,13 +67,33 @@ class Choice(Section):
         return self
 
     def quantile(self, share: Floats) -> Floats:
-        cumulative = np.cumsum(self.weights or np.ones(len(self.values)))
-        picks = np.searchsorted(cumulative, share * cumulative[-1], side="right")
-        return np.array(self.values, dtype=np.float64).take(np.asarray(picks), mode="clip")
+        picks = weighted_picks(self.weights or [1.0] * len(self.values), share)
+        return np.array(self.values, dtype=np.float64)[picks]
 
 
 Distribution = Uniform | LogNormal | Exponential | Choice
 Length = int | Distribution
+
+
+def weighted_picks(weights: list[float], share: Floats) -> NDArray[np.int64]:
+    cumulative = np.cumsum(weights)
+    picks = np.searchsorted(cumulative, share * cumulative[-1], side="right")
+    return np.asarray(np.minimum(picks, len(weights) - 1))
+
+
+def sampled(tokens: NDArray[np.int32]) -> Choice:
+    """The distribution of up to 20,000 of these lengths, evenly spaced."""
+    values, counts = np.unique(tokens[:: 1 + len(tokens) // 20_000], return_counts=True)
+    return Choice.model_construct(type="choice", values=values.tolist(), weights=counts.tolist())
+
+
+def mixture(parts: list[tuple[float, Length]]) -> Choice:
+    values, weights = [], []
+    for weight, length in parts:
+        lengths, counts = np.unique(representative_lengths(length), return_counts=True)
+        values += lengths.tolist()
+        weights += (weight * counts / counts.sum()).tolist()
+    return Choice.model_construct(type="choice", values=values, weights=weights)
 
 
 def lengths_at(length: Length, share: Floats) -> NDArray[np.int32]:

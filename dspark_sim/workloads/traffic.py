@@ -4,20 +4,44 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.workloads.lengths import Length, lengths_at, representative_lengths
+from dspark_sim.workloads.lengths import (
+    Length,
+    lengths_at,
+    mixture,
+    representative_lengths,
+    sampled,
+    weighted_picks,
+)
+from dspark_sim.workloads.log import NS_PER_S as NS_PER_S
+from dspark_sim.workloads.log import RequestLog
 
-NS_PER_S = 10**9
 _CLOSED_LOOP_REQUESTS = 300
 OPEN_LOOP_REQUESTS = 2000  # random arrivals need more requests for the same precision
 
 
+class Period(NamedTuple):
+    duration_s: float
+    rate: float
+
+
+@dataclass(frozen=True)
+class RequestClass:
+    name: str
+    weight: float
+    input_tokens: Length
+    output_tokens: Length
+    domains: Mapping[str, float] | None = None  # None for the workload's
+
+
 @dataclass(frozen=True)
 class Workload:
-    """A closed loop (`concurrency`), Poisson arrivals (`rate`), or arrivals under a cap (both)."""
+    """An open loop has a `rate`, a `schedule` or `arrivals`, and `concurrency` then caps it."""
 
     concurrency: int | None
     rate: float | None
@@ -27,6 +51,49 @@ class Workload:
     warm_up: int = 0  # sent before them
     cool_down: int = 0  # sent after them, at most, to keep up the load until they finish
     domains: Mapping[str, float] | None = None
+    burstiness: float = 1.0  # the shape of the gamma gaps between arrivals; 1 is Poisson
+    schedule: tuple[Period, ...] = ()
+    arrivals: RequestLog | None = None  # replayed, with its own lengths
+    speed_up: float = 1.0  # of `arrivals`
+    jitter_s: float = 0.0  # in the time of `arrivals`
+    lengths: RequestLog | None = None  # its rows are drawn at random
+    classes: tuple[RequestClass, ...] = ()
+    timeout_s: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.rate is not None or self.is_timed
+
+    @property
+    def is_timed(self) -> bool:
+        """Its load changes over a set time, so it has no steady state and is measured whole."""
+        return self.arrivals is not None or bool(self.schedule)
+
+    @property
+    def log(self) -> RequestLog | None:
+        """The file that the lengths come from."""
+        return self.lengths if self.arrivals is None else self.arrivals
+
+    @property
+    def mean_rate(self) -> float | None:
+        """Requests offered per second. None for a closed loop, or if all come at once."""
+        if not self.is_timed:
+            return self.rate
+        duration_s = sum(period.duration_s for period in self.schedule)
+        if self.arrivals is not None:
+            duration_s = self.arrivals.duration_s(self.requests) / self.speed_up
+        return self.requests / duration_s if duration_s else None
+
+    def overall_lengths(self) -> tuple[Length, Length]:
+        """Input and output over all classes or rows, closely enough to size a run."""
+        if self.log is not None:
+            return sampled(self.log.input_tokens), sampled(self.log.output_tokens)
+        if not self.classes:
+            return self.input_tokens, self.output_tokens
+        return (
+            mixture([(kind.weight, kind.input_tokens) for kind in self.classes]),
+            mixture([(kind.weight, kind.output_tokens) for kind in self.classes]),
+        )
 
     @property
     def measured(self) -> slice:
@@ -46,6 +113,8 @@ class Traffic:
     output_tokens: NDArray[np.int32]
     full_tokens: NDArray[np.int32]  # prompt and output, before the first wave is cut short
     text_draws: NDArray[np.float64]  # [requests, 2]: they pick its rows of the trace
+    request_class: NDArray[np.int8]
+    log_rows: NDArray[np.int64]  # empty without a file
 
 
 def request_counts(
@@ -66,20 +135,34 @@ def request_counts(
     return requests, warm_up, requests + math.ceil(in_flight * (8 + 2 * lives.max()))
 
 
+def random_stream(purpose: str, seed: int, repeat: int) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(purpose.encode()), repeat, seed])
+
+
 def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
     """Request i's draws depend only on the seed, the repeat and i."""
     count = workload.total_requests
+    stream = partial(random_stream, seed=seed, repeat=repeat)
+    request_class = np.zeros(count, dtype=np.int8)
+    if workload.classes:
+        weights = [kind.weight for kind in workload.classes]
+        request_class[:] = weighted_picks(weights, stream("classes").random(count))
 
-    def stream(purpose: str) -> np.random.Generator:
-        return np.random.default_rng([zlib.crc32(purpose.encode()), repeat, seed])
+    rows = np.zeros(0, dtype=np.int64)
+    if workload.arrivals is not None:
+        due_ns, rows = _replay(workload, workload.arrivals, stream("jitter"))
+    else:
+        due_ns = _draw_arrivals(workload, stream("arrivals"))
+    if workload.lengths is not None:
+        rows = (stream("rows").random(count) * len(workload.lengths)).astype(np.int64)
 
-    due_ns = np.zeros(count, dtype=np.int64)
-    if workload.rate is not None:
-        gaps_s = -np.log1p(-stream("arrivals").random(count - 1)) / workload.rate
-        due_ns[1:] = np.cumsum(gaps_s) * NS_PER_S
-
-    output_tokens = lengths_at(workload.output_tokens, stream("outputs").random(count))
-    input_tokens = lengths_at(workload.input_tokens, stream("inputs").random(count))
+    if (log := workload.log) is not None:
+        input_tokens, output_tokens = log.input_tokens[rows], log.output_tokens[rows]
+    else:
+        kinds = workload.classes or (workload,)
+        inputs, outputs = [k.input_tokens for k in kinds], [k.output_tokens for k in kinds]
+        input_tokens = _draw_lengths(inputs, request_class, stream("inputs"))
+        output_tokens = _draw_lengths(outputs, request_class, stream("outputs"))
     full_tokens = input_tokens + output_tokens
     if workload.concurrency is not None:
         # The first wave starts part-way through, or equal lengths would finish together for ever.
@@ -87,4 +170,50 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
         wave = min(workload.concurrency, workload.warm_up)
         output_tokens[:wave] = np.ceil(output_tokens[:wave] * (1 - stream("stagger").random(wave)))
     text_draws = stream("text").random((count, 2))
-    return Traffic(due_ns, input_tokens, output_tokens, full_tokens, text_draws)
+    return Traffic(
+        due_ns, input_tokens, output_tokens, full_tokens, text_draws, request_class, rows
+    )
+
+
+def _draw_arrivals(workload: Workload, random: np.random.Generator) -> NDArray[np.int64]:
+    def gaps(count: int) -> NDArray[np.float64]:
+        """Of mean 1."""
+        if workload.burstiness == 1:
+            return -np.log1p(-random.random(count))
+        return random.standard_gamma(workload.burstiness, count) / workload.burstiness
+
+    count = workload.total_requests
+    due_ns = np.zeros(count, dtype=np.int64)
+    if workload.schedule:
+        # The schedule's expected count is spread over it, each period's share by its rate.
+        durations_s, rates = np.transpose(((0, 0), *workload.schedule))
+        expected, passed = np.cumsum(durations_s * rates), np.cumsum(gaps(count + 1))
+        shares = passed[:-1] / max(passed[-1], np.finfo(float).tiny)
+        due_ns[:] = np.interp(shares * expected[-1], expected, np.cumsum(durations_s)) * NS_PER_S
+    elif workload.rate is not None:
+        due_ns[1:] = np.cumsum(gaps(count - 1) / workload.rate) * NS_PER_S
+    return due_ns
+
+
+def _replay(
+    workload: Workload, log: RequestLog, random: np.random.Generator
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """When each request is due, and its row of the log."""
+    assert log.time_ns is not None
+    time_ns, rows = log.time_ns[: workload.requests], np.arange(workload.requests)
+    if workload.jitter_s:
+        time_ns = time_ns + (random.random(len(rows)) * workload.jitter_s * NS_PER_S).astype(int)
+        rows = np.argsort(time_ns, kind="stable")
+        time_ns = time_ns[rows] - time_ns.min()
+    return np.rint(time_ns / workload.speed_up).astype(np.int64), rows
+
+
+def _draw_lengths(
+    by_class: list[Length], request_class: NDArray[np.int8], random: np.random.Generator
+) -> NDArray[np.int32]:
+    shares = random.random(len(request_class))
+    tokens = np.zeros(len(shares), dtype=np.int32)
+    for number, length in enumerate(by_class):
+        members = request_class == number
+        tokens[members] = lengths_at(length, shares[members])
+    return tokens

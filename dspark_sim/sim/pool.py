@@ -1,0 +1,113 @@
+"""Equal replicas as SimPy sees them: they take requests, run steps, and report who has left."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import simpy
+from numpy.typing import NDArray
+
+from dspark_sim.errors import InputError
+from dspark_sim.sim.agenda import new_agenda
+from dspark_sim.sim.clock import Moment, Phase
+from dspark_sim.sim.prefill_first import FIRST_RESERVE_RATIO
+from dspark_sim.sim.queues import abort, enqueue
+from dspark_sim.sim.state import COUNTS, NEVER_NS, NONE, RANK, REPLICA, Cache, Engine, PoolState
+from dspark_sim.sim.step import Setup, run_steps
+
+
+class StepSizes(NamedTuple):
+    fewest_tokens: int
+    most_tokens: int
+    most_requests: int
+
+
+class Pool:
+    on_leave: Callable[[int], None]  # told each request as its last step here ends
+
+    def __init__(
+        self,
+        env: simpy.Environment,
+        setup: Setup,
+        replicas: int,
+        dp_ranks: int,
+        requests: NDArray[Any],
+        cache: Cache,
+    ) -> None:
+        self.setup = setup
+        self.state = _new_state(setup.engine, replicas, dp_ranks, requests, cache)
+        self.loads = np.zeros(replicas * dp_ranks, dtype=np.int64)  # waiting or running, by rank
+        self.next_step_ns = NEVER_NS
+        self._env = env
+        self._rank_of = requests["rank"]
+        self._end_ns, self._leaving = (self.state.replicas[f] for f in ("end_ns", "leaving"))
+        self._run_steps = _compiled_for(run_steps, self.state, setup, 0)
+        self._enqueue = _compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
+
+    def submit(self, index: int, rank: int) -> bool:
+        """False if the rank's queue is full."""
+        next_step_ns = self._enqueue(self.state, self.setup.engine, rank, index, self._env.now)
+        if next_step_ns == NONE:
+            return False
+        self.next_step_ns = next_step_ns
+        self.loads[rank] += 1
+        return True
+
+    def abort(self, index: int) -> None:
+        if self._rank_of[index] != NONE:
+            found, self.next_step_ns = abort(self.state, index, int(self._env.now))
+            self.loads[self._rank_of[index]] -= found
+
+    def run_steps(self, until_ns: int) -> None:
+        """Start steps before `until_ns`, up to the first whose end others must hear of."""
+        replica, self.next_step_ns = self._run_steps(self.state, self.setup, until_ns)
+        if replica != NONE:
+            end_ns = self._end_ns.item(replica)
+            if end_ns >= NEVER_NS:
+                raise InputError("the run would last for centuries. Check the profile's times.")
+            Moment(self._env, end_ns, Phase.STEP_END).then(self._end_step, replica)
+
+    def counts_now(self) -> NDArray[np.float64]:
+        """The fields of COUNTS so far. A step in progress counts by the share that has passed."""
+        replicas = self.state.replicas
+        total, before = (
+            self.state.counts.view(np.int64).reshape(len(replicas), 2, -1).swapaxes(0, 1)
+        )
+        to_come_ns = np.maximum(0, self._end_ns - self._env.now)
+        share_to_come = to_come_ns / np.maximum(1, replicas["step_ns"])
+        return np.asarray((total - share_to_come[:, None] * (total - before)).sum(axis=0))
+
+    def step_sizes(self) -> StepSizes:
+        replicas = self.state.replicas
+        return StepSizes(
+            int(replicas["fewest_tokens"].min()),
+            int(replicas["most_tokens"].max()),
+            int(replicas["most_requests"].max()),
+        )
+
+    def _end_step(self, replica: int) -> None:
+        for index in self.state.leaving[replica, : self._leaving.item(replica)].tolist():
+            self.loads[self._rank_of.item(index)] -= 1
+            self.on_leave(index)
+
+
+def _compiled_for(function: Any, *arguments: Any) -> Any:
+    """A kernel's entry for arguments like these. It spares each call a walk over their types."""
+    return function.compile(tuple(map(numba.typeof, arguments)))
+
+
+def _new_state(
+    engine: Engine, replicas: int, dp_ranks: int, requests: NDArray[Any], cache: Cache
+) -> PoolState:
+    records = np.zeros(replicas, dtype=REPLICA)
+    records["fewest_tokens"] = engine.max_batched_tokens
+    ranks = np.zeros(replicas * dp_ranks, dtype=RANK)
+    for field in ("first_waiting", "last_waiting", "oldest_idle", "newest_idle"):
+        ranks[field] = NONE
+    ranks["free_blocks"], ranks["reserve_ratio"] = engine.kv_blocks, FIRST_RESERVE_RATIO
+    slots = min(engine.max_seqs, len(requests))
+    leaving, running, drafts = np.zeros((3, len(ranks), slots), dtype=np.int32)
+    counts, agenda = np.zeros((replicas, 2), dtype=COUNTS), new_agenda(replicas)
+    leaving = leaving.reshape(replicas, -1)
+    return PoolState(records, counts, leaving, agenda, ranks, running, drafts, requests, cache)
