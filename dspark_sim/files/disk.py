@@ -2,36 +2,62 @@
 
 import codecs
 import contextlib
+import gzip
 import hashlib
+import io
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from dspark_sim.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+BLOCK_CHARACTERS = 2**23
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            if file.peek().startswith(b"version https://git-lfs"):
+                cause = "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
+                raise InputError(f"{path}: {cause}")
+            yield file
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path}: is not a whole gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    return content
+    with open_bytes(path) as file:
+        return file.read()
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark, with every line ending turned into `\\n`."""
-    content = read_bytes(path)
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return "".join(text for _, text in text_blocks(path))
+
+
+def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines, each with the number of its first line and with `\\n` for line endings.
+
+    The file is UTF-8, or UTF-16 with a byte-order mark, and may be gzipped.
+    """
+    with open_bytes(path) as raw:
+        file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+        is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        stream = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
+        line, text = 1, ""
+        try:
+            while text := stream.read(BLOCK_CHARACTERS) + stream.readline():
+                text.encode()  # fails on bytes that could not be decoded
+                yield line, text
+                line += text.count("\n")
+        except UnicodeError as error:
+            line += text.count("\n", 0, error.start) if type(error) is UnicodeEncodeError else 0
+            raise InputError(f"{path}, line {line}: is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def checked_unicode(text: str, place: str) -> str:
@@ -45,7 +71,8 @@ def checked_unicode(text: str, place: str) -> str:
 
 
 def sha256(path: Path) -> str:
-    return hashlib.sha256(read_bytes(path)).hexdigest()
+    with open_bytes(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

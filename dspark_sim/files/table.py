@@ -1,10 +1,9 @@
-"""Tables from Parquet, or from CSV as people and spreadsheets save it."""
+"""Tables from Parquet, JSON Lines, or CSV as people and spreadsheets save it."""
 
-import csv
-import io
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_bytes, read_text
+from dspark_sim.files.delimited import column_name, csv_parts
+from dspark_sim.files.disk import open_bytes, read_bytes, text_blocks
+from dspark_sim.files.json_lines import json_line_parts
 
-_HEADER_SEARCH_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -26,7 +26,7 @@ class Table:
     """Cells by column. Column names are lower case, with `_` for spaces and hyphens."""
 
     path: Path
-    cells: pd.DataFrame  # indexed by line (CSV) or row (Parquet), from 1
+    cells: pd.DataFrame  # indexed by line, or by row (Parquet), from 1
     header_line: int | None = None  # None for Parquet
     metadata: dict[bytes, bytes] = field(default_factory=dict)
 
@@ -39,15 +39,13 @@ class Table:
     def require(self, valid: NDArray[np.bool_], column: str, rule: str) -> None:
         if not valid.all():
             row = int(np.argmin(valid))
-            cell = str(self.cells[column].iloc[row])
+            value = self.cells[column].iloc[row]
+            cell = "" if pd.isna(value) is True else str(value)
             found = f"'{cell:.40}'" if cell else "empty"
             raise self.error(row, f"`{column}` is {found}, but must be {rule}. Correct the cell.")
 
     def numbers(self, column: str) -> NDArray[np.float64]:
-        cells = self.cells[column]
-        if not pd.api.types.is_numeric_dtype(cells):
-            cells = pd.to_numeric(_with_decimal_points(cells.astype(str)), errors="coerce")
-        values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+        values = as_numbers(self.cells[column])
         self.require(np.isfinite(values), column, "a plain number, without thousands separators")
         return values
 
@@ -55,6 +53,11 @@ class Table:
         values = self.numbers(column)
         valid = (values == np.floor(values)) & (values >= 0) & (values <= most)
         self.require(valid, column, f"a whole number from 0 to {most:,}")
+        if not pd.api.types.is_numeric_dtype(cells := self.cells[column]):
+            grouped = cells.astype(str).str.fullmatch(r"[1-9]\d{0,2}[.,]000").to_numpy(dtype=bool)
+            # A column that is all written to three decimals holds no separators.
+            if grouped.any() and not cells.astype(str).str.fullmatch(r"\d+[.,]000").all():
+                self.require(~grouped, column, "a plain number, without thousands separators")
         return values.astype(np.int64)
 
     def labels(self, column: str) -> NDArray[Any]:
@@ -65,21 +68,27 @@ class Table:
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
     """`key_columns` are required. In a CSV, the first line that names one is the header."""
-    content = read_bytes(path)
-    if content.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        table = _read_parquet(path, content)
-    else:
-        table = _read_csv(path, key_columns)
-    names = list(table.cells.columns)
-    for name in names:
-        if names.count(name) > 1:
-            raise table.error(None, f"has two columns named `{name}`. Remove one.")
+    first, *rest = stream_table(path, key_columns)
     for name in key_columns:
-        if name not in names:
-            raise table.error(None, f"has no `{name}` column among {', '.join(names)}. Add it.")
-    if table.cells.empty:
+        if name not in first.cells:
+            names = ", ".join(first.cells.columns)
+            raise first.error(None, f"has no `{name}` column among {names}. Add it.")
+    return replace(first, cells=pd.concat([first.cells, *(part.cells for part in rest)]))
+
+
+def stream_table(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
+    """A table in parts that fit in memory. A CSV's header must name one of `known_columns`."""
+    has_rows = False
+    for table in _parts(path, known_columns):
+        names = list(table.cells.columns)
+        for name in names:
+            if names.count(name) > 1:
+                raise table.error(None, f"has two columns named `{name}`. Remove one.")
+        if not table.cells.empty:
+            has_rows = True
+            yield table
+    if not has_rows:
         raise table.error(None, "has no rows. Add some below the header.")
-    return table
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
@@ -93,6 +102,19 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     return safe.to_csv(index=False, lineterminator="\n", float_format="%.9g").encode()
 
 
+def as_numbers(cells: "pd.Series[Any]") -> NDArray[np.float64]:
+    """NaN where a cell is not a number."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(dtype=np.float64, na_value=np.nan)
+    text = cells.astype(str)
+    with suppress(pa.ArrowInvalid):
+        return np.array(pa.array(text).cast(pa.float64()))
+    text = _with_decimal_points(text)
+    with suppress(pa.ArrowInvalid):
+        return np.array(pa.array(text).cast(pa.float64()))
+    return pd.to_numeric(text, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
+
+
 def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
     """`0,5` becomes `0.5`. `1,000` could mean either, unless its column has shown its habit."""
     if cells.str.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?").any():
@@ -104,8 +126,17 @@ def _as_text(cell: object) -> str:
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
-def _column_name(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+def _parts(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
+    with open_bytes(path) as file:
+        is_parquet = file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
+    if is_parquet:
+        yield _read_parquet(path, read_bytes(path))
+        return
+    blocks = text_blocks(path)
+    first = next(blocks, (1, ""))
+    read = json_line_parts if first[1].lstrip().startswith("{") else csv_parts
+    for header_line, cells in read(path, chain([first], blocks), known_columns):
+        yield Table(path, cells, header_line)
 
 
 def _read_parquet(path: Path, content: bytes) -> Table:
@@ -115,49 +146,9 @@ def _read_parquet(path: Path, content: bytes) -> Table:
     except (pa.ArrowException, OSError, ValueError) as error:
         cause = str(error).split("\n")[0]
         raise InputError(f"{path}: is not a whole Parquet file ({cause}). Copy it again.") from None
-    cells.columns = [_column_name(name) for name in arrow.column_names]
+    cells.columns = [column_name(name) for name in arrow.column_names]
     cells.index += 1
     for index, dtype in enumerate(cells.dtypes):
         if dtype == np.object_:  # such as binary ids
             cells.isetitem(index, cells.iloc[:, index].map(_as_text, na_action="ignore").array)
     return Table(path, cells, metadata=arrow.schema.metadata or {})
-
-
-def _read_csv(path: Path, key_columns: Sequence[str]) -> Table:
-    lines = io.StringIO(read_text(path)).readlines()
-    first, delimiter = _find_header(path, lines, key_columns)
-    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = {}
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows[first + reader.line_num] = [cell.strip() for cell in cells]
-    except csv.Error as error:
-        line = first + reader.line_num
-        raise InputError(f"{path}, line {line}: is not CSV ({error}). Check its quotes.") from None
-    header = [_column_name(cell) for cell in rows.pop(min(rows))]
-    width = max(index for index, name in enumerate(header) if name) + 1
-    for line, cells in rows.items():
-        if len(cells) < width or any(cells[width:]):
-            raise InputError(
-                f"{path}, line {line}: has {len(cells)} cells, but the header has {width}. "
-                "Complete the row, or remove it."
-            )
-    frame = pd.DataFrame(
-        [cells[:width] for cells in rows.values()],
-        index=list(rows),
-        columns=[name or f"unnamed_{index + 1}" for index, name in enumerate(header[:width])],
-    )
-    return Table(path, frame, header_line=first + 1)
-
-
-def _find_header(path: Path, lines: list[str], key_columns: Sequence[str]) -> tuple[int, str]:
-    for index, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
-        for delimiter in ",;\t|":
-            headings = {_column_name(cell.strip(' "\n')) for cell in line.split(delimiter)}
-            if len(headings) > 1 and headings.intersection(key_columns):
-                return index, delimiter
-    raise InputError(
-        f"{path}, line 1: has no header row. Give a Parquet file, or a CSV file whose header names "
-        f"{' and '.join(key_columns)}."
-    )

@@ -1,0 +1,1 @@
+"""Reading files of request arrivals and lengths."""

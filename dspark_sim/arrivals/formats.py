@@ -1,0 +1,94 @@
+"""The published formats, told apart by their column names."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dspark_sim.arrivals.options import ReadOptions, TimeUnit
+from dspark_sim.errors import InputError, suggest
+from dspark_sim.files.delimited import column_name
+from dspark_sim.files.disk import text_blocks
+from dspark_sim.files.table import Table
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    time: str | None
+    input_tokens: str
+    output_tokens: str
+    time_unit: TimeUnit | None = None  # of times that are numbers
+    hash_block_tokens: int | None = None
+    marks: tuple[str, ...] = ()  # other columns that it must have
+    hash_ids: str | None = "hash_ids"
+
+
+_GENERIC = "generic"
+# Bailian has all of Mooncake's keys, with other units, so it comes first.
+_FORMATS = (
+    Format("Azure", "timestamp", "contexttokens", "generatedtokens"),
+    Format("Vidur", "arrived_at", "num_prefill_tokens", "num_decode_tokens", "s"),
+    Format("Vidur", "time", "prompttokencount", "generatedtokencount", "s"),
+    Format("BurstGPT", "timestamp", "request_tokens", "response_tokens", "s"),
+    Format("Bailian", "timestamp", "input_length", "output_length", "s", 16, ("chat_id",)),
+    Format("Mooncake", "timestamp", "input_length", "output_length", "ms", 512, ("hash_ids",)),
+    Format(_GENERIC, "timestamp", "input_length", "output_length"),
+    Format(_GENERIC, "time", "input_tokens", "output_tokens"),
+)
+_SESSION_KEYS = {
+    "WEKA": ("hash_id_scope|think_time|api_time|block_size", "requests"),
+    "TraceLab": ("round_index", "session_id"),
+}
+
+
+def known_columns(options: ReadOptions) -> list[str]:
+    """Names by which a header is recognised."""
+    names = [column_name(name) for _, name in options.columns if name]
+    for known in reversed(_FORMATS):
+        names += filter(None, (known.time, known.input_tokens, known.output_tokens))
+    return list(dict.fromkeys(names))
+
+
+def refuse_sessions(path: Path) -> None:
+    start = next(text_blocks(path), (1, ""))[1][:100_000]
+    for name, keys in _SESSION_KEYS.items():
+        if all(re.search(f'"({key})"\\s*:', start) for key in keys):
+            raise InputError(
+                f"{path}: is a {name} session trace, in which each call waits for the one before. "
+                "Sessions are not simulated. Give a file of independent arrivals."
+            )
+
+
+def detect(table: Table, options: ReadOptions) -> Format:
+    """The file's format, with the options applied and its columns as the table names them."""
+    names = {name.replace("_", ""): name for name in table.cells.columns}
+
+    def find(name: str | None) -> str | None:
+        return names.get(column_name(name or "").replace("_", ""))
+
+    mapped = {key: name for key, name in options.columns if name}
+    for name in (*mapped.values(), *options.where):
+        if column_name(name) not in table.cells:
+            choices = suggest(name, table.cells.columns)
+            raise table.error(None, f"has no column named '{name}'. {choices}")
+    for known in _FORMATS:
+        wanted = replace(known, **mapped)
+        inputs, outputs = find(wanted.input_tokens), find(wanted.output_tokens)
+        # A format's units hold only for its own columns.
+        fits = known.name == _GENERIC or (find(known.input_tokens) and find(known.output_tokens))
+        if inputs and outputs and fits and all(map(find, known.marks)):
+            time = find(wanted.time) or find("timestamp") or find("time")
+            return Format(
+                known.name,
+                time,
+                inputs,
+                outputs,
+                options.time_unit or (known.time_unit if time == find(known.time) else None),
+                options.hash_block_tokens or known.hash_block_tokens,
+                hash_ids=find(wanted.hash_ids),
+            )
+    raise table.error(
+        None,
+        f"has the columns {', '.join(table.cells.columns)}, which match no known format. Name them "
+        "with `columns: {time: ..., input_tokens: ..., output_tokens: ...}` beside `file`.",
+    )

@@ -1,0 +1,75 @@
+"""A file's arrival times, whether they are numbers or dates."""
+
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dspark_sim.arrivals.options import MOST_SECONDS, TimeUnit
+from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
+from dspark_sim.files.table import Table
+from dspark_sim.workloads.log import NS_PER_S
+
+_UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
+
+
+class TimeReader:
+    """Reads the parts of one file, in order, as nanoseconds after its first row."""
+
+    def __init__(self, column: str, unit: TimeUnit | None, order: DateOrder | None) -> None:
+        self.unit = unit  # None once the times have turned out to be dates
+        self._column = column
+        self._orders: list[DateOrder] = [order] if order else list(get_args(DateOrder))
+        self._first_number: float | None = None
+        self._first_date_ns: dict[DateOrder, int] = {}
+
+    def read(self, table: Table) -> NDArray[np.int64]:
+        times: NDArray[Any]
+        first = str(table.cells[self._column].iloc[0])
+        if self._first_date_ns or (self._first_number is None and _looks_like_a_date(first)):
+            self.unit, times = None, self._from_dates(table)
+        else:
+            times = self._from_numbers(table)
+        near = np.abs(times) <= MOST_SECONDS * NS_PER_S
+        table.require(near, self._column, "within twelve years of the first row")
+        return times.astype(np.int64)
+
+    def _from_numbers(self, table: Table) -> NDArray[np.float64]:
+        values = table.numbers(self._column)
+        if self.unit is None:
+            raise table.error(
+                None,
+                f"`{self._column}` holds numbers, and nothing says their unit. Set `time_unit` "
+                f"beside `file` to one of {', '.join(_UNIT_NS)}.",
+            )
+        if self._first_number is None:
+            self._first_number = values[0]
+        return np.rint((values - self._first_number) * _UNIT_NS[self.unit])
+
+    def _from_dates(self, table: Table) -> NDArray[np.int64]:
+        """Only the gaps matter, so 01/02/2024 is ambiguous only if its readings differ in them."""
+        readings = epoch_ns(table.cells[self._column], self._orders)
+        valid = [times != NOT_A_TIME for times in readings]
+        rule = "a date and a time of day, such as 2024-05-12 18:15:46.68"
+        table.require(max(valid, key=np.sum), self._column, rule)
+        offsets = {
+            order: times - self._first_date_ns.setdefault(order, int(times[0]))
+            for order, times, known in zip(self._orders, readings, valid, strict=True)
+            if known.all()
+        }
+        self._orders = list(offsets)
+        one, other = offsets[self._orders[0]], offsets[self._orders[-1]]
+        if (one != other).any():
+            row = int(np.argmax(one != other))
+            raise table.error(
+                row,
+                f"'{table.cells[self._column].iloc[row]}' could start with the day or the month. "
+                "Set `date_order` beside `file` to day-first or month-first.",
+            )
+        return one
+
+
+def _looks_like_a_date(cell: str) -> bool:
+    is_number = not pd.isna(pd.to_numeric(cell.replace(",", "."), errors="coerce"))
+    return not is_number and any(sign in cell for sign in ":/-")
