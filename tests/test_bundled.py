@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
+import dspark_sim
 from dspark_sim.files.bundled import bundled
 from dspark_sim.profiles.files import read_profile
 from tests.builders import ROOT, SHARED, simulate
@@ -76,6 +78,34 @@ def test_profiles_equal_the_published_tables(name):
         assert [values for _, values in curve] == [published.iloc[:, i].tolist() for i in (0, -1)]
 
 
+def test_the_derived_profile_adds_only_an_autoregressive_cost():
+    base, derived = (
+        read_profile(bundled("profile")[f"qwen3.5-35b-b300{s}"]) for s in ("", "-eagle3")
+    )
+    assert (derived.verify, derived.draft.block) == (base.verify, base.draft.block)
+    assert derived.draft.autoregressive.ms == pytest.approx([ms / 5 for ms in base.draft.block.ms])
+    assert "not measured" in derived.provenance.caveats[0]
+
+
+def test_each_drafter_family_pays_its_own_cost():
+    """A lone request's step is 8 tokens, and one block pass or seven autoregressive ones."""
+    lone = ["workload.concurrency=1", "workload.output_tokens=5000", "repeats=1"]
+    results = dspark_sim.run("drafter-families", overrides=lone, workers=1)
+    rows = results.summary.set_index("policy").loc[["eagle3-7", "dflash-7", "dspark-7"]]
+    assert (1000 * rows.accept_len / (2 * rows.output_tok_s_per_gpu)).tolist() == pytest.approx(
+        [3.566 + 7 * 0.128, 3.566 + 0.64, 3.566 + 0.64], rel=0.01
+    )
+    assert not [text for text in results.warnings if "not charged" in text]
+
+
+def test_the_threshold_sweep_follows_figure_5():
+    paper = yaml.safe_load((ROOT / "benchmarks/paper.yaml").read_bytes())["figure_5"]["chat"]
+    overrides = ["workload.concurrency=64", "repeats=1"]
+    ours = dspark_sim.run("threshold-sweep", overrides=overrides, workers=1).summary
+    assert ours.accept_len.tolist() == pytest.approx(paper["accepted"], rel=0.12)
+    assert ours.verify_len.tolist() == pytest.approx(paper["verified"], rel=0.12)
+
+
 def test_quickstart_from_a_wheel():
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", ".", ROOT]
     subprocess.run(build, check=True, capture_output=True)
@@ -100,5 +130,7 @@ def test_quickstart_from_a_wheel():
     second = run("run quickstart --set workload.concurrency=1 --no-report")
     assert second.returncode == 0 and "Compiling" not in second.stderr
     assert run("init").returncode == 0
+    recipes = run("run threshold-sweep --set workload.concurrency=1 --no-report")
+    assert recipes.returncode == 0 and "qwen3-4b-dspark" in run("list").stdout
     recording = run("trace record --target a --drafter b --prompts c --out t.parquet")
     assert recording.returncode == 2 and "[torch]" in recording.stderr

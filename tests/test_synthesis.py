@@ -17,6 +17,7 @@ from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.statistics import acceptance, predicted_survival
 from dspark_sim.traces.synthesis import synthesise
 from tests.builders import only_row
+from tests.test_docs import snippet
 
 COUNTER = "vllm:spec_decode_num_"
 METRICS = f"""# HELP {COUNTER}drafts_total Number of spec decoding drafts.
@@ -145,9 +146,11 @@ def test_figures_on_the_command_line(cli, arguments, survival):
     assert trace.provenance.kind == "synthetic"
 
 
-@pytest.mark.parametrize("text", [METRICS, LOG, BENCH, f"{BENCH}\n{BENCH}", f"[{BENCH}]"])
+@pytest.mark.parametrize(
+    "text", [METRICS, LOG, LOG.replace(": ", ":\xa0"), BENCH, f"{BENCH}\n{BENCH}", f"[{BENCH}]"]
+)
 def test_what_vllm_reports_is_pooled_by_rounds(cli, text):
-    Path("report").write_text(text)
+    Path("report").write_text(text, encoding="utf-8")
     trace, warnings = synth(cli, "report")
     assert scores(trace).survival == approx([0.8, 0.5], abs=0.001)
     assert not warnings
@@ -175,6 +178,11 @@ def test_a_recipe_is_a_trace(cli):
     assert stats["domains"]["a"]["survival"] == approx([0.9, 0.8], abs=0.001)
     assert stats["domains"]["b"]["survival"] == approx([0.5, 0.25], abs=0.001)
     assert scores(synth(cli, "r.yaml")[0]).survival == stats["survival"]
+
+
+def test_the_manuals_recipe():
+    Path("r.yaml").write_text(snippet("synthetic", "yaml"))
+    assert set(read_trace(Path("r.yaml")).domains) == {"math", "code", "chat", "agent"}
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def _read_values(path: Path) -> list[tuple[Any, str]]:
         except (ValueError, RecursionError) as error:
             cause, at = getattr(error, "msg", "too large or deep"), getattr(error, "lineno", line)
             raise InputError(
-                f"{path}, line {at}: is not JSON ({cause}). If it was cut short, save it again."
+                f"{path}, line {at}: is not JSON ({cause}). Correct it, or save it again."
             ) from None
         values.append((value, f"{path}, line {line}"))
     return values

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.special import ndtri
 
 from dspark_sim.traces.statistics import Floats
@@ -35,8 +34,10 @@ def draw_scores(rng: np.random.Generator, responses: int, tokens: int) -> tuple[
     shared = np.sqrt(REQUEST_SHARE) * evenly_spaced[:, None]
     for fade_tokens, share in STRETCH_SHARES.items():
         kept = np.exp(-1 / fade_tokens)
-        shocks = rng.standard_normal((responses, tokens))
-        shocks[:, 1:] *= np.sqrt(1 - kept**2)
-        shared = shared + np.sqrt(share) * lfilter([1.0], [1.0, -kept], shocks, axis=1)
+        stretch = rng.standard_normal((responses, tokens))
+        stretch[:, 1:] *= np.sqrt(1 - kept**2)
+        for token in range(1, tokens):
+            stretch[:, token] += kept * stretch[:, token - 1]
+        shared = shared + np.sqrt(share) * stretch
     on_text, astray = shared + np.sqrt(_OWN_SHARE) * rng.standard_normal((2, responses, tokens))
     return on_text, astray

@@ -55,14 +55,14 @@ class Reported:
 
 
 def read_reported(path: Path) -> Reported:
-    text = read_text(path)
+    text = re.sub(r"[^\S\n]+", " ", read_text(path))  # pasted text has other kinds of space
     lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), start=1)}
     if _LOG_MARK in text:
         return _from_log(path, lines)
-    if looks_like_json(text):
-        return _from_bench(path)
     if any(map(_SAMPLE.match, lines.values())):
         return _from_prometheus(path, lines)
+    if looks_like_json(text) or path.suffix.lower() in (".json", ".jsonl"):
+        return _from_bench(path)
     raise InputError(
         f"{path}: holds no speculative decoding figures. Give vLLM's /metrics text, a log with "
         f"'{_LOG_MARK}' lines, or a `vllm bench serve` result, from a server that speculates."

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from dspark_sim.traces.trace import Trace
 
@@ -55,7 +55,8 @@ def area_under_curve(predicted: Floats, observed: Outcomes) -> float | None:
     misses = len(observed) - hits
     if not (hits and misses):
         return None
-    return float(((rankdata(predicted) - 0.5) @ observed / hits - hits / 2) / misses)
+    ranks = pd.Series(predicted).rank().to_numpy()
+    return float(((ranks - 0.5) @ observed / hits - hits / 2) / misses)
 
 
 def reliability(predicted: Floats, observed: Outcomes) -> tuple[Floats, Floats, Floats]:
