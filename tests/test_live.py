@@ -59,7 +59,8 @@ def live_loop(drafter, policy, temperature):
     else:
         pair = load_pair("target", str(CHECKPOINTS / drafter), temperature, hardware)
     pair = replace(pair, target=replace(pair.target, stop_tokens=frozenset([7])))
-    engine = RaggedModel(pair.target.model, CONCURRENCY, capacity_tokens=64)
+    engine = RaggedModel(pair.target.model, 64)
+    engine.allocate(CONCURRENCY, 64)
     rule = policy.rule(policy.costs(PROFILE, 100, CONCURRENCY))
     return LiveLoop(pair, engine, rule, max_new_tokens=24, rng=np.random.default_rng(0))
 
@@ -69,24 +70,16 @@ def prompts(count):
     return [rng.integers(8, 60, rng.integers(1, 9)).tolist() for _ in range(count)]
 
 
-def replays(loop, requests, policy, count):
-    lengths = [len(request.output) for request in requests]
-    traces = replay_check.record_outputs(loop, requests, count)
-    return [replay_check.replayed_lengths(t, policy, PROFILE, CONCURRENCY, lengths) for t in traces]
-
-
 @pytest.mark.parametrize(("drafter", "policy"), [*product(["near"], POLICIES), ("rnn", "lag-2")])
 def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
     policy = POLICIES[policy]
     loop = live_loop(drafter, policy, temperature=0)
-    requests = loop.run(prompts(7))
+    outputs, live, replayed = replay_check.run_trial(loop, policy, PROFILE, prompts(7))
     plain = load_pair("target", str(CHECKPOINTS / "rnn"), 0, choose_hardware("cpu")).target
     plain = replace(plain, stop_tokens=loop.pair.target.stop_tokens)
     alone = plain.generate(prompts(7), 24, loop.rng, lambda count: None)
-    assert [request.output for request in requests] == [response.tokens for response in alone]
-
-    live = replay_check.live_lengths(requests)
-    assert replays(loop, requests, policy, 1) == [live]
+    assert outputs == [response.tokens for response in alone]
+    assert replayed == live
     assert live.accept_len > 1.1 or drafter == "rnn"
     assert (1 < live.verify_len < policy.k + 1) == policy.needs_confidence
 
@@ -94,12 +87,10 @@ def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
 @pytest.mark.parametrize("policy", ["mtp-1", "fixed", "threshold", "sync", "lag-2"])
 def test_sampled_replay_is_within_sampling_error(policy):
     loop = live_loop("near", POLICIES[policy], temperature=1)
-    requests = loop.run(prompts(16))
-    replayed = np.array(replays(loop, requests, POLICIES[policy], 12))
-    error = replay_check.live_lengths(requests) - replayed.mean(0)
-    # Student's t with eleven degrees of freedom is beyond 3.5 once in two hundred.
-    assert (abs(error) <= 3.5 * replayed.std(0, ddof=1) * np.sqrt(1 + 1 / 12) + 1e-9).all()
-    assert (abs(error) < 0.15 * replayed.mean(0)).all()
+    groups = np.array_split(np.array(prompts(60), dtype=object), 10)
+    trials = [replay_check.run_trial(loop, POLICIES[policy], PROFILE, own) for own in groups]
+    for error, ci95 in replay_check.replay_errors(trials):
+        assert abs(error) <= 1.5 * ci95 < 0.15  # Student's t is beyond that once in a hundred
 
 
 def test_rejection_sampling_emits_the_targets_distribution():
@@ -117,7 +108,8 @@ def test_rejection_sampling_emits_the_targets_distribution():
 
 
 def test_a_ragged_pass_equals_each_request_alone():
-    plain, engine = tiny_model("qwen3"), RaggedModel(tiny_model("qwen3"), 3, 16)
+    plain, engine = tiny_model("qwen3"), RaggedModel(tiny_model("qwen3"), 16)
+    engine.allocate(3, 16)
     texts, known = [[3, 4, 5, 6, 7], [9], [8, 2, 2, 1]], [2, 1, 3]
     for slot, text in enumerate(texts):
         engine.forward(torch.tensor(text[: known[slot]]), engine.plan([0], [known[slot]], slot))
@@ -129,4 +121,4 @@ def test_a_ragged_pass_equals_each_request_alone():
 @pytest.mark.parametrize("architecture", ["mistral", "bloom", "lfm2", "mamba"])
 def test_other_kinds_of_attention_are_refused(architecture):
     with pytest.raises(InputError, match="full attention"):
-        RaggedModel(tiny_model(architecture), 1, 32)
+        RaggedModel(tiny_model(architecture), 32)

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from dspark_sim import __version__
-from dspark_sim.cli import drafters, experiments, fitting, planning, profiles, recording, traces
+from dspark_sim.cli import (
+    drafters,
+    experiments,
+    fitting,
+    measuring,
+    planning,
+    profiles,
+    recording,
+    traces,
+    validation,
+)
 from dspark_sim.errors import InputError
 
 BAD_INPUT = 2
@@ -26,6 +36,8 @@ app.command("init")(experiments.init)
 app.command("schema")(experiments.schema)
 traces.app.command("record")(recording.record)
 profiles.app.command("fit")(fitting.fit)
+profiles.app.command("measure")(measuring.measure)
+app.command("validate")(validation.validate)
 app.add_typer(planning.app)
 app.add_typer(traces.app, name="trace")
 app.add_typer(drafters.app, name="drafter")

@@ -7,7 +7,7 @@ shared with the simulator.
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -126,7 +126,7 @@ class LiveLoop:
                     request.features.append(features[request.slot][index : index + 1])
 
     def _target_pass(
-        self, tokens: Tensor, known: list[int], new: list[int], first_slot: int = 0, **options: int
+        self, tokens: Tensor, known: list[int], new: list[int], first_slot: int = 0, **options: Any
     ) -> tuple[Tensor, Tensor]:
         """The target's distributions, and its features, after each token."""
         target, layers = self.pair.target, self.pair.target_layers

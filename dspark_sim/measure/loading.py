@@ -1,12 +1,14 @@
 """Devices, and Transformers models from Hugging Face or from folders."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from dspark_sim import __version__
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.measure.target import Target
 
@@ -70,6 +72,10 @@ def choose_hardware(device: str, precision: str = "auto") -> Hardware:
 def public_name(name: str) -> str:
     """A folder's path would tell a file's readers about the machine that wrote it."""
     return Path(name).resolve().name if Path(name).is_dir() else name
+
+
+def versions() -> dict[str, Any]:
+    return {"dspark-sim": __version__} | {name: version(name) for name in ("torch", "transformers")}
 
 
 def context_tokens(*configs: Any) -> float:

@@ -4,6 +4,7 @@ The tokens are packed into a single row, as serving engines pack them, so that t
 do no work on padding. Attention alone lays them out by request, against a preallocated KV cache.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from dspark_sim.errors import InputError
 
 _ATTENTION_NAME = "dspark_sim_ragged"
+_TRIAL_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,28 @@ class RaggedStep:
 
 
 class RaggedModel:
-    def __init__(self, model: Any, slots: int, capacity_tokens: int) -> None:
+    def __init__(self, model: Any, longest_tokens: int) -> None:
         """`model` is changed for good: afterwards it runs only through `forward`."""
         config = model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
         kv_heads = getattr(config, "num_key_value_heads", None) or heads
         head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
-        shape = (config.num_hidden_layers, 2, slots, kv_heads, capacity_tokens, head_dim)
         self.model, self._group = model, heads // kv_heads
-        self.slots = slots
-        self.kv = torch.zeros(shape, dtype=model.dtype, device=model.device)
-        window = getattr(config, "sliding_window", None) or capacity_tokens
-        if window < capacity_tokens or not self._switch_attention():
+        self._sizes = (config.num_hidden_layers, kv_heads, head_dim)
+        self.kv_bytes_per_token: int = 2 * math.prod(self._sizes) * model.dtype.itemsize
+        self.allocate(1, _TRIAL_TOKENS)
+        window = getattr(config, "sliding_window", None) or longest_tokens
+        if window < longest_tokens or not self._switch_attention():
             raise InputError(
                 f"'{config.model_type}' models are not supported here: every layer must have "
                 "plain, full attention, as in Llama and Qwen3. Choose another model."
             )
+
+    def allocate(self, slots: int, capacity_tokens: int) -> None:
+        """Replace the KV cache with an empty one."""
+        (layers, kv_heads, head_dim), self.slots = self._sizes, slots
+        self.kv = torch.empty(0, dtype=self.model.dtype, device=self.model.device)  # frees it first
+        self.kv = self.kv.new_zeros((layers, 2, slots, kv_heads, capacity_tokens, head_dim))
 
     def plan(self, known: Sequence[int], new: Sequence[int], first_slot: int = 0) -> RaggedStep:
         """For each slot from `first_slot` on: `new` tokens follow the `known` ones in its cache."""
@@ -64,8 +72,10 @@ class RaggedModel:
         )
 
     @torch.no_grad()
-    def forward(self, tokens: Tensor, step: RaggedStep, **options: Any) -> Any:
-        return self.model(
+    def forward(
+        self, tokens: Tensor, step: RaggedStep, headless: bool = False, **options: Any
+    ) -> Any:
+        return (self.model.base_model if headless else self.model)(
             tokens[None],
             position_ids=step.position[None],
             use_cache=False,
@@ -76,7 +86,7 @@ class RaggedModel:
     @torch.no_grad()
     def _switch_attention(self) -> bool:
         """Whether two passes through the cache then equal one plain pass."""
-        tokens = torch.arange(min(4, self.kv.shape[-2]), device=self.kv.device)
+        tokens = torch.arange(_TRIAL_TOKENS, device=self.kv.device)
         plain = self.model(tokens[None]).logits[0, -1].float()
         try:
             self.model.set_attn_implementation(_ATTENTION_NAME)

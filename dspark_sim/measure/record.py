@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from dspark_sim import __version__
 from dspark_sim.errors import InputError
 from dspark_sim.measure.batches import Arrays, OnProgress
 from dspark_sim.measure.drafters.draft_model import DraftModel
-from dspark_sim.measure.loading import Hardware, choose_hardware, public_name
+from dspark_sim.measure.loading import Hardware, choose_hardware, public_name, versions
 from dspark_sim.measure.models import ModelPair, load_pair
 from dspark_sim.measure.prompts import read_prompt_files, starter_prompt_files
 from dspark_sim.measure.stages import Recording, record_stages
@@ -108,10 +106,7 @@ def _provenance(
                 stage: {"prompts": len(rows["length"]), "rows": int(rows["length"].sum())}
                 for stage, rows in stages.items()
             },
-            "versions": {
-                "dspark-sim": __version__,
-                **{name: version(name) for name in ("torch", "transformers")},
-            },
+            "versions": versions(),
         },
     )
 

@@ -19,9 +19,14 @@ def uniforms(count: int, rng: np.random.Generator, device: torch.device) -> Tens
 
 def draw(weights: Tensor, rng: np.random.Generator) -> Tensor:
     """One token per row, in proportion to `weights`, which need not sum to one."""
+    return draw_at(weights, uniforms(len(weights), rng, weights.device))
+
+
+def draw_at(weights: Tensor, chances: Tensor) -> Tensor:
+    """As `draw`, given a uniform number in [0, 1) for each row."""
     cumulative = weights.cumsum(-1)
     # A level in (0, total] lands on a token of positive weight.
-    level = (1 - uniforms(len(weights), rng, weights.device))[:, None] * cumulative[:, -1:]
+    level = (1 - chances)[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, level)[:, 0].clamp(max=weights.shape[-1] - 1)
 
 

@@ -33,6 +33,8 @@ def tabulate(
     tokens, requests = np.arange(max_tokens + 1), np.arange(max_requests + 1)
     by_tokens = verify_ms(profile, tokens)
     by_requests = profile.host_ms_per_step + profile.host_ms_per_request * requests
+    if own := profile.by_requests:
+        by_requests = by_requests + interpolate(own.requests, own.ms, requests)
     if curve := profile.draft_curve(drafter):
         by_requests = by_requests + passes * interpolate(curve.requests, curve.ms, requests)
         by_tokens = by_tokens + curve.ms_per_token * tokens

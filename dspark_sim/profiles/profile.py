@@ -35,20 +35,25 @@ class VerifyCurve(Section):
         return self
 
 
-class DraftCurve(Section):
-    """One pass of a drafter, by requests in the step."""
+class RequestCurve(Section):
+    """A time by requests in the step."""
 
     requests: Annotated[list[Count], Field(min_length=1)]
     ms: list[Milliseconds]
-    ms_per_token: Milliseconds = 0.0
-    """Once a step, for each token in it: a drafter has to read what the target processed."""
-    pipeline_steps: PipelineSteps | None = None
-    """In place of the profile's, where the engine plans differently with this drafter."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         _check_curve("requests", self.requests, self.ms)
         return self
+
+
+class DraftCurve(RequestCurve):
+    """One pass of a drafter, by requests in the step."""
+
+    ms_per_token: Milliseconds = 0.0
+    """Once a step, for each token in it: a drafter has to read what the target processed."""
+    pipeline_steps: PipelineSteps | None = None
+    """In place of the profile's, where the engine plans differently with this drafter."""
 
 
 class DraftCurves(Section):
@@ -65,6 +70,8 @@ class Profile(Section):
     graph_limit: Count | None = None
     """Listed sizes up to this are CUDA graphs: a step pads up to the next one."""
     draft: DraftCurves = DraftCurves()
+    by_requests: RequestCurve | None = None
+    """Any cost that grows with requests, but not in proportion, whatever is drafted."""
     host_ms_per_step: Milliseconds = 0.0
     host_ms_per_request: Milliseconds = 0.0
     kv_read_ms_per_token: Milliseconds = 0.0

@@ -74,9 +74,14 @@ def load_network(name: str, config: DrafterConfig, flag: str, hardware: Hardware
         raise InputError(f"{flag}: '{name}': {_CONFIG} is unusable: {cause}. Restore it.") from None
     if fault := _first_fault(tensors, network.state_dict(), config.vocab_size):
         raise InputError(f"{flag}: '{name}' does not match its {_CONFIG}: {fault}. {_FETCH_AGAIN}")
-    # Only the weights are cast: RoPE's frequencies need float32.
-    cast = {key: t.to(hardware.dtype) if t.is_floating_point() else t for key, t in tensors.items()}
-    network.load_state_dict(cast, assign=True)
+    network.load_state_dict(tensors, assign=True)
+    return placed(network, hardware)
+
+
+def placed(network: Network, hardware: Hardware) -> Network:
+    """Only the weights are cast: RoPE's frequencies need float32."""
+    for parameter in network.parameters():
+        parameter.data = parameter.data.to(hardware.dtype)
     return network.to(hardware.device).eval()
 
 

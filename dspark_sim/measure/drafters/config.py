@@ -1,7 +1,9 @@
 """A drafter's `config.json`: the target's, with the drafter's own keys added."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from transformers import Qwen3Config
 
@@ -10,6 +12,17 @@ from dspark_sim.traces.trace import MAX_GAMMA
 
 BLOCK_ARCHITECTURE = "Qwen3DSparkModel"  # the released layout
 UNROLLED_ARCHITECTURE = "DSparkSimMtpModel"
+
+_TARGET_KEYS = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "max_position_embeddings",
+    "rms_norm_eps",
+    "rope_parameters",
+)
 
 Index = Annotated[int, Field(ge=0)]
 Depth = Annotated[int, Field(ge=1, le=1024)]
@@ -70,3 +83,43 @@ class DrafterConfig(BaseModel):
 
     def for_transformers(self) -> Any:
         return Qwen3Config.from_dict(self.model_dump(exclude_unset=True))
+
+
+def is_llama_like(target: Any) -> bool:
+    """Whether a target's config holds all that a drafter borrows."""
+    complete = all(getattr(target, key, None) is not None for key in _TARGET_KEYS)
+    return complete and "rope_type" in target.rope_parameters
+
+
+def spread_layers(depth: int) -> tuple[int, ...]:
+    """Five of a target's layers, spread as in the released checkpoints."""
+    spread = np.linspace(1, depth - 3, 5) if depth >= 8 else np.arange(depth)
+    return tuple(np.rint(spread).astype(int).tolist())
+
+
+def config_for_target(
+    target: Any,
+    target_layers: Sequence[int],
+    gamma: int,
+    layers: int | None,
+    rank: int,
+    **more: Any,
+) -> DrafterConfig:
+    """A block drafter of `layers` layers, or the unrolled head for None, as wide as the target."""
+    head_dim = getattr(target, "head_dim", None) or target.hidden_size // target.num_attention_heads
+    keys = {key: getattr(target, key) for key in _TARGET_KEYS} | {
+        "architectures": [BLOCK_ARCHITECTURE if layers else UNROLLED_ARCHITECTURE],
+        "model_type": "qwen3",
+        "head_dim": head_dim,
+        "num_hidden_layers": layers or 1,
+        "layer_types": ["full_attention"] * (layers or 1),
+        "tie_word_embeddings": False,
+        "num_target_layers": target.num_hidden_layers,
+        "target_layer_ids": list(target_layers),
+        "block_size": gamma,
+        "mask_token_id": 0,
+        "markov_rank": rank,
+        "enable_confidence_head": True,
+        "confidence_head_with_markov": rank > 0,
+    }
+    return DrafterConfig.model_validate(keys | more)

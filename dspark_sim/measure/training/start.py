@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,24 +10,15 @@ from dspark_sim.errors import InputError
 from dspark_sim.measure.drafters.block import BlockNetwork
 from dspark_sim.measure.drafters.checkpoint import new_network
 from dspark_sim.measure.drafters.config import (
-    BLOCK_ARCHITECTURE,
-    UNROLLED_ARCHITECTURE,
     DrafterConfig,
+    config_for_target,
+    is_llama_like,
+    spread_layers,
 )
 from dspark_sim.measure.drafters.network import Network
 from dspark_sim.measure.training.corpus import Text
 from dspark_sim.measure.training.settings import Training
 
-_TARGET_KEYS = (
-    "vocab_size",
-    "hidden_size",
-    "intermediate_size",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "max_position_embeddings",
-    "rms_norm_eps",
-    "rope_parameters",
-)
 _WEIGHT_STD = 0.02
 _TEXTS_FOR_SCALES = 256
 
@@ -40,8 +30,7 @@ def check_target(model: Any, name: str) -> None:
     logits = model.get_output_embeddings()(output.hidden_states[-1])
     config = model.config.get_text_config()
     if (
-        any(getattr(config, key, None) is None for key in _TARGET_KEYS)
-        or "rope_type" not in config.rope_parameters
+        not is_llama_like(config)
         or model.get_output_embeddings().bias is not None
         or not torch.allclose(logits, output.logits.to(logits))
     ):
@@ -52,10 +41,8 @@ def check_target(model: Any, name: str) -> None:
 
 
 def choose_target_layers(wanted: tuple[int, ...] | None, depth: int) -> tuple[int, ...]:
-    """By default five, spread as in the released checkpoints."""
     if wanted is None:
-        spread = np.linspace(1, depth - 3, 5) if depth >= 8 else np.arange(depth)
-        return tuple(np.rint(spread).astype(int).tolist())
+        return spread_layers(depth)
     if max(wanted) >= depth:
         raise InputError(f"--target-layers: the target's are 0 to {depth - 1}. Choose among them.")
     return wanted
@@ -114,28 +101,16 @@ def _config(
     training: Training, model: Any, target_layers: Sequence[int], mask_token_id: int
 ) -> DrafterConfig:
     target = model.config.get_text_config()
-    layers = 1 if training.kind == "mtp" else training.layers
-    keys = {key: getattr(target, key) for key in _TARGET_KEYS} | {
-        "architectures": [UNROLLED_ARCHITECTURE if training.kind == "mtp" else BLOCK_ARCHITECTURE],
-        "model_type": "qwen3",
-        "head_dim": getattr(target, "head_dim", None)
-        or target.hidden_size // target.num_attention_heads,
-        "num_hidden_layers": layers,
-        "layer_types": ["full_attention"] * layers,
-        "tie_word_embeddings": False,
-        "num_target_layers": target.num_hidden_layers,
-        "target_layer_ids": list(target_layers),
-        "block_size": training.gamma,
+    keys: dict[str, Any] = {
         "mask_token_id": mask_token_id,
         "num_anchors": training.anchors,
-        "markov_rank": training.rank if training.kind == "dspark" else 0,
         "markov_head_type": "vanilla" if training.head == "markov" else training.head,
-        "enable_confidence_head": True,
-        "confidence_head_with_markov": training.kind == "dspark",
     }
     if training.draft_vocab and training.draft_vocab < target.vocab_size:
         keys["draft_vocab_size"] = training.draft_vocab
-    return DrafterConfig.model_validate(keys)
+    layers = None if training.kind == "mtp" else training.layers
+    rank = training.rank if training.kind == "dspark" else 0
+    return config_for_target(target, target_layers, training.gamma, layers, rank, **keys)
 
 
 def _principal_components(embedding: Tensor, count: int) -> Tensor:

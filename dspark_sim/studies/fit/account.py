@@ -63,7 +63,7 @@ def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
     if not vary(contexts):
         found.append(
             f"Every run had about {np.mean(contexts):,.0f} tokens of context. All cost per request "
-            "is put down to reading KV, and none to prefill attention, so other lengths are a guess."
+            "is put down to reading KV, and none to prefill attention. Other lengths are a guess."
         )
     if any(run.engine.kv_tokens is None for run in runs):
         found.append("The KV size is unknown, and taken as unlimited. If it bound, costs are off.")

@@ -12,12 +12,13 @@ from dspark_sim.metrics.summary import Metrics
 from dspark_sim.profiles.profile import DraftKind, Profile
 from dspark_sim.studies.fit.runs import Run, simulate, time_error
 from dspark_sim.studies.fit.solver import Floats, Linearised, descend, linearise
-from dspark_sim.studies.fit.terms import Terms, terms_for
+from dspark_sim.studies.fit.terms import ROOT_TERM, Terms, terms_for
 
 STAGES = 4
 _TTFT_WEIGHT = 0.2  # a mean TTFT is several times noisier than a throughput or a TPOT
 _MOST_SLOPES = 4
 _RUNS_PER_SLOPE = 2
+_ROOT_LOSS_SHARE = 0.5  # the root term must cut the loss to this
 _PIPELINE_STEPS = (0, 1, 2)
 _TOLERANCE = 0.02  # predictions closer than this count as equally good
 _LOOSE_SHARE = 0.15  # of some run's time: a term that can move by more is undetermined
@@ -64,6 +65,7 @@ def fit_profile(
     terms, model = _choose_pipelines(runs, terms, model)
     on_stage(2)
     terms, model = _merge_slopes(terms, model, min(_MOST_SLOPES, len(runs) // _RUNS_PER_SLOPE))
+    terms, model = _drop_idle_root(terms, model)
     errors_at = partial(_errors, runs, terms)
     model = linearise(errors_at, model.point)
     on_stage(3)
@@ -113,16 +115,21 @@ def _merge_slopes(terms: Terms, model: Linearised, most: int) -> tuple[Terms, Li
 
     def merged(knot: int) -> Linearised:
         column = len(terms.named_scales_ms) + knot
-        point, jacobian = model.point.copy(), model.jacobian.copy()
-        point[column] = point[column - 1]
-        jacobian[:, column - 1] += jacobian[:, column]
-        errors = model.moved_to(point).errors
-        return Linearised(np.delete(point, column), errors, np.delete(jacobian, column, 1)).solved()
+        return model.without(column, tied_to=column - 1).solved()
 
     while len(terms.knots) > max(1, most):
         knot = min(range(1, len(terms.knots)), key=lambda index: merged(index).loss)
         model, terms = merged(knot), terms.without_knot(knot)
     return terms, model
+
+
+def _drop_idle_root(terms: Terms, model: Linearised) -> tuple[Terms, Linearised]:
+    if ROOT_TERM not in terms.named_scales_ms:
+        return terms, model
+    without = model.without(list(terms.named_scales_ms).index(ROOT_TERM)).solved()
+    if model.loss < _ROOT_LOSS_SHARE * without.loss:
+        return terms, model
+    return terms.without_term(ROOT_TERM), without
 
 
 def _described(terms: Terms, model: Linearised) -> list[Term]:

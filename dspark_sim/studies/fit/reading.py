@@ -63,7 +63,8 @@ def to_run(
     longest = max(map(sum, zip(*listed, strict=True))) if listed else input_tokens + output_tokens
     if longest > min(MAX_TOKENS, (engine.kv_tokens or MAX_TOKENS) - engine.block_size):
         raise InputError(
-            f"{place}: a request of {longest:,} tokens cannot fit the KV cache. Correct `kv_tokens`, or the lengths."
+            f"{place}: a request of {longest:,} tokens cannot fit the KV cache. Correct "
+            "`kv_tokens`, or the lengths."
         )
     if output_tokens < 2:
         raise InputError(f"{place}: outputs of one token have no TPOT. Leave the run out.")

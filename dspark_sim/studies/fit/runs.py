@@ -16,9 +16,7 @@ from dspark_sim.traces.synthesis import synthesise
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.traffic import Workload
 
-# A short run is repeated until it holds about this many requests, to quieten the draw of texts.
-_QUIET_REQUESTS = 400
-_MOST_REPEATS = 8
+_SHORTEST_RUN_REQUESTS = 50  # a shorter one is not repeated more often than this one
 
 
 class Lengths(NamedTuple):
@@ -60,8 +58,13 @@ class Run:
         return self.tpot_ms * (1 + sum(self.survival))
 
 
-def simulate(run: Run, profile: Profile, planner_profile: Profile | None = None) -> Metrics:
-    """Its metrics, with `most_tokens` and `most_requests` for its largest step."""
+def simulate(
+    run: Run, profile: Profile, planner_profile: Profile | None = None, least_requests: int = 400
+) -> Metrics:
+    """Its metrics, with `most_tokens` and `most_requests` for its largest step.
+
+    A short run is repeated up to about `least_requests`, to quieten the draw of its texts.
+    """
     scenario = Scenario(
         trace=_trace_with(run.survival or (0.0,)),
         profile=profile.model_copy(
@@ -75,7 +78,9 @@ def simulate(run: Run, profile: Profile, planner_profile: Profile | None = None)
         **vars(run.engine),
     )
     repeats = []
-    for repeat in range(min(_MOST_REPEATS, math.ceil(_QUIET_REQUESTS / run.workload.requests))):
+    for repeat in range(
+        math.ceil(least_requests / max(_SHORTEST_RUN_REQUESTS, run.workload.requests))
+    ):
         cluster = build_cluster(scenario, seed=0, repeat=repeat)
         if run.listed_lengths:
             cluster.requests["input_tokens"], cluster.requests["output_tokens"] = run.listed_lengths

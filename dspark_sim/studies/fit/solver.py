@@ -36,6 +36,15 @@ class Linearised:
     def moved_to(self, point: Floats) -> "Linearised":
         return replace(self, point=point, errors=self.errors + self.jacobian @ (point - self.point))
 
+    def without(self, index: int, tied_to: int | None = None) -> "Linearised":
+        """With one parameter held at 0, or held equal to another."""
+        point, jacobian = self.point.copy(), self.jacobian.copy()
+        point[index] = 0 if tied_to is None else point[tied_to]
+        if tied_to is not None:
+            jacobian[:, tied_to] += jacobian[:, index]
+        errors = self.moved_to(point).errors
+        return Linearised(np.delete(point, index), errors, np.delete(jacobian, index, axis=1))
+
     def solved(self, rows: NDArray[np.bool_] | None = None) -> "Linearised":
         """At the best point for `rows`, or for all of them."""
         used = np.ones(len(self.errors)) if rows is None else rows

@@ -16,9 +16,11 @@ _KNOTS = (1, 8, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _DISTINCT_RATIO = 1.5  # lengths closer than this cannot separate a cost that grows with them
 _LEAST_STEP_MS = 1e-3
 
+ROOT_TERM = "request_root"  # it is kept only where it earns its place
 DESCRIPTIONS = {
     "step": "a step of one token",
     "request": "each request in a step",
+    ROOT_TERM: "the square root of the requests in a step",
     "kv_read": "each token of context",
     "attention": "each attended pair in a prefill",
     "draft_pass": "a pass of the drafter",
@@ -54,6 +56,10 @@ class Terms:
     def without_knot(self, index: int) -> "Terms":
         return replace(self, knots=self.knots[:index] + self.knots[index + 1 :])
 
+    def without_term(self, name: str) -> "Terms":
+        kept = {key: scale for key, scale in self.named_scales_ms.items() if key != name}
+        return replace(self, named_scales_ms=kept)
+
     def profile(self, point: Floats) -> Profile:
         values = (point * self.scales_ms).tolist()
         ms = dict.fromkeys(DESCRIPTIONS, 0.0) | dict(
@@ -72,6 +78,8 @@ class Terms:
             "frontend_ms": _rounded(ms["frontend"]),
             "pipeline_steps": self.plain_pipeline_steps,
         }
+        if ms[ROOT_TERM]:
+            fields["by_requests"] = root_curve(ms[ROOT_TERM], self.most_requests)
         if "draft_pass" in self.named_scales_ms:
             requests = [1, max(2, self.most_requests)]
             curve: dict[str, Any] = {
@@ -83,6 +91,12 @@ class Terms:
                 curve["pipeline_steps"] = self.draft_pipeline_steps
             fields["draft"] = {self.drafter: curve}
         return Profile.model_validate({key: value for key, value in fields.items() if value})
+
+
+def root_curve(ms: float, most_requests: int) -> dict[str, Any]:
+    """A mixture of experts shows this shape: each request wakes fewer new experts than the last."""
+    requests = [2**power for power in range((most_requests - 1).bit_length() + 1)]
+    return {"requests": requests, "ms": [_rounded(ms * (count**0.5 - 1)) for count in requests]}
 
 
 def prompt_tokens(run: Run) -> float:
@@ -120,6 +134,8 @@ def terms_for(runs: Sequence[Run], drafter: DraftKind) -> Terms:
         uses |= {"draft_pass": passes, "draft_request": passes * requests}
     if drafts.any() and not drafts.all():
         uses["draft_token"] = tokens * (drafts > 0)
+    if len(set(drafts)) > 1:
+        uses[ROOT_TERM] = np.sqrt(requests)
     if any("mean_ttft_ms" in run.measured for run in runs):
         uses["frontend"] = np.ones(len(runs))
 

@@ -1,0 +1,1 @@
+"""Timing a model with random weights, to make a profile."""

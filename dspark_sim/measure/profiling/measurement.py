@@ -1,0 +1,184 @@
+"""From a Hugging Face config to a measured profile."""
+
+import platform
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dspark_sim.errors import InputError
+from dspark_sim.measure.drafters import checkpoint
+from dspark_sim.measure.drafters.config import DrafterConfig, config_for_target, spread_layers
+from dspark_sim.measure.loading import Hardware, choose_hardware, load_config, public_name, versions
+from dspark_sim.measure.profiling.bench import Bench, Curve
+from dspark_sim.measure.profiling.grid import GRAPH_SIZES, Grid
+from dspark_sim.measure.profiling.specimen import Specimen, build_specimen
+from dspark_sim.measure.profiling.stopwatch import Stopwatch
+from dspark_sim.profiles.profile import Profile
+
+_RELEASED_LAYERS, _RELEASED_RANK = 5, 256
+_USABLE_MEMORY_SHARE = 0.9  # vLLM's default
+_NOISY_SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """None stands for a default that depends on the device or the drafter."""
+
+    model: str
+    drafter: str | None
+    gamma: int | None
+    context_tokens: int | None
+    max_requests: int | None
+    max_tokens: int | None
+    layers: int | None
+    repeats: int
+    device: str
+    precision: str
+
+
+def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], None]) -> Profile:
+    hardware = choose_hardware(asked.device, asked.precision)
+    on_gpu = hardware.device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(hardware.device.index or 0)
+    config = load_config(asked.model, "--model")
+    given = checkpoint.read_config(asked.drafter, "--drafter") if asked.drafter else None
+    if given:
+        checkpoint.check_fits_target(given, config, str(asked.drafter), "--drafter")
+        if given.is_block and (asked.gamma or 0) > given.block_size:
+            raise InputError(
+                f"--gamma: '{asked.drafter}' drafts blocks of {given.block_size}. Lower it."
+            )
+    draft_model = load_config(asked.drafter, "--drafter") if asked.drafter and not given else None
+    grid = Grid(
+        gamma=asked.gamma or (given.block_size if given else 7),
+        context_tokens=asked.context_tokens or (1024 if on_gpu else 256),
+        max_requests=asked.max_requests or (256 if on_gpu else 16),
+        max_tokens=asked.max_tokens or (8192 if on_gpu else 512),
+        graphs=on_gpu,
+    )
+    longest_tokens = max(
+        s.context_tokens + s.tokens // s.requests for s in (*grid.steps(), *grid.probes()[-1])
+    )
+    bench = Bench(grid, Stopwatch(hardware.device, asked.repeats), on_progress)
+
+    target = build_specimen(config, "--model", hardware, longest_tokens, asked.layers)
+    slopes = bench.slopes(target)
+    if not (verify := bench.verify(target, slopes)):
+        raise InputError(
+            "--model: memory ran out at the first step. Lower --layers or --context-tokens."
+        )
+    fields: dict[str, Any] = {"version": 1, "gpus": 1, "verify": verify, **slopes._asdict()}
+    if on_gpu:
+        fields["graph_limit"] = min(GRAPH_SIZES[-1], verify["tokens"][-1])
+    if kv_tokens := _kv_tokens(target, hardware):
+        fields["kv_tokens"] = kv_tokens
+    caveats = _target_caveats(target, hardware, grid, kv_tokens)
+    del target
+
+    drafts = {}
+    for kind, layers, rank in (
+        ("block", _RELEASED_LAYERS, _RELEASED_RANK),
+        ("autoregressive", None, 0),
+    ):
+        if draft_model and not layers:
+            drafts[kind] = bench.model_draft(
+                build_specimen(draft_model, "--drafter", hardware, longest_tokens)
+            )
+        else:
+            usual = config_for_target(
+                config, spread_layers(config.num_hidden_layers), grid.gamma, layers, rank
+            )
+            drafts[kind] = _time_network(
+                bench, given if given and given.is_block == bool(layers) else usual, hardware
+            )
+    fields["draft"] = {kind: curve for kind, curve in drafts.items() if curve}
+    fields["provenance"] = _provenance(asked, bench, hardware, caveats)
+    return Profile.model_validate(fields)
+
+
+def _time_network(bench: Bench, config: DrafterConfig, hardware: Hardware) -> Curve:
+    try:
+        network = checkpoint.placed(checkpoint.new_network(config), hardware)
+    except torch.OutOfMemoryError:
+        bench.cut_short.append("a drafter's weights")
+        return {}
+    return bench.network_draft(network)
+
+
+def _kv_tokens(target: Specimen, hardware: Hardware) -> int | None:
+    if hardware.device.type != "cuda":
+        return None
+    usable_bytes = _USABLE_MEMORY_SHARE * torch.cuda.mem_get_info(hardware.device)[1]
+    return max(0, int((usable_bytes - target.weight_bytes) / target.kv_bytes_per_token)) or None
+
+
+def _target_caveats(
+    target: Specimen, hardware: Hardware, grid: Grid, kv_tokens: int | None
+) -> list[str]:
+    caveats = [
+        "These are plain torch kernels, which are slower than an engine's. An engine's own host "
+        "time is left out.",
+        f"Decodes and drafters were timed at {grid.context_tokens:,} tokens of context. A prefill "
+        "is charged the output head for as many tokens as a decode step of its size.",
+    ]
+    config = target.config
+    if target.layers < config.num_hidden_layers:
+        caveats.append(
+            f"Only {target.layers} of {config.num_hidden_layers} layers were timed, and their "
+            "time was scaled up. No communication between devices is included."
+        )
+    if getattr(config, "num_experts_per_tok", None):
+        caveats.append("Random weights spread tokens over the experts more evenly than real ones.")
+    if getattr(config, "quantization_config", None):
+        caveats.append(f"The model is quantised, but was timed in {hardware.precision}.")
+    if kv_tokens:
+        caveats.append(
+            f"The KV size is {_USABLE_MEMORY_SHARE:.0%} of the GPU's memory less the target's "
+            "weights. A drafter and activations take some of it."
+        )
+    elif hardware.device.type == "cuda":
+        caveats.append("The whole model does not fit this GPU, so there is no KV size.")
+    return caveats
+
+
+def _provenance(
+    asked: Measurement, bench: Bench, hardware: Hardware, caveats: list[str]
+) -> dict[str, Any]:
+    spread = statistics.median(timing.spread for timing in bench.timings.values())
+    if spread > _NOISY_SPREAD:
+        caveats.append(f"The device was busy: a typical timing's quartiles are {spread:.0%} apart.")
+    if bench.stopwatch.uncaptured:
+        caveats.append(
+            f"{bench.stopwatch.uncaptured} timings refused a CUDA graph, so include launch time."
+        )
+    caveats += [f"Memory ran out in {what}. The rest is kept." for what in bench.cut_short]
+    drafters = f"{public_name(asked.drafter)}, and otherwise " if asked.drafter else ""
+    return {
+        "kind": "measured",
+        "model": public_name(asked.model),
+        "hardware": str(hardware) if hardware.device.type == "cuda" else _cpu_name(hardware),
+        "source": f"dspark-sim profile measure, with random weights: medians of {asked.repeats}. "
+        f"Drafters: {drafters}a five-layer DSpark and a one-layer MTP head.",
+        "caveats": caveats,
+        "details": {
+            "gamma": bench.grid.gamma,
+            "versions": versions() | ({"cuda": torch.version.cuda} if torch.version.cuda else {}),
+            "median_ms_and_relative_interquartile_range": {
+                what: [float(f"{ms:.4g}"), round(own, 3)]
+                for what, (ms, own) in bench.timings.items()
+            },
+        },
+    }
+
+
+def _cpu_name(hardware: Hardware) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    name = next(names, platform.processor() or platform.machine())
+    return f"{name} CPU, threads: {torch.get_num_threads()}, {hardware.precision}"

@@ -1,0 +1,71 @@
+"""A language model with random weights, cut to as many layers as the device can hold."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+
+from dspark_sim.errors import InputError
+from dspark_sim.measure.drafters.config import is_llama_like
+from dspark_sim.measure.loading import Hardware
+from dspark_sim.measure.profiling.stopwatch import free_bytes
+from dspark_sim.measure.ragged import RaggedModel
+
+_WEIGHTS_SHARE = 0.6  # of free memory: the rest is for KV and activations
+
+
+@dataclass(frozen=True)
+class Specimen:
+    config: Any  # of the whole model
+    engine: RaggedModel  # of its first `layers` layers
+    layers: int
+    weight_bytes: int  # of the whole model
+
+    @property
+    def layer_factor(self) -> float:
+        return float(self.config.num_hidden_layers / self.layers)
+
+    @property
+    def kv_bytes_per_token(self) -> float:
+        return self.engine.kv_bytes_per_token * self.layer_factor
+
+
+def build_specimen(
+    config: Any, flag: str, hardware: Hardware, longest_tokens: int, layers: int | None = None
+) -> Specimen:
+    if not is_llama_like(config) or getattr(config, "kv_lora_rank", None):
+        raise InputError(
+            f"{flag}: '{config.model_type}' models cannot be timed: only those built like Llama "
+            "and Qwen, dense or with routed experts. Try `profile compose` or `profile fit`."
+        )
+    depth = config.num_hidden_layers
+    first_bytes, all_bytes = (_weight_bytes(config, count, hardware) for count in (1, depth))
+    spare_bytes = _WEIGHTS_SHARE * free_bytes(hardware.device) - first_bytes
+    if spare_bytes < 0:
+        raise InputError(
+            f"{flag}: one layer and the embeddings take {first_bytes / 2**30:.1f} GiB, too much "
+            f"for {hardware.device}. Use a larger device, or `profile compose`."
+        )
+    fitting = 1 + int(spare_bytes * (depth - 1) / max(1, all_bytes - first_bytes))
+    layers = min(depth, fitting, layers or depth)
+    torch.manual_seed(0)
+    with hardware.device:
+        model = _first_layers(config, layers, hardware)
+    return Specimen(config, RaggedModel(model.eval(), longest_tokens), layers, all_bytes)
+
+
+def _first_layers(config: Any, layers: int, hardware: Hardware) -> Any:
+    config = copy.deepcopy(config)
+    config.num_hidden_layers = layers
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=hardware.dtype)
+
+
+def _weight_bytes(config: Any, layers: int, hardware: Hardware) -> int:
+    with torch.device("meta"):
+        return int(
+            _first_layers(config, layers, hardware).num_parameters() * hardware.dtype.itemsize
+        )

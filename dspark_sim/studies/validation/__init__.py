@@ -1,0 +1,1 @@
+"""The simulator beside published measurements of real engines."""

@@ -1,0 +1,25 @@
+"""The validation cases, by name."""
+
+from collections.abc import Iterator, Sequence
+
+import joblib
+
+from dspark_sim.errors import InputError, suggest
+from dspark_sim.studies.validation import paper, qwen3_5, qwen3_32b, v4_flash
+from dspark_sim.studies.validation.case import Case
+
+CASES = {
+    "qwen3-32b": qwen3_32b.validate,
+    "qwen3.5-35b": qwen3_5.validate,
+    "v4-flash": v4_flash.validate,
+    "paper": paper.validate,
+}
+
+
+def run_cases(names: Sequence[str], workers: int | None) -> Iterator[Case]:
+    for name in names:
+        if name not in CASES:
+            raise InputError(f"--case: there is no case '{name}'. {suggest(name, CASES)}")
+    pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(names)), return_as="generator")
+    cases: Iterator[Case] = pool(joblib.delayed(CASES[name])() for name in names)
+    return cases

@@ -1,0 +1,116 @@
+"""The DSpark paper's Figures 7 and 8: a consistency check with assumed inputs."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dspark_sim.metrics.frontier import Frontier, gain_at
+from dspark_sim.metrics.summary import Metrics
+from dspark_sim.policies.policy import Policy
+from dspark_sim.studies.fit.runs import Engine, Run, simulate
+from dspark_sim.studies.validation.case import Case, Finding, Point, published, steady_loop
+from dspark_sim.studies.validation.paper_costs import GAMMA, paper_profile
+
+LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 200, 256)
+MODELS = ("V4-Flash", "V4-Pro")
+# SemiAnalysisAI/InferenceX, golden_al_distribution/ at 843c6254: V4-Pro, SPEED-Bench coding.
+MTP_ACCEPT_LEN, _MTP_ACCEPT_LEN_NOT_THINKING = 1.79, 1.92
+_DSPARK_ACCEPT_LEN_BY_DRAFTS = (1.84, 2.51, 3.01, 3.36, 3.61)
+_JUDGED_LOADS = (32, 200)
+
+Curves = dict[str, list[Metrics]]  # by arm, then by load
+
+
+def validate() -> Case:
+    points: list[Point] = []
+    findings, notes = [], []
+    for model in MODELS:
+        curves = _curves(model, MTP_ACCEPT_LEN, charge_drafts=True)
+        other = _curves(model, _MTP_ACCEPT_LEN_NOT_THINKING, charge_drafts=True)
+        free = _curves(model, MTP_ACCEPT_LEN, charge_drafts=False)
+        points += _overlay(model, curves)
+        where = f"{model}: verified tokens, largest from 32 to 200"
+        findings.append(Finding(where, _verified_error(model, curves), 0.5, "tokens"))
+        findings.append(
+            Finding(f"{where}, if drafting is free", _verified_error(model, free), unit="tokens")
+        )
+        for sla, stated in _stated_gains(model).items():
+            gain, other_gain, free_gain = (_speed_gain(c, sla) for c in (curves, other, free))
+            where = f"{model}: speed gain at {sla:g} tok/s/user"
+            findings.append(Finding(where, gain - stated, unit="points"))
+            notes.append(
+                f"{where} is {gain:+.0%}, and {stated:+.0%} in the paper. It is {other_gain:+.0%} "
+                f"if MTP-1 accepts {_MTP_ACCEPT_LEN_NOT_THINKING}, and {free_gain:+.0%} if "
+                "drafting is free."
+            )
+    return Case(
+        "paper",
+        "The DSpark paper's Figures 7 and 8: a consistency check with assumed inputs",
+        fitted="Step time by tokens, with three parameters, on the MTP-1 line of Figure 7 alone.",
+        assumed=f"Accepted lengths of {MTP_ACCEPT_LEN} for MTP-1 and "
+        f"{_DSPARK_ACCEPT_LEN_BY_DRAFTS[-1]} for DSpark, from V4-Pro on coding prompts; each "
+        "drafter's share of a step, from V4-Flash's published table; a decode pool.",
+        points=points,
+        findings=findings,
+        notes=notes,
+    )
+
+
+def _curves(model: str, mtp_accept_len: float, charge_drafts: bool) -> Curves:
+    profile = paper_profile(model, mtp_accept_len, charge_drafts)
+    arms = {
+        "MTP-1": (Policy("mtp", 1), [mtp_accept_len]),
+        "DSpark": (Policy("dspark", GAMMA, lag=2), _DSPARK_ACCEPT_LEN_BY_DRAFTS),
+    }
+    curves = {}
+    for arm, (policy, accept_lens) in arms.items():
+        survival = tuple(np.diff([1, *accept_lens]).tolist())
+        workloads = (steady_loop(load, 1024, 512) for load in LOADS)
+        runs = (Run(arm, policy, survival, own, Engine(prefill="none"), {}) for own in workloads)
+        curves[arm] = [simulate(run, profile) for run in runs]
+    return curves
+
+
+def _overlay(model: str, curves: Curves) -> Iterator[Point]:
+    """Our figures at each load that the paper's lines cover."""
+    frontier = published("paper-figure-7")
+    frontier["concurrency"] = frontier["tok_s_per_gpu"] / frontier["tok_s_per_user"]
+    for metric, lines, column in (
+        ("user_tok_s", frontier, "tok_s_per_user"),
+        ("output_tok_s", published("paper-figure-8-throughput"), "tok_s_per_gpu"),
+        ("verify_len", published("paper-figure-8-verified"), "verify_tokens_per_request"),
+    ):
+        for arm, curve in curves.items():
+            line = lines.query(f"model == '{model}' and arm == '{arm}'").sort_values("concurrency")
+            stated = np.interp(LOADS, line["concurrency"], line[column], left=0, right=0).tolist()
+            for load, ours, theirs in zip(LOADS, curve, stated, strict=True):
+                value = 1000 / ours["mean_tpot_ms"] if metric == "user_tok_s" else ours[metric]
+                if theirs:
+                    yield Point(f"{model}, {arm}", load, metric, value, theirs, arm == "MTP-1")
+
+
+def _verified_error(model: str, curves: Curves) -> float:
+    low, high = _JUDGED_LOADS
+    return max(
+        abs(point.predicted - point.measured)
+        for point in _overlay(model, curves)
+        if point.metric == "verify_len" and low <= point.concurrency <= high
+    )
+
+
+def _stated_gains(model: str) -> dict[float, float]:
+    dots = published("paper-figure-7-anchors").query(f"model == '{model}'")
+    slas, speeds = (
+        dots[dots["role"] == role]["tok_s_per_user"].tolist()
+        for role in ("MTP-1 at SLA", "DSpark at same throughput")
+    )
+    return {sla: speed / sla - 1 for sla, speed in zip(slas, speeds, strict=True)}
+
+
+def _speed_gain(curves: Curves, sla: float) -> float:
+    return gain_at(sla, _frontier(curves["DSpark"]), _frontier(curves["MTP-1"])).speed_gain
+
+
+def _frontier(curve: Sequence[Metrics]) -> Frontier:
+    columns = ("mean_tpot_ms", "output_tok_s_per_gpu")
+    return Frontier(*(np.array([[point[name]] for point in curve]) for name in columns))

@@ -1,0 +1,123 @@
+"""V4-Flash on four B300s: plan with the start-up table, and pay a cost fitted on other arms."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dspark_sim.files.bundled import bundled
+from dspark_sim.metrics.summary import Metrics
+from dspark_sim.policies.policy import Policy
+from dspark_sim.profiles.files import read_profile
+from dspark_sim.profiles.profile import Profile
+from dspark_sim.studies.fit.fitting import weighted_errors
+from dspark_sim.studies.fit.runs import Engine, Run, simulate
+from dspark_sim.studies.fit.solver import Floats, descend, linearise
+from dspark_sim.studies.fit.terms import root_curve
+from dspark_sim.studies.validation.case import Case, Finding, error_size, points_of, published
+from dspark_sim.workloads.lengths import LogNormal
+from dspark_sim.workloads.traffic import Workload
+
+_ARMS = {
+    "no_spec": Policy("none"),
+    "fixed_k7": Policy("fixed", 7),
+    "adaptive": Policy("dspark", 7, lag=1),
+}
+_PROMPTS, _OUTPUT_CAP = 880, 512
+_OUTPUT_TOKENS = LogNormal(type="lognormal", mean=1024, std=1024, max=_OUTPUT_CAP)
+_ROUNDS = 3
+
+
+class Unknowns(NamedTuple):
+    table_factor: float  # the true cost over the table's
+    request_root_ms: float
+    conditional_rate: float
+    prompt_tokens: float
+
+
+_SCALES = np.array(Unknowns(2.0, 2.0, 1.0, 2000.0))
+_GUESS = np.array(Unknowns(1.1, 0.5, 0.68, 400.0))
+
+
+def validate() -> Case:
+    table = read_profile(bundled("profile")["v4-flash-b300"])
+    runs = _runs()
+    fitted = [run for run in runs if run.place != "adaptive"]
+
+    def errors_at(point: Floats) -> Floats:
+        unknowns = Unknowns(*(point * _SCALES).tolist())
+        return weighted_errors(fitted, [_predict(run, unknowns, table) for run in fitted])
+
+    point = _GUESS / _SCALES
+    for _ in range(_ROUNDS):
+        point = descend(errors_at, linearise(errors_at, point), trials=3).point
+    found = Unknowns(*(point * _SCALES).tolist())
+
+    points = [
+        point
+        for run in runs
+        for point in points_of(run.place, run, _predict(run, found, table), run in fitted)
+    ]
+    adaptive = [point for point in points if not point.was_fitted]
+    known = [point for point in points if point.was_fitted]
+    fixed = {
+        p.concurrency: p for p in known if (p.series, p.metric) == ("fixed_k7", "output_tok_s")
+    }
+    fall, measured_fall = (
+        1 - getattr(fixed[128], k) / getattr(fixed[64], k) for k in ("predicted", "measured")
+    )
+    return Case(
+        "v4-flash",
+        "DeepSeek-V4-Flash on four B300s, with vLLM's adaptive verification",
+        fitted=f"On the arms without speculation and with 7 fixed drafts: a step costs "
+        f"{found.table_factor:.2f} times the table, plus {found.request_root_ms:.2f} ms × "
+        f"(√requests − 1); conditional acceptance is {found.conditional_rate:.3f}; prompts average "
+        f"{found.prompt_tokens:,.0f} tokens.",
+        assumed="Log-normal lengths whose deviation equals their mean; 69% of outputs reach the "
+        "cap of 512; confidences as good as DSpark's.",
+        points=points,
+        findings=[
+            Finding("adaptive: throughput, median", error_size(adaptive, "output_tok_s", 50)),
+            Finding(
+                "adaptive: throughput, largest", error_size(adaptive, "output_tok_s", 100), 0.1
+            ),
+            Finding("adaptive: TPOT, largest", error_size(adaptive, "p50_tpot_ms", 100), 0.1),
+            Finding("fitted arms: throughput, largest", error_size(known, "output_tok_s", 100)),
+            Finding(
+                "fitted arms: fixed 7's fall from 64 to 128", fall - measured_fall, 0.1, "points"
+            ),
+        ],
+        notes=[
+            f"From 64 to 128 requests, fixed 7 outgrows the CUDA graphs. Its throughput falls by "
+            f"{fall:.0%}; the measured fall is {measured_fall:.0%}."
+        ],
+    )
+
+
+def _runs() -> list[Run]:
+    """Their lengths and acceptance are filled in by `_predict`."""
+    runs = []
+    for row in published("v4-flash-b300").to_dict("records"):
+        if row["arm"] in _ARMS:
+            figures = {"output_tok_s": row["output_tok_s"], "p50_tpot_ms": row["median_tpot_ms"]}
+            measured = {name: value for name, value in figures.items() if not math.isnan(value)}
+            workload = Workload(row["concurrency"], None, 1, _OUTPUT_TOKENS, _PROMPTS)
+            engine = Engine(max_num_batched_tokens=16384)  # vLLM's default on a B300
+            runs.append(Run(row["arm"], _ARMS[row["arm"]], (), workload, engine, measured))
+    return runs
+
+
+def _predict(run: Run, unknowns: Unknowns, table: Profile) -> Metrics:
+    fields = table.model_dump()
+    fields["verify"]["ms"] = [ms * unknowns.table_factor for ms in table.verify.ms]
+    fields["by_requests"] = root_curve(unknowns.request_root_ms, run.engine.max_num_seqs)
+    fields["pipeline_steps"] = 1  # vLLM's default scheduling depth
+    true_cost = Profile.model_validate(fields)
+    mean = max(1.0, unknowns.prompt_tokens)
+    prompts = LogNormal(type="lognormal", mean=mean, std=mean)
+    survival = np.cumprod([min(1.0, unknowns.conditional_rate)] * run.policy.k).tolist()
+    run = replace(
+        run, survival=tuple(survival), workload=replace(run.workload, input_tokens=prompts)
+    )
+    return simulate(run, true_cost, planner_profile=table)
