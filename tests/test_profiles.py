@@ -69,3 +69,47 @@ def test_a_written_profile_reads_back_equal(tmp_path_factory, text, ms):
     assert read_profile(path) == profile
     assert read_profile(path).model_fields_set == {"version", "verify", "provenance"}
     assert "tokens: [1, 2]" in path.read_text()
+
+
+FINE = {"tokens": [1, 2, 4, 8, 16, 32, 64, 128], "ms": [5, 6, 7, 8, 9, 10, 11, 12]}
+
+
+@pytest.mark.parametrize(
+    ("verify", "flags", "warnings"),
+    [
+        (FINE, [], []),
+        (FINE, ["--concurrency", "8,64", "--gamma", 3], ["coarse at concurrency 64:", "up to 256"]),
+        (FINE | {"ms": [5, 5, 5, 5, 9, 10, 11, 12]}, [], ["trim to any purpose at concurrency 1:"]),
+        (FINE | {"ms": [5, 5, 5, 5, 9, 10, 11, 12]}, ["--concurrency", 4], []),
+        (FINE | {"ms": [5, 6, 7, 8, 9, 8, 11, 12]}, [], ["cheaper with more tokens (16 to 32)"]),
+        ({"tokens": [1, 512], "ms": [5, 99]}, ["--concurrency", 8], ["9 to 64 tokens it lists no"]),
+        ({"tokens": [64], "ms": [5]}, [], ["never trim", "too coarse", "past 64 look free"]),
+    ],
+)
+def test_show_checks_the_table_against_the_load(cli, verify, flags, warnings):
+    write_profile(Profile(version=1, gpus=1, verify=verify), Path("profile.yaml"))
+    lines = cli("profile", "show", "profile.yaml", *flags).err.splitlines()
+    assert len(lines) == len(warnings) and all(map(str.__contains__, lines, warnings))
+
+
+def test_show_has_every_term(cli):
+    terms = {
+        "host_ms_per_step": 0.5,
+        "host_ms_per_request": 0.25,
+        "kv_read_ms_per_token": 0.002,
+        "prefill_attention_ms_per_pair": 1e-6,
+        "pipeline_steps": 2,
+        "frontend_ms": 3.5,
+    }
+    draft = {"block": {"requests": [1, 4], "ms": [1, 1.75], "ms_per_token": 0.125}}
+    write_profile(Profile(version=1, verify=FINE, draft=draft, **terms), Path("profile.yaml"))
+    out = cli("profile", "show", "profile.yaml", "--concurrency", 4, "--context", 1000).out
+    assert all(f"{key}: {value}" in out for key, value in terms.items())
+    assert "autoregressive pass: not stated" in out and "block.ms_per_token: 0.125" in out
+    assert f"{7 + 1.75 + 4 * 0.125 + 0.5 + 4 * 0.25 + 4000 * 0.002:.2f}" in out
+
+
+@pytest.mark.parametrize("load", ["0", "1,,2", "many", "1e9", "99999"])
+def test_show_refuses_a_bad_load(cli, load):
+    result = cli("profile", "show", "v4-flash-b300", "--concurrency", load)
+    assert result.status == 2 and "--concurrency" in result.err

@@ -1,0 +1,1 @@
+"""Profiles composed from NVIDIA's measured kernel timings."""

@@ -1,0 +1,1 @@
+"""Other programs' cost tables, in and out."""
