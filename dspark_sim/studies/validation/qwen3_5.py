@@ -88,11 +88,15 @@ def _runs(accept_len: float) -> list[Run]:
 
 def _fit_host_ms(run: Run, engine: Profile, table: Profile) -> float:
     def errors_at(point: Floats) -> Floats:
-        profile = engine.model_copy(update={"host_ms_per_step": point[0] * _HOST_SCALE_MS})
+        profile = engine.model_copy(update={"host_ms_per_step": _host_ms(point)})
         return weighted_errors([run], [simulate(run, profile, table)])
 
     best = descend(errors_at, linearise(errors_at, np.zeros(1)), trials=2)
-    return float(best.point[0]) * _HOST_SCALE_MS
+    return _host_ms(best.point)
+
+
+def _host_ms(point: Floats) -> float:
+    return round(float(point[0]) * _HOST_SCALE_MS, 3)
 
 
 def _decoding_shares(points: Sequence[Point], side: str) -> str:

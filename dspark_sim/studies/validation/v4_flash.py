@@ -46,13 +46,13 @@ def validate() -> Case:
     fitted = [run for run in runs if run.place != "adaptive"]
 
     def errors_at(point: Floats) -> Floats:
-        unknowns = Unknowns(*(point * _SCALES).tolist())
+        unknowns = _unknowns_at(point)
         return weighted_errors(fitted, [_predict(run, unknowns, table) for run in fitted])
 
     point = _GUESS / _SCALES
     for _ in range(_ROUNDS):
         point = descend(errors_at, linearise(errors_at, point), trials=3).point
-    found = Unknowns(*(point * _SCALES).tolist())
+    found = _unknowns_at(point)
 
     points = [
         point
@@ -93,6 +93,11 @@ def validate() -> Case:
             f"{fall:.0%}; the measured fall is {measured_fall:.0%}."
         ],
     )
+
+
+def _unknowns_at(point: Floats) -> Unknowns:
+    """Rounded, so that a last bit of the linear algebra cannot reorder a simulation's requests."""
+    return Unknowns(*(point * _SCALES).round(3).tolist())
 
 
 def _runs() -> list[Run]:
