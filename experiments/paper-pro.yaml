@@ -8,7 +8,7 @@ notes:
 profile: paper-pro
 trace: v4-pro-dspark
 workload:
-  concurrency: [1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 200, 256]  # per GPU
+  concurrency: [1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 192, 200, 256]  # per GPU
   input_tokens: 1024
   output_tokens: 512
 engine:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from dspark_sim.metrics.frontier import Frontier, gain_at
 from dspark_sim.metrics.summary import Metrics
@@ -11,7 +12,7 @@ from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.validation.case import Case, Finding, Point, published, steady_loop
 from dspark_sim.studies.validation.paper_costs import GAMMA, paper_profile
 
-LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 200, 256)
+LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 192, 200, 256)
 MODELS = ("V4-Flash", "V4-Pro")
 # SemiAnalysisAI/InferenceX, golden_al_distribution/ at 843c6254: V4-Pro, SPEED-Bench coding.
 MTP_ACCEPT_LEN, _MTP_ACCEPT_LEN_NOT_THINKING = 1.79, 1.92
@@ -73,10 +74,8 @@ def _curves(model: str, mtp_accept_len: float, charge_drafts: bool) -> Curves:
 
 def _overlay(model: str, curves: Curves) -> Iterator[Point]:
     """Our figures at each load that the paper's lines cover."""
-    frontier = published("paper-figure-7")
-    frontier["concurrency"] = frontier["tok_s_per_gpu"] / frontier["tok_s_per_user"]
     for metric, lines, column in (
-        ("user_tok_s", frontier, "tok_s_per_user"),
+        ("user_tok_s", _figure_7(), "tok_s_per_user"),
         ("output_tok_s", published("paper-figure-8-throughput"), "tok_s_per_gpu"),
         ("verify_len", published("paper-figure-8-verified"), "verify_tokens_per_request"),
     ):
@@ -87,6 +86,18 @@ def _overlay(model: str, curves: Curves) -> Iterator[Point]:
                 value = 1000 / ours["mean_tpot_ms"] if metric == "user_tok_s" else ours[metric]
                 if theirs:
                     yield Point(f"{model}, {arm}", load, metric, value, theirs, arm == "MTP-1")
+
+
+def _figure_7() -> pd.DataFrame:
+    """Its lines are straight between their points in the figure's plane, not in concurrency."""
+    lines = []
+    for (model, arm), line in published("paper-figure-7").groupby(["model", "arm"]):
+        line = line.sort_values("tok_s_per_user")
+        speed = np.linspace(*line["tok_s_per_user"].iloc[[0, -1]].tolist(), num=500)
+        requests = np.interp(speed, line["tok_s_per_user"], line["tok_s_per_gpu"]) / speed
+        columns = {"model": model, "arm": arm, "tok_s_per_user": speed, "concurrency": requests}
+        lines.append(pd.DataFrame(columns))
+    return pd.concat(lines)
 
 
 def _verified_error(model: str, curves: Curves) -> float:
