@@ -193,6 +193,7 @@ def test_csv_of_whole_steps(imported):
         (rounds([(1, 8), (2, 16)], max)[:-9], [], "line 2: is not JSON"),
         (rounds([(1, 8)], max), ["--as-planner"], "not a table that SGLang loads"),
         ("tokens,ms\n0,1\n", [], "line 2: `tokens` is '0'"),
+        ("tokens;ms\n1;2\n2.000;9\n", [], "line 3: `tokens` is '2.000'"),
         ("tokens,ms\n1,-1\n", [], "line 2: `ms` is '-1'"),
         ("tokens,seconds\n1,1\n", [], "no columns of milliseconds"),
         ("tokens,a_ms,b_ms\n1,1,2\n", [], "choose it with --column"),
@@ -204,6 +205,12 @@ def test_bad_tables(imported, content, flags, message):
     result = imported(content, *flags)
     assert result.status == 2 and message in result.err and "table" in result.err
     assert not Path("imported.yaml").exists()
+
+
+def test_a_broken_json_file_is_not_blamed_as_csv(cli):
+    Path("sps.json").write_text(f"// mine\n{json.dumps(SPS)}")
+    result = cli("profile", "import", "sps.json", "--out", "imported.yaml")
+    assert result.status == 2 and "line 1: is not JSON" in result.err
 
 
 def test_nothing_is_overwritten(imported, cli):

@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 
 def import_profile(path: Path, reading: Reading, stated: Fields, origin: Fields) -> Profile:
     """`stated` holds keys of the profile, and `origin` keys of its provenance, that a user gave."""
-    is_json = looks_like_json(read_text(path))
+    is_json = path.suffix.lower() in (".json", ".jsonl") or looks_like_json(read_text(path))
     fields = _from_json(path, reading) if is_json else _from_csv(path, reading)
     provenance = fields["provenance"]
     name = path.name.encode(errors="replace").decode()
@@ -69,6 +69,8 @@ def _from_csv(path: Path, reading: Reading) -> Fields:
     table = read_table(path, ["tokens"])
     column = _time_column(table, reading.column)
     tokens, ms = table.integers("tokens", most=10**9), table.numbers(column)
+    grouped = table.cells["tokens"].astype(str).str.fullmatch(r"\d{1,3}\.000")  # 2 or 2,000?
+    table.require(~grouped.to_numpy(dtype=bool), "tokens", "written without a point")
     table.require(tokens >= 1, "tokens", "at least 1")
     table.require(ms > 0, column, "above 0")
     medians = pd.Series(ms).groupby(tokens).median()
