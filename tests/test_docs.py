@@ -27,7 +27,8 @@ def test_every_key_is_documented(name, model):
     keys = {
         key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
     }
-    assert not {key for key in keys if not re.search(f"`{key}`|\\b{key}: ", page(name))}
+    text = page(name) + (page("traffic") + page("planning") if name == "experiments" else "")
+    assert not {key for key in keys if not re.search(f"`{key}`|\\b{key}: ", text)}
 
 
 def test_every_column_is_documented():

@@ -189,7 +189,7 @@ def test_earlier_results_are_replaced_whole(cli):
     write_experiment()
     assert cli("run", "e.yaml", "--out", "out").status == 0
     assert cli("run", "e.yaml", "--out", "out", "--no-report").status == 0
-    assert set(contents("out")) == {"summary.csv", "gains.csv", "manifest.json"}
+    assert set(contents("out")) == {"summary.csv", "gains.csv", "manifest.json", "points.jsonl"}
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "summary.csv", "manifest.json", "report.html"])

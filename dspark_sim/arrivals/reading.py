@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -21,16 +21,18 @@ from dspark_sim.files.table import Table, stream_table
 from dspark_sim.workloads.lengths import MAX_TOKENS
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog
 
+Need = Literal["required", "optional", "unused"]
+
 _NEVER_NS = 2**62
 
 
 def read_log(
-    path: Path, options: ReadOptions, needs_times: bool = True, needs_hashes: bool = False
+    path: Path, options: ReadOptions, times: Need = "required", needs_hashes: bool = False
 ) -> LogFile:
     refuse_sessions(path)
-    scan = _scan(path, options, needs_times, needs_hashes, origin_ns=_NEVER_NS)
+    scan = _scan(path, options, times, needs_hashes, origin_ns=_NEVER_NS)
     if scan.window_moved:
-        scan = _scan(path, options, needs_times, needs_hashes, scan.origin_ns)
+        scan = _scan(path, options, times, needs_hashes, scan.origin_ns)
     if scan.rows == scan.skipped.total():
         reasons = ", ".join(f"{count:,} {why}" for why, count in scan.skipped.items() if count)
         span_s = (scan.latest_ns - scan.origin_ns) / NS_PER_S
@@ -131,12 +133,13 @@ class _Scan:
 
 
 def _scan(
-    path: Path, options: ReadOptions, needs_times: bool, needs_hashes: bool, origin_ns: int
+    path: Path, options: ReadOptions, need: Need, needs_hashes: bool, origin_ns: int
 ) -> _Scan:
     parts = stream_table(path, known_columns(options))
     first = next(parts)
     layout, times = detect(first, options), None
-    if needs_times or options.start_s or options.duration_s:
+    windowed = options.start_s or options.duration_s
+    if need == "required" or windowed or (need == "optional" and layout.time):
         if layout.time is None:
             raise first.error(
                 None,

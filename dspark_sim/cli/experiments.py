@@ -8,11 +8,21 @@ from typing import Annotated
 
 import typer
 
-from dspark_sim.cli.console import inform, progress, say, show_table, warn
+from dspark_sim.cli.console import say, show_table
+from dspark_sim.cli.running import (
+    ExperimentName,
+    NoReport,
+    Overrides,
+    Scheduler,
+    Workers,
+    show_opening,
+    simulating,
+)
 from dspark_sim.errors import InputError
 
 _MOST_PANELS_PRINTED = 4
 _MOST_SENTENCES_PRINTED = 12
+_MOST_CLASS_ROWS_PRINTED = 24
 
 
 class Format(StrEnum):
@@ -21,52 +31,47 @@ class Format(StrEnum):
 
 
 def run(
-    experiment: Annotated[str, typer.Argument(help="A YAML file, or a bundled name.")],
+    experiment: ExperimentName,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Results folder [default: results/NAME].")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="a.b=VALUE", help="Override a setting; may be repeated."),
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Processes [default: by the size of the sweep].")
-    ] = None,
-    no_report: Annotated[
-        bool, typer.Option("--no-report", help="Skip the figures and the HTML page.")
+    overrides: Overrides = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    no_report: NoReport = False,
+    records: Annotated[
+        bool, typer.Option("--records", help="Write every request to requests.parquet.")
+    ] = False,
+    timeline: Annotated[
+        bool, typer.Option("--timeline", help="Plot queue, batch, KV and drafts over time.")
     ] = False,
 ) -> None:
     """Run a sweep and draw its frontier."""
     from dspark_sim.api import save
-    from dspark_sim.experiment.folder import check_folder
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.experiment.results import run_sweep
     from dspark_sim.experiment.sweep import expand
-    from dspark_sim.jit import on_first_compile
-    from dspark_sim.report.tables import short_table
+    from dspark_sim.report.tables import class_table, short_table
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
-    check_folder(folder)
-    compiling = on_first_compile(lambda: inform("Compiling the simulator; later runs skip this."))
-    with progress() as update, compiling:
-        findings = run_sweep(sweep, workers, lambda done, total: update("Simulating", done, total))
-    save(findings, folder, report=not no_report)
+    with simulating("Simulating", sweep.inputs, folder, workers, scheduler) as (runner, report):
+        findings = run_sweep(sweep, runner, report, records, timeline)
+    save(findings, folder, not no_report, runner.store)
 
     results = findings.results
-    for warning in results.warnings:
-        warn(warning)
-    say()
-    for note in sweep.inputs.settings.notes:
-        say(f"Note: {note}")
-    say(f"Results: {folder / ('summary.csv' if no_report else 'report.html')}\n")
+    main_file = folder / ("summary.csv" if no_report else "report.html")
+    show_opening(sweep.inputs, results.warnings, main_file)
     for panel in findings.panels[:_MOST_PANELS_PRINTED]:
         table = short_table(panel, sweep.load_axis)
         show_table(table.title, table.headings, table.rows)
+    if 0 < len((table := class_table(findings)).rows) <= _MOST_CLASS_ROWS_PRINTED:
+        show_table("By class", table.headings, table.rows)
     if findings.panels[_MOST_PANELS_PRINTED:] or results.answer[_MOST_SENTENCES_PRINTED:]:
         say("summary.csv and gains.csv hold the rest.\n")
     for sentence in results.answer[:_MOST_SENTENCES_PRINTED]:
         say(sentence)
+    findings.raise_if_any_failed()
 
 
 def list_bundled() -> None:

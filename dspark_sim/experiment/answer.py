@@ -1,17 +1,23 @@
 """What a comparison says, in sentences."""
 
 import math
+from collections.abc import Sequence
+
+import pandas as pd
 
 from dspark_sim.experiment.comparison import Curve, Panel, held_back
 from dspark_sim.metrics.frontier import Gain
 from dspark_sim.metrics.summary import Slo
 
 
-def answer(panels: list[Panel], load_axis: str, slo: Slo | None) -> list[str]:
+def answer(
+    panels: list[Panel], load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
+) -> list[str]:
+    """`attained` tells, for each row of the summary, whether every class reaches its share."""
     return [
         f"With {panel.title}: {sentence}" if panel.title else sentence
         for panel in panels
-        for sentence in ([_within_slo(panel, load_axis, slo)] if slo else [])
+        for sentence in ([_within_slo(panel, load_axis, slos, attained)] if any(slos) else [])
         + _sentences(panel, load_axis)
     ]
 
@@ -23,9 +29,15 @@ def percent(fraction: float, ci95: float = math.nan) -> str:
     return text if math.isnan(ci95) else f"{text} (±{ci95 * 100:.1f})"
 
 
+def slo_goal(slos: Sequence[Slo | None]) -> str:
+    if len(slos) == 1 and slos[0]:
+        return f"{slos[0].attainment * 100:g}% of requests meet the SLO"
+    return "every class meets its SLO"
+
+
 def _sentences(panel: Panel, load_axis: str) -> list[str]:
     if not any(curve.rows["completed"].any() for curve in panel.curves):
-        return ["No request completed: none fits the KV pool."]
+        return ["No request completed: all were rejected."]
     featured = panel.featured
     if featured is None:
         return [_best_point(panel.baseline, load_axis)]
@@ -70,17 +82,20 @@ def _readable(gains: dict[str, float]) -> dict[str, float]:
     return {label: gain for label, gain in gains.items() if not math.isnan(gain)}
 
 
-def _within_slo(panel: Panel, load_axis: str, slo: Slo) -> str:
+def _within_slo(
+    panel: Panel, load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
+) -> str:
     highest = []
     for curve in panel.curves:
         rows = curve.rows
-        met = (rows["slo_attainment"] >= slo.attainment) & ~rows["overloaded"]
-        if slo.ttft_ms is None:  # then nothing else notices a queue at the client
+        met = attained[rows.index] & ~rows["overloaded"]
+        if not any(
+            slo and slo.ttft_ms for slo in slos
+        ):  # then nothing else notices a queue at the client
             met &= ~held_back(rows)
         load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
         highest.append(f"{load} for {curve.contender.label}")
-    share = f"{slo.attainment * 100:g}% of requests"
-    return f"The highest {load_axis} tried at which {share} meet the SLO: {', '.join(highest)}."
+    return f"The highest {load_axis} tried at which {slo_goal(slos)}: {', '.join(highest)}."
 
 
 def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.execute import Outcome
 from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.jobs import Outcome
+from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
-from dspark_sim.metrics.summary import over_repeats
+from dspark_sim.metrics.summary import Metrics, over_repeats
+
+HELD_BACK_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Panel:
 
 def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Where a concurrency cap made arrivals wait at the client for a notable part of the TTFT."""
-    return rows["mean_client_wait_ms"] > 0.1 * rows["mean_ttft_ms"]
+    return rows["mean_client_wait_ms"] > HELD_BACK_SHARE * rows["mean_ttft_ms"]
 
 
 def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, list[Panel]]:
@@ -76,7 +79,7 @@ def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, 
 def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
     rows = [
         {"policy": curve.contender.name, **panel.values, **asdict(gain)}
-        | _policy_cells(sweep, curve.contender)
+        | curve.contender.cells(sweep.policy_columns)
         for panel in panels
         for curve in panel.curves
         for gain in curve.gains
@@ -85,19 +88,36 @@ def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["policy", *settings, *(f.name for f in fields(Gain))])
 
 
-def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
-    return {
-        "policy": point.contender.name,
-        **{key: np.nan if value is None else value for key, value in point.load.items()},
-        **point.panel,
-        **_policy_cells(sweep, point.contender),
-        **over_repeats([outcome.metrics for outcome in repeats]),
-        "overloaded": bool(np.mean([outcome.overload_score for outcome in repeats]) > 1),
+def is_overloaded(repeats: list[Outcome]) -> bool:
+    return bool(np.mean([outcome.overload_score for outcome in repeats]) > 1)
+
+
+def mean_metrics(settings: Experiment, repeats: list[Outcome]) -> Metrics:
+    """With the optional ones that the settings make matter."""
+    engine = settings.engine
+    wanted = {
+        "queue_full": engine.max_queue,
+        "timed_out": settings.workload.timeout_s,
+        "cached_fraction": any(engine.prefix_cache) or any(engine.prefix_hit_rate),
     }
+    return over_repeats(
+        [o.metrics | {k: v for k, v in o.optional_metrics.items() if wanted[k]} for o in repeats]
+    )
 
 
-def _policy_cells(sweep: Sweep, contender: Contender) -> Values:
-    return {key: contender.values[key] for key in sweep.policy_columns}
+def class_rows(settings: Experiment, cells: Values, repeats: list[Outcome]) -> list[Values]:
+    rows = []
+    for number, kind in enumerate(settings.workload.classes or ()):
+        metrics = over_repeats([outcome.class_metrics[number] for outcome in repeats])
+        if settings.slos[number] is None:
+            metrics |= {name: np.nan for name in metrics if name.startswith(("slo", "goodput"))}
+        rows.append(cells | {"class": kind.name} | metrics)
+    return rows
+
+
+def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
+    metrics = mean_metrics(sweep.inputs.settings, repeats)
+    return sweep.cells(point) | metrics | {"overloaded": is_overloaded(repeats)}
 
 
 def _panel(

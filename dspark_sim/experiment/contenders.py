@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dspark_sim.errors import suggest
-from dspark_sim.experiment.grid import Values, combinations, describe, swept_keys
+from dspark_sim.experiment.grid import Values, combinations, describe, options_of, swept_keys
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.files.strict_yaml import KeyPath
 from dspark_sim.policies.policy import DEFAULT_LAG, Policy
@@ -19,15 +19,26 @@ class Contender:
     values: Values
     policy: Policy
     trace: Trace
-    planner_profile: Profile
+    planner_profile: Profile | None  # None for the profile that steps are charged by
+
+    def cells(self, columns: list[str]) -> Values:
+        return {key: self.values[key] for key in columns}
+
+    def resolved(self, inputs: Inputs) -> Values:
+        planner = self.planner_profile
+        return self.values | {
+            "name": self.name,
+            "trace": inputs.name_of(self.trace),
+            "planner_profile": inputs.name_of(planner) if planner else inputs.settings.profile,
+        }
 
 
 def list_contenders(inputs: Inputs) -> list[Contender]:
     contenders: dict[str, Contender] = {}
     for index, settings in enumerate(inputs.settings.policies):
-        own = {}
-        for values in combinations(settings):
-            contender = _contender(inputs, ("policies", index), values, swept_keys(settings))
+        own, options = {}, options_of(settings)
+        for values in combinations(options):
+            contender = _contender(inputs, ("policies", index), values, swept_keys(options))
             own[contender.label] = contender  # `mode: sync` makes several lags one contender
         if taken := sorted({c.name for c in own.values()} & {c.name for c in contenders.values()}):
             cause = f"two policies are named '{taken[0]}'. Give each a `name` of its own."
@@ -51,7 +62,7 @@ def _contender(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) ->
     trace = inputs.trace(inputs.settings.trace, ("trace",))
     if values["trace"]:
         trace = inputs.trace(values["trace"], (*at, "trace"))
-    planner = inputs.profile(inputs.settings.profile, ("profile",))
+    planner = None
     if values["planner_profile"]:
         planner = inputs.profile(values["planner_profile"], (*at, "planner_profile"))
 
@@ -102,7 +113,10 @@ def _check_trace_serves(inputs: Inputs, at: KeyPath, policy: Policy, trace: Trac
             "Lower it, or record a trace with a larger --gamma.",
         )
     domains = replayable_domains(trace)
-    for domain in inputs.settings.workload.domains or ():
-        if domain not in domains:
-            cause = f"the trace '{name}' has no such domain. {suggest(domain, domains)}"
-            raise error(("workload", "domains", domain), cause)
+    workload = inputs.settings.workload
+    mixes = {("classes", i): kind.domains for i, kind in enumerate(workload.classes or ())}
+    for owner, mix in [((), workload.domains), *mixes.items()]:
+        for domain in mix or ():
+            if domain not in domains:
+                cause = f"the trace '{name}' has no such domain. {suggest(domain, domains)}"
+                raise error(("workload", *owner, "domains", domain), cause)

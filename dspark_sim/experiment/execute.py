@@ -1,73 +1,97 @@
-"""Running a sweep's points, here or in a pool of processes."""
+"""Running jobs: from the store if they are there, and otherwise here, in a pool or on Dask."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
 
 import joblib
 
-from dspark_sim.experiment.sweep import Sweep
-from dspark_sim.metrics.overload import overload_score
-from dspark_sim.metrics.summary import Metrics, Slo, summarise
-from dspark_sim.sim.pool import StepSizes
-from dspark_sim.sim.scenario import Scenario, build_cluster
+from dspark_sim.errors import InputError
+from dspark_sim.experiment.dask_workers import DaskWorkers
+from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
+from dspark_sim.experiment.processes import Processes
+from dspark_sim.experiment.store import Store
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
+
+Progress = Callable[[int, int], None]  # done, total
 
 _TOKENS_TO_REPAY_A_WORKER = 20_000_000  # about what one process simulates while another starts
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """One repeat of one point."""
+class Runner:
+    """Outcomes do not depend on where jobs run. Without a `folder`, nothing is stored."""
 
-    metrics: Metrics
-    overload_score: float
-    step_sizes: StepSizes
+    def __init__(
+        self,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        folder: Path | None = None,
+        inform: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        if workers is not None and workers < 1:
+            raise InputError(f"workers is {workers}, but must be at least 1.")
+        if workers is not None and scheduler is not None:
+            raise InputError("--workers has no effect with --scheduler. Remove one of them.")
+        self.store = None if folder is None else Store(folder)
+        self.reused = self.simulated = 0
+        self._workers, self._scheduler, self._inform = workers, scheduler, inform
+        self._elsewhere: Processes | DaskWorkers | None = None
+        self._tokens = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._elsewhere is not None:
+            self._elsewhere.close()
+            self._elsewhere = None
+
+    def run(self, jobs: list[Job], on_progress: Progress | None = None) -> list[Outcome | Failure]:
+        results: dict[Job, Outcome | Failure] = {}
+        if self.store is not None:
+            results = {job: outcome for job in jobs if (outcome := self.store.get(job))}
+        missing = [job for job in jobs if job not in results]
+        self.reused += len(results)
+        self.simulated += len(missing)
+        report = on_progress or (lambda done, total: None)
+        report(len(results), len(jobs))
+        for job, result in self._simulate(missing) if missing else ():
+            if self.store is not None and isinstance(result, Outcome):
+                self.store.put(job, result)
+            results[job] = result
+            report(len(results), len(jobs))
+        return [results[job] for job in jobs]
+
+    def _simulate(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome | Failure]]:
+        if self._elsewhere is None and self._scheduler is not None:
+            self._elsewhere = dask = DaskWorkers(self._scheduler)
+            waiting = "" if dask.threads else " Waiting for a worker to join."
+            self._inform(f"Dask has {dask.threads} worker threads.{waiting}")
+        if self._elsewhere is None and len(jobs) > 1:
+            workers = self._workers or self._useful_workers(jobs)
+            if workers > 1:
+                _compile_kernels(jobs[0])
+                self._elsewhere = Processes(min(workers, 4 * len(jobs)))
+        if self._elsewhere is None:
+            return ((job, attempt(job)) for job in jobs)
+        return self._elsewhere.run(jobs)
+
+    def _useful_workers(self, jobs: list[Job]) -> int:
+        """A search comes in many small batches, so what has run so far counts too."""
+        workloads = {id(job.scenario.workload): job.scenario.workload for job in jobs}
+        tokens = {
+            key: workload.measured.stop * mean_length(workload.overall_lengths()[1])
+            for key, workload in workloads.items()
+        }
+        self._tokens += sum(tokens[id(job.scenario.workload)] for job in jobs)
+        wanted = int(self._tokens / _TOKENS_TO_REPAY_A_WORKER)
+        return max(1, min(wanted, int(joblib.cpu_count())))
 
 
-def execute(
-    sweep: Sweep, workers: int | None, on_progress: Callable[[int, int], None]
-) -> list[list[Outcome]]:
-    """Outcomes by point and repeat. They do not depend on `workers`."""
-    settings = sweep.inputs.settings
-    runs = [
-        joblib.delayed(_run)(p.scenario, p.overload_probe, settings.seed, repeat, settings.slo)
-        for p in sweep.points
-        for repeat in range(settings.repeats)
-    ]
-    on_progress(0, len(runs))
-    _compile_kernels(sweep.points[0].scenario)
-    workers = min(workers or _useful_workers(sweep), len(runs))
-    # Without `max_nbytes=None`, workers would get read-only arrays, and compile kernels for them.
-    pool = joblib.Parallel(workers, return_as="generator", max_nbytes=None)
-    outcomes = []
-    for outcome in pool(runs):
-        outcomes.append(outcome)
-        on_progress(len(outcomes), len(runs))
-    return [outcomes[i : i + settings.repeats] for i in range(0, len(runs), settings.repeats)]
-
-
-def _run(
-    scenario: Scenario, overload_probe: Scenario | None, seed: int, repeat: int, slo: Slo | None
-) -> Outcome:
-    records = build_cluster(scenario, seed, repeat).run()
-    metrics = summarise(records, scenario.workload, scenario.gpus, slo)
-    score = 0.0
-    if overload_probe is not None:
-        is_own_probe = overload_probe.workload == scenario.workload
-        probed = records if is_own_probe else build_cluster(overload_probe, seed, repeat).run()
-        score = overload_score(probed, overload_probe.workload.measured)
-    return Outcome(metrics, score, records.step_sizes)
-
-
-def _compile_kernels(scenario: Scenario) -> None:
+def _compile_kernels(job: Job) -> None:
     """One tiny run before the pool starts, so that its workers find the kernels on disk."""
     tiny = Workload(concurrency=1, rate=None, input_tokens=1, output_tokens=1, requests=1)
-    build_cluster(replace(scenario, workload=tiny, kv_tokens=None, replicas=1), 0, 0).run()
-
-
-def _useful_workers(sweep: Sweep) -> int:
-    workloads = [point.scenario.workload for point in sweep.points]
-    tokens = sum(w.measured.stop * mean_length(w.output_tokens) for w in workloads)
-    wanted = int(tokens * sweep.inputs.settings.repeats / _TOKENS_TO_REPAY_A_WORKER)
-    return max(1, min(wanted, int(joblib.cpu_count())))
+    scenario = replace(job.scenario, workload=tiny, kv_tokens=None, replicas=1)
+    attempt(Job(scenario, None, 0, 0, (None,)))

@@ -4,11 +4,12 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.results import TOOL, Results
+from dspark_sim.experiment.manifest import TOOL
+from dspark_sim.experiment.store import STORE, Store, is_store
 from dspark_sim.files.disk import PARTIAL_SUFFIX, write_files
-from dspark_sim.files.table import csv_bytes
 
 _MANIFEST = "manifest.json"
 _DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
@@ -24,6 +25,8 @@ def check_folder(folder: Path) -> set[str]:
     names = {path.name for path in folder.iterdir()} - _DESKTOP_FILES
     partials = {name for name in names if name.startswith(".") and name.endswith(PARTIAL_SUFFIX)}
     earlier = {name for name in _listed_in_manifest(folder) & names if (folder / name).is_file()}
+    if is_store(folder / STORE):  # all that an interrupted run leaves
+        earlier.add(STORE)
     if foreign := sorted(names - partials - earlier):
         raise InputError(
             f"{folder}: holds '{foreign[0]}', which is not a result of {TOOL}, so nothing was "
@@ -32,14 +35,13 @@ def check_folder(folder: Path) -> set[str]:
     return earlier
 
 
-def save_results(results: Results, report_files: Mapping[str, bytes], folder: Path) -> None:
+def save_results(
+    folder: Path, files: Mapping[str, bytes], manifest: dict[str, Any], store: Store | None
+) -> None:
     earlier = check_folder(folder)
-    files = {
-        "summary.csv": csv_bytes(results.summary),
-        "gains.csv": csv_bytes(results.gains),
-        **report_files,
-    }
-    manifest = results.manifest | {"files": sorted([_MANIFEST, *files])}
+    if store is not None:
+        files = {**files, STORE: store.tidy_bytes()}
+    manifest = manifest | {"files": sorted([_MANIFEST, *files])}
     manifest_bytes = (json.dumps(manifest, indent=2, ensure_ascii=False) + "\n").encode()
     write_files(folder, {_MANIFEST: manifest_bytes, **files})
     for stale in earlier - {_MANIFEST, *files}:  # an old figure must not stand beside new numbers

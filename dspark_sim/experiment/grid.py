@@ -8,18 +8,23 @@ from typing import Any
 from dspark_sim.schema import Section
 
 Values = dict[str, Any]
+Options = dict[str, list[Any]]
 
 
-def swept_keys(*sections: Section) -> list[str]:
-    return [key for key, options in _options(sections).items() if len(options) > 1]
+def options_of(*sections: Section) -> Options:
+    fields = (field for section in sections for field in section)
+    return {key: value if isinstance(value, list) else [value] for key, value in fields}
 
 
-def combination_count(*sections: Section) -> int:
-    return math.prod(map(len, _options(sections).values()))
+def swept_keys(options: Options) -> list[str]:
+    return [key for key, values in options.items() if len(values) > 1]
 
 
-def combinations(*sections: Section) -> Iterator[Values]:
-    options = _options(sections)
+def combination_count(options: Options) -> int:
+    return math.prod(map(len, options.values()))
+
+
+def combinations(options: Options) -> Iterator[Values]:
     return (dict(zip(options, values, strict=True)) for values in product(*options.values()))
 
 
@@ -36,8 +41,3 @@ def describe(values: Values) -> str:
         f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in values.items()
     )
-
-
-def _options(sections: tuple[Section, ...]) -> dict[str, list[Any]]:
-    fields = (field for section in sections for field in section)
-    return {key: value if isinstance(value, list) else [value] for key, value in fields}

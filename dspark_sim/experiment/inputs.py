@@ -1,4 +1,4 @@
-"""An experiment's settings, with every trace and profile that they name."""
+"""An experiment's settings, with every file that they name."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dspark_sim.arrivals.log_file import LogFile
+from dspark_sim.arrivals.reading import read_log
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.files.bundled import Kind, locate
@@ -16,6 +18,7 @@ from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.trace import Trace
+from dspark_sim.workloads.log import RequestLog
 
 Content = TypeVar("Content", Trace, Profile)
 Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
@@ -23,10 +26,10 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
 
 @dataclass(frozen=True)
 class InputFile:
-    kind: Kind
+    kind: str  # trace, profile, arrivals or lengths
     name: str  # as the experiment writes it
     sha256: str
-    content: Trace | Profile
+    content: Trace | Profile | LogFile
 
 
 @dataclass
@@ -36,13 +39,34 @@ class Inputs:
     name: str
     document: Document
     settings: Experiment
-    files: dict[tuple[Kind, Path], InputFile] = field(default_factory=dict)
+    files: dict[tuple[str, Path], InputFile] = field(default_factory=dict)
 
     def trace(self, reference: str, named_at: KeyPath) -> Trace:
         return self._read("trace", reference, named_at, read_trace)
 
     def profile(self, reference: str, named_at: KeyPath) -> Profile:
         return self._read("profile", reference, named_at, read_profile)
+
+    def request_log(self) -> RequestLog | None:
+        """From the file of `arrivals` or of `lengths`."""
+        workload = self.settings.workload
+        kind, options = "arrivals", workload.arrivals or workload.lengths
+        if options is None:
+            return None
+        if workload.arrivals is None:
+            kind = "lengths"
+        named_at = ("workload", kind, "file")
+        path = self.document.folder_of(named_at) / os.path.expanduser(options.file)  # noqa: PTH111
+        if (kind, path) not in self.files:
+            if not os.path.isfile(path):  # noqa: PTH113 (as in `locate`)
+                raise self.document.error(named_at, f"no file at '{path}'. Check the path.")
+            hashed = any(self.settings.engine.prefix_cache)
+            content = read_log(path, options, "required" if workload.arrivals else "unused", hashed)
+            self.files[kind, path] = InputFile(kind, options.file, sha256(path), content)
+        return self.log_files()[0][1].log
+
+    def log_files(self) -> list[tuple[str, LogFile]]:
+        return [(f.name, f.content) for f in self.files.values() if isinstance(f.content, LogFile)]
 
     def name_of(self, content: Trace | Profile) -> str:
         return next(file.name for file in self.files.values() if file.content is content)

@@ -1,21 +1,20 @@
 """Running a sweep, and what comes of it."""
 
-import platform
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 
-from dspark_sim import __version__
+from dspark_sim.errors import InputError
 from dspark_sim.experiment.answer import answer
+from dspark_sim.experiment.assumptions import listed
 from dspark_sim.experiment.cautions import list_warnings
-from dspark_sim.experiment.comparison import Panel, compare, gains_table
-from dspark_sim.experiment.execute import execute
+from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_table
+from dspark_sim.experiment.execute import Progress, Runner
+from dspark_sim.experiment.jobs import Failure, Job, Outcome
+from dspark_sim.experiment.manifest import manifest_of
 from dspark_sim.experiment.sweep import Sweep
-
-TOOL = "dspark-sim"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +28,18 @@ class Results:
     warnings: list[str]
     manifest: dict[str, Any] = field(repr=False)
     """As manifest.json: settings, versions, input hashes and provenance."""
+    classes: pd.DataFrame | None = field(default=None, repr=False)
+    """As classes.csv, if the workload has classes."""
+    requests: pd.DataFrame | None = field(default=None, repr=False)
+    """As requests.parquet, if `records` was asked for."""
+    timeline: pd.DataFrame | None = field(default=None, repr=False)
+    """As timeline.csv, if `timeline` was asked for."""
+
+
+class PointsFailedError(InputError):
+    """Some points of a sweep failed. `results` holds the others."""
+
+    results: Results
 
 
 @dataclass(frozen=True)
@@ -38,63 +49,137 @@ class Findings:
     results: Results
     panels: list[Panel]
     sweep: Sweep
+    failure: str = ""
+
+    def raise_if_any_failed(self) -> None:
+        if self.failure:
+            error = PointsFailedError(self.failure)
+            error.results = self.results
+            raise error
 
 
 def run_sweep(
-    sweep: Sweep, workers: int | None, on_progress: Callable[[int, int], None]
+    sweep: Sweep,
+    runner: Runner | int | None,
+    on_progress: Progress | None = None,
+    records: bool = False,
+    timeline: bool = False,
 ) -> Findings:
-    outcomes = execute(sweep, workers, on_progress)
+    """`runner` may be just a number of workers."""
+    settings, count = sweep.inputs.settings, sweep.inputs.settings.repeats
+    jobs = [
+        Job(
+            p.scenario,
+            p.overload_probe,
+            settings.seed,
+            r,
+            settings.slos,
+            records,
+            timeline and not r,
+        )
+        for p in sweep.points
+        for r in range(count)
+    ]
+    with runner if isinstance(runner, Runner) else Runner(runner) as running:
+        results = running.run(jobs, on_progress)
+    by_point = [results[start : start + count] for start in range(0, len(jobs), count)]
+    outcomes, causes = _without_failures(by_point)
+    failure = _describe_failures(sweep, causes)
+    if all(causes):
+        raise InputError(failure)
+
     summary, panels = compare(sweep, outcomes)
     warnings = list_warnings(sweep, outcomes, summary, panels)
-    sentences = answer(panels, sweep.load_axis, sweep.inputs.settings.slo)
-    gains = gains_table(sweep, panels)
-    manifest = _manifest(sweep, panels) | {"warnings": warnings}
-    return Findings(Results(summary, gains, sentences, warnings, manifest), panels, sweep)
+    if failure:
+        summary["failure"] = causes
+        warnings.insert(0, failure)
+    rows = [
+        class_rows(settings, sweep.cells(p), o) for p, o in zip(sweep.points, outcomes, strict=True)
+    ]
+    classes = pd.DataFrame([row for own in rows for row in own]) if rows[0] else None
+    attained = _attained(sweep, summary if classes is None else classes)
+    found = Results(
+        summary,
+        gains_table(sweep, panels),
+        answer(panels, sweep.load_axis, settings.slos, attained),
+        warnings,
+        manifest_of(sweep.inputs, _resolved(sweep, panels), warnings),
+        classes,
+        _details(sweep, outcomes, "records") if records else None,
+        _details(sweep, outcomes, "timeline") if timeline else None,
+    )
+    return Findings(found, panels, sweep, failure)
 
 
-def _manifest(sweep: Sweep, panels: list[Panel]) -> dict[str, Any]:
-    """It holds no clock time, so that one seed gives the same bytes."""
+def _without_failures(
+    by_point: list[list[Outcome | Failure]],
+) -> tuple[list[list[Outcome]], list[str]]:
+    """A point with a failed repeat gets undefined metrics. Also returns each point's cause."""
+    causes = [next((r.cause for r in own if isinstance(r, Failure)), "") for own in by_point]
+    outcomes = [[result for result in own if isinstance(result, Outcome)] for own in by_point]
+    if all(causes):
+        return [], causes
+    model = outcomes[causes.index("")]
+
+    def blank(metrics: dict[str, float]) -> dict[str, float]:
+        return dict.fromkeys(metrics, math.nan)
+
+    first = model[0]
+    classes = [blank(metrics) for metrics in first.class_metrics]
+    undefined = Outcome(blank(first.metrics), blank(first.optional_metrics), classes, {}, 0.0, [])
+    filled = zip(outcomes, causes, strict=True)
+    return [[undefined] * len(model) if cause else own for own, cause in filled], causes
+
+
+def _describe_failures(sweep: Sweep, causes: list[str]) -> str:
+    places: dict[str, list[str]] = {}
+    for point, cause in zip(sweep.points, causes, strict=True):
+        if cause:
+            places.setdefault(cause, []).append(sweep.place(point, with_panel=True))
+    if not places:
+        return ""
+    count = sum(map(bool, causes))
+    details = [f"{listed(own)}: {cause}" for cause, own in places.items()][:5]
+    return f"{count} of {len(causes)} points failed, and have no results. {' '.join(details)}"
+
+
+def _attained(sweep: Sweep, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """By point, whether every class with an SLO reaches its share. `rows` has a row for each."""
+    slos, attained = sweep.inputs.settings.slos, pd.Series(True, range(len(sweep.points)))
+    for number, slo in enumerate(slos):
+        if slo is not None:
+            attained &= rows["slo_attainment"].to_numpy()[number :: len(slos)] >= slo.attainment
+    return attained
+
+
+def _details(sweep: Sweep, outcomes: list[list[Outcome]], name: str) -> pd.DataFrame:
+    tables: list[pd.DataFrame] = []
+    for number, (point, repeats) in enumerate(zip(sweep.points, outcomes, strict=True)):
+        for repeat, outcome in enumerate(repeats):
+            if (table := getattr(outcome, name)) is not None:
+                cells = sweep.cells(point) | {"point": number, "repeat": repeat}
+                cells = {f"setting.{k}" if k in table else k: v for k, v in cells.items()}
+                tables.append(table.assign(**cells)[[*cells, *table]])
+    return pd.concat(tables, ignore_index=True)
+
+
+def _resolved(sweep: Sweep, panels: list[Panel]) -> dict[str, Any]:
     inputs = sweep.inputs
     return {
-        "version": 1,
-        "tool": TOOL,
-        "versions": {
-            TOOL: __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("numba", "numpy", "scipy", "simpy")},
+        "baseline": sweep.baseline.label,
+        "policies": {
+            curve.contender.label: curve.contender.resolved(inputs) for curve in panels[0].curves
         },
-        "settings": inputs.settings.model_dump(mode="json"),
-        "resolved": {
-            "baseline": sweep.baseline.label,
-            "policies": {
-                curve.contender.label: curve.contender.values
-                | {
-                    "name": curve.contender.name,
-                    "trace": inputs.name_of(curve.contender.trace),
-                    "planner_profile": inputs.name_of(curve.contender.planner_profile),
-                }
-                for curve in panels[0].curves
-            },
-            "points": [
-                {
-                    **point.load,
-                    **point.panel,
-                    "requests": point.scenario.workload.requests,
-                    "warm_up_requests": point.scenario.workload.warm_up,
-                    "kv_tokens": point.scenario.kv_tokens,
-                    "gpus": point.scenario.gpus,
-                }
-                for point in sweep.points
-                if point.contender is sweep.baseline
-            ],
-        },
-        "inputs": [
+        "points": [
             {
-                "kind": file.kind,
-                "name": file.name,
-                "sha256": file.sha256,
-                "provenance": file.content.provenance.model_dump(mode="json"),
+                **point.load,
+                **point.panel,
+                "requests": point.scenario.workload.requests,
+                "warm_up_requests": point.scenario.workload.warm_up,
+                "kv_tokens": point.scenario.kv_tokens,
+                "gpus": point.scenario.gpus,
             }
-            for file in inputs.files.values()
+            for point in sweep.points
+            if point.contender is sweep.baseline
         ],
     }

@@ -1,116 +1,91 @@
-"""The experiment format. A `Swept` setting takes one value, or a list that is swept."""
+"""The experiment format."""
 
-import os
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
-import numpy as np
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    GetPydanticSchema,
-    Tag,
-    model_validator,
-)
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from dspark_sim.metrics.summary import Slo
+from dspark_sim.experiment.setting_types import Reference, References, SloSetting, Swept
+from dspark_sim.experiment.workload_settings import WorkloadSettings
+from dspark_sim.metrics.service import Slo
 from dspark_sim.policies.policy import MAX_LAG, PolicyType
+from dspark_sim.profiles.profile import Milliseconds
 from dspark_sim.schema import WHOLE, Count, Label, Section, invalid
 from dspark_sim.sim.routers import RouterName
 from dspark_sim.traces.trace import MAX_GAMMA
-from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
 
-T = TypeVar("T")
-
-
-def _as_list(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    for index, value in enumerate(values):
-        if value in values[:index]:
-            raise invalid(f"{value} is listed twice. Remove one.", index)
-    return values
-
-
-def _one_or_many(core_schema: Any, handler: Any) -> Any:
-    many = handler(core_schema)
-    return {"anyOf": [many["items"], many]}
-
-
-Swept = Annotated[
-    list[T],
-    Field(min_length=1, max_length=1000),
-    BeforeValidator(_as_list),
-    AfterValidator(_distinct),
-    GetPydanticSchema(get_pydantic_json_schema=_one_or_many),
-]
-
-
-def _length_kind(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"<{value.get('type')}>"
-    return f"<{getattr(value, 'type', 'constant')}>"
-
-
-LengthSetting = Annotated[
-    Annotated[Tokens, Tag("<constant>")]
-    | Annotated[Uniform, Tag("<uniform>")]
-    | Annotated[LogNormal, Tag("<lognormal>")]
-    | Annotated[Exponential, Tag("<exponential>")]
-    | Annotated[Choice, Tag("<choice>")],
-    Discriminator(
-        _length_kind,
-        custom_error_type="length",
-        custom_error_message="must be a number, or a distribution whose `type` is uniform, "
-        "lognormal, exponential or choice",
-    ),
-]
-Reference = Annotated[
-    str,
-    Field(min_length=1),
-    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
-]
-
-
-class WorkloadSettings(Section):
-    concurrency: Swept[Annotated[int, Field(ge=1, le=500_000), WHOLE]] | None = None
-    """Requests in flight over the whole cluster: a closed loop, or with `rate` a cap."""
-    rate: Swept[Annotated[float, Field(ge=1e-6, le=1e9)]] | None = None
-    """Poisson arrivals per second."""
-    requests: Swept[Annotated[int, Field(ge=1, le=10_000_000), WHOLE]] | None = None
-    """Measured per repeat. The default grows with the load."""
-    input_tokens: Swept[LengthSetting] = [1024]
-    output_tokens: Swept[LengthSetting] = [512]
-    domains: dict[str, Annotated[float, Field(ge=0, le=1e15)]] | None = None
-    """Weights of the trace's domains. By default every recorded response is equally likely."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.concurrency is None and self.rate is None:
-            raise invalid("has no load. Set `concurrency`, `rate`, or both.")
-        if self.domains is not None and not any(self.domains.values()):
-            raise invalid("give at least one domain a weight above 0.", "domains")
-        return self
+MOST_REPLICAS = 4096
+_Ranks = Annotated[int, Field(ge=1, le=512), WHOLE]
+_Price = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class EngineSettings(Section):
-    prefill: Swept[Literal["chunked", "none"]] = ["chunked"]
-    """`none` is a decode pool: prompts arrive computed."""
+    prefill: Swept[Literal["first", "chunked", "none"]] = ["chunked"]
+    """`chunked` is vLLM's rule and `first` SGLang's. With `none`, prompts arrive computed."""
     max_num_seqs: Swept[Annotated[int, Field(ge=1, le=100_000), WHOLE]] = [1024]
     max_num_batched_tokens: Swept[Annotated[int, Field(ge=1, le=10_000_000), WHOLE]] = [8192]
     block_size: Swept[Annotated[int, Field(ge=1, le=65_536), WHOLE]] = [16]
     kv_tokens: Swept[Count] | None = None
     """Per replica. The default is the profile's, else unlimited."""
+    max_queue: Swept[Count] | None = None
+    """Waiting requests per replica. One more is rejected."""
+    prefix_cache: Swept[bool] = [False]
+    """Reuse the KV of prompts' beginnings, by the block hashes in `workload.arrivals`."""
+    prefix_hit_rate: Swept[Annotated[float, Field(ge=0, le=1)]] = [0.0]
+    """The share of every prompt that needs no computing."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(self.prefix_cache) and any(self.prefix_hit_rate):
+            raise invalid("is what `prefix_cache` finds out. Remove one.", "prefix_hit_rate")
+        for key in ("prefix_cache", "prefix_hit_rate"):
+            if any(getattr(self, key)) and "none" in self.prefill:
+                raise invalid("has no effect with `prefill: none`. Remove one of them.", key)
+        return self
 
 
 class ClusterSettings(Section):
-    replicas: Swept[Annotated[int, Field(ge=1, le=4096), WHOLE]] = [1]
+    replicas: Swept[Annotated[int, Field(ge=1, le=MOST_REPLICAS), WHOLE]] = [1]
+    """With a prefill pool, those that decode."""
     router: Swept[RouterName] = ["least-loaded"]
+    dp_ranks: Swept[_Ranks] = [1]
+    """Data-parallel attention ranks in a replica. The profile and `engine` then describe one."""
+    prefill_replicas: Swept[Annotated[int, Field(ge=0, le=MOST_REPLICAS), WHOLE]] = [0]
+    """Above 0, prompts are computed in a pool of their own."""
+    prefill_profile: Swept[Reference] | None = None
+    """The default is `profile`."""
+    prefill_dp_ranks: Swept[_Ranks] | None = None
+    """The default is `dp_ranks`."""
+    kv_transfer_ms: Swept[Milliseconds] | None = None
+    """From the prefill pool to the decode pool, for each request."""
+    kv_transfer_ms_per_token: Swept[Milliseconds] | None = None
+    """And for each token of its prompt."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, value in self:
+            needs_pool = key.startswith(("prefill_", "kv_transfer")) and key != "prefill_replicas"
+            if needs_pool and value is not None and not any(self.prefill_replicas):
+                raise invalid("has no effect without a prefill pool. Set `prefill_replicas`.", key)
+        return self
+
+
+class PlanSettings(Section):
+    """Read by `plan` only."""
+
+    find: Literal["replicas", "load"] = "replicas"
+    """The fewest replicas for the load, or the highest load for the cluster."""
+    max_replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS), WHOLE] = 1024
+    """In each pool."""
+    price_per_gpu_hour: (
+        Annotated[
+            Annotated[_Price, Tag("<one>")] | Annotated[dict[str, _Price], Tag("<by profile>")],
+            Discriminator(lambda value: "<by profile>" if isinstance(value, dict) else "<one>"),
+        ]
+        | None
+    ) = None
+    """One price, or one for each profile as the experiment names it."""
+    sensitivity: Annotated[float, Field(ge=0, le=0.9)] = 0.1
+    """Plan again with step cost, and then acceptance, off by this share. 0 skips that."""
 
 
 _POLICY_KEYS = {
@@ -157,7 +132,8 @@ class Experiment(Section):
     """Assumptions to repeat beside the results."""
     seed: Annotated[int, Field(ge=0, lt=2**64), WHOLE] = 0
     repeats: Annotated[int, Field(ge=1, le=1000), WHOLE] = 3
-    profile: Reference
+    profile: References
+    """A list is swept."""
     trace: Reference
     workload: WorkloadSettings
     measure: Literal["steady", "whole-run"] = "steady"
@@ -168,10 +144,29 @@ class Experiment(Section):
     """A policy's name. The default is the first `mtp` policy, else the first policy."""
     sla: Swept[Annotated[float, Field(gt=0)]] | None = None
     """The speeds, in tok/s/user, at which gains are read."""
-    slo: Slo | None = None
+    slo: SloSetting | None = None
+    plan: PlanSettings = PlanSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.slo is not None and not (self.slo.user_tok_s or self.slo.ttft_ms):
-            raise invalid("sets no limit. Add `user_tok_s`, `ttft_ms`, or both.", "slo")
+        engine, workload = self.engine, self.workload
+        if any(engine.prefix_cache) and workload.arrivals is None:
+            cause = "needs `workload.arrivals` with block hashes. Or state `prefix_hit_rate`."
+            raise invalid(cause, "engine", "prefix_cache")
+        if "prefix-affine" in self.cluster.router and not any(engine.prefix_cache):
+            raise invalid("prefix-affine needs `engine.prefix_cache: true`.", "cluster", "router")
+        if engine.max_queue and not workload.is_open:
+            cause = "a closed loop would use up its requests on rejections at once. Set a `rate`."
+            raise invalid(cause, "engine", "max_queue")
+        if "none" in engine.prefill and any(self.cluster.prefill_replicas):
+            raise invalid("`none` leaves the prefill pool no work. Remove it.", "engine", "prefill")
         return self
+
+    @property
+    def profiles(self) -> list[str]:
+        return [self.profile] if isinstance(self.profile, str) else self.profile
+
+    @property
+    def slos(self) -> tuple[Slo | None, ...]:
+        """One for each class, or one in all if there are no classes."""
+        return tuple(kind.slo or self.slo for kind in self.workload.classes or ()) or (self.slo,)

@@ -1,31 +1,37 @@
 """The points of an experiment. Whatever can be refused is refused here, before any simulation."""
 
+import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from dspark_sim.experiment.contenders import Contender, choose_baseline, list_contenders
-from dspark_sim.experiment.grid import Values, as_cell, combination_count, combinations, swept_keys
+from dspark_sim.experiment.grid import (
+    Options,
+    Values,
+    as_cell,
+    combination_count,
+    combinations,
+    describe,
+    options_of,
+    swept_keys,
+)
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.profiles.costs import verify_ms
+from dspark_sim.experiment.sizing import workloads
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.sim.scenario import Scenario
-from dspark_sim.sim.state import NEVER_NS
-from dspark_sim.workloads.lengths import mean_length
-from dspark_sim.workloads.traffic import NS_PER_S, OPEN_LOOP_REQUESTS, Workload, request_counts
+from dspark_sim.sim.scenario import PrefillPool, Scenario
+from dspark_sim.workloads.traffic import Workload
 
 _MOST_POINTS = 20_000
-_MOST_REQUESTS = 30_000_000  # in one run, warm-up and cool-down included
+_MOST_RANKS = 32_768
 _COLUMN_NAMES = {"output_tokens": "workload.output_tokens"}  # a metric has the short name
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
     contender: Contender
-    load: Values  # concurrency and rate
+    load: Values  # concurrency and rate, and for timed traffic its multiplier
     panel: Values  # the swept settings that are neither the load axis nor the policy's
     scenario: Scenario
-    overload_probe: Scenario | None  # for an open loop: the steady run that tells if it keeps up
+    overload_probe: Scenario | None  # for an open loop: the run that tells if it keeps up
 
 
 @dataclass(frozen=True)
@@ -36,96 +42,124 @@ class Sweep:
     load_axis: str  # the setting that moves a policy along its frontier
     policy_columns: list[str]
 
+    def cells(self, point: Point) -> Values:
+        """The columns that tell a point's rows from others."""
+        load = {key: math.nan if value is None else value for key, value in point.load.items()}
+        own = point.contender.cells(self.policy_columns)
+        return {"policy": point.contender.name, **load, **point.panel, **own}
+
+    def place(self, point: Point, with_panel: bool = False) -> str:
+        place = f"{point.contender.label} at {self.load_axis} {point.load[self.load_axis]:g}"
+        return f"{place} ({describe(point.panel)})" if with_panel and point.panel else place
+
 
 def expand(inputs: Inputs) -> Sweep:
+    settings, options = inputs.settings, shared_options(inputs)
+    contenders = list_contenders(inputs)
+    swept = swept_keys(options)
+    open_axis = "load_multiplier" if settings.workload.is_timed else "rate"
+    by_arrivals = open_axis in swept or settings.workload.concurrency is None
+    load_axis = open_axis if by_arrivals else "concurrency"
+    points = []
+    for values in combinations(options):
+        panel = panel_of(values, [key for key in swept if key != load_axis])
+        points += make_points(inputs, contenders, values, panel)
+    points.sort(key=lambda point: contenders.index(point.contender))
+    baseline = choose_baseline(inputs, contenders)
+    return Sweep(inputs, points, baseline, load_axis, policy_columns(inputs))
+
+
+def shared_options(inputs: Inputs) -> Options:
+    """The values of every setting that is not a policy's own."""
     settings = inputs.settings
-    sections = (settings.engine, settings.cluster, settings.workload)
-    count = combination_count(*sections) * sum(map(combination_count, settings.policies))
-    if count > _MOST_POINTS:
+    options = {"profile": settings.profiles}
+    options |= options_of(settings.engine, settings.cluster, settings.workload)
+    policies = sum(combination_count(options_of(policy)) for policy in settings.policies)
+    if (count := combination_count(options) * policies) > _MOST_POINTS:
         cause = (
             f"the lists make {count:,} points, over the limit of {_MOST_POINTS:,}. Shorten them."
         )
         raise inputs.document.error((), cause)
+    for reference in settings.profiles:
+        inputs.profile(reference, ("profile",))
+    return options
 
-    profile = inputs.profile(settings.profile, ("profile",))
-    contenders = list_contenders(inputs)
-    swept = swept_keys(*sections)
-    by_rate = "rate" in swept or settings.workload.concurrency is None
-    load_axis = "rate" if by_rate else "concurrency"
+
+def panel_of(values: Values, keys: list[str]) -> Values:
+    return {_COLUMN_NAMES.get(key, key): as_cell(values[key]) for key in keys}
+
+
+def policy_columns(inputs: Inputs) -> list[str]:
+    keys = (key for policy in inputs.settings.policies for key in swept_keys(options_of(policy)))
+    return list(dict.fromkeys(keys))
+
+
+def make_points(
+    inputs: Inputs,
+    contenders: list[Contender],
+    values: Values,
+    panel: Values,
+    slowest_tok_s: float | None = None,
+) -> list[Point]:
+    """Every policy gets the same requests."""
+    profile = inputs.profile(values["profile"], ("profile",))
+    workload, probe = workloads(inputs, values, profile, slowest_tok_s)
+    load = {"concurrency": workload.concurrency, "rate": workload.mean_rate}
+    if workload.is_timed:
+        load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
-    for values in combinations(*sections):
-        load = {key: values[key] for key in ("concurrency", "rate")}
-        panel = {_COLUMN_NAMES.get(k, k): as_cell(values[k]) for k in swept if k != load_axis}
-        workload, probe = _workloads(inputs, values, profile)
-        for contender in contenders:
-            scenario = _scenario(inputs, contender, values, profile, workload)
-            overload_probe = None if probe is None else replace(scenario, workload=probe)
-            points.append(Point(contender, load, panel, scenario, overload_probe))
-    points.sort(key=lambda point: contenders.index(point.contender))
-    policy_columns = dict.fromkeys(key for p in settings.policies for key in swept_keys(p))
-    return Sweep(inputs, points, choose_baseline(inputs, contenders), load_axis, [*policy_columns])
+    for contender in contenders:
+        scenario = _scenario(inputs, contender, values, profile, workload)
+        overload_probe = None if probe is None else replace(scenario, workload=probe)
+        points.append(Point(contender, load, panel, scenario, overload_probe))
+    return points
 
 
 def _scenario(
     inputs: Inputs, contender: Contender, values: Values, profile: Profile, workload: Workload
 ) -> Scenario:
-    kv_tokens = values["kv_tokens"] or profile.kv_tokens
-    if kv_tokens is not None and kv_tokens < values["block_size"]:
-        cause = f"{kv_tokens} KV tokens are less than one block. Raise it, or lower `block_size`."
-        if values["kv_tokens"]:
-            raise inputs.document.error(("engine", "kv_tokens"), cause)
-        raise inputs.document.error(("profile",), f"in {inputs.name_of(profile)}, {cause}")
+    if (ranks := values["replicas"] * values["dp_ranks"]) > _MOST_RANKS:
+        cause = f"makes {ranks:,} ranks in all, over the limit of {_MOST_RANKS:,}. Lower it."
+        raise inputs.document.error(("cluster", "dp_ranks"), cause)
     return Scenario(
         trace=contender.trace,
         profile=profile,
-        planner_profile=contender.planner_profile,
+        planner_profile=contender.planner_profile or profile,
         policy=contender.policy,
         workload=workload,
         prefill=values["prefill"],
         max_num_seqs=values["max_num_seqs"],
         max_num_batched_tokens=values["max_num_batched_tokens"],
         block_size=values["block_size"],
-        kv_tokens=kv_tokens,
+        kv_tokens=_kv_tokens(inputs, values, profile),
         replicas=values["replicas"],
         router=values["router"],
+        dp_ranks=values["dp_ranks"],
+        max_queue=values["max_queue"],
+        prefix_cache=values["prefix_cache"],
+        prefix_hit_rate=values["prefix_hit_rate"],
+        prefill_pool=_prefill_pool(inputs, values, profile) if values["prefill_replicas"] else None,
     )
 
 
-def _workloads(
-    inputs: Inputs, values: Values, profile: Profile
-) -> tuple[Workload, Workload | None]:
-    """The workload to measure, and for an open loop the one to judge overload on."""
-    concurrency, rate = values["concurrency"], values["rate"]
-    in_flight = concurrency or _requests_in_flight(values, profile)
-
-    def workload(requests: int | None, steady: bool) -> Workload:
-        counts = request_counts(in_flight, values["output_tokens"], rate is None, requests, steady)
-        if (
-            sum(counts) > _MOST_REQUESTS
-            or sum(counts) / (rate or np.inf) > NEVER_NS / NS_PER_S / 10
-        ):
-            cause = f"needs {sum(counts):,} requests, or years of arrivals. Shrink the run."
-            raise inputs.document.error(("workload",), cause)
-        lengths = (values["input_tokens"], values["output_tokens"])
-        return Workload(concurrency, rate, *lengths, *counts, domains=values["domains"])
-
-    measured = workload(values["requests"], steady=inputs.settings.measure == "steady")
-    if concurrency is not None:
-        return measured, None
-    return measured, workload(max(measured.requests, OPEN_LOOP_REQUESTS), steady=True)
-
-
-def _requests_in_flight(values: Values, profile: Profile) -> float:
-    """Little's law for plain decoding: a policy-free guess that only sizes an open loop's run."""
-    rate_per_ms = values["rate"] / values["replicas"] / 1000
-    input_tokens, output_tokens = (
-        mean_length(values[k]) for k in ("input_tokens", "output_tokens")
+def _prefill_pool(inputs: Inputs, values: Values, profile: Profile) -> PrefillPool:
+    if values["prefill_profile"]:
+        profile = inputs.profile(values["prefill_profile"], ("cluster", "prefill_profile"))
+    return PrefillPool(
+        profile,
+        values["prefill_replicas"],
+        _kv_tokens(inputs, values, profile),
+        values["prefill_dp_ranks"] or values["dp_ranks"],
+        values["kv_transfer_ms"] or 0.0,
+        values["kv_transfer_ms_per_token"] or 0.0,
     )
-    kv_tokens = values["kv_tokens"] or profile.kv_tokens or np.inf
-    batch = np.arange(1, max(1, int(min(values["max_num_seqs"], kv_tokens / input_tokens))) + 1)
-    prefill_per_output = input_tokens / output_tokens if values["prefill"] == "chunked" else 0
-    step_ms = verify_ms(profile, np.ceil(batch * (1 + prefill_per_output)).astype(np.int64))
-    step_ms += profile.host_ms_per_step + profile.host_ms_per_request * batch
-    step_ms += profile.kv_read_ms_per_token * batch * (input_tokens + output_tokens / 2)
-    keeps_up = batch >= rate_per_ms * output_tokens * step_ms
-    return float(values["replicas"] * (batch[keeps_up][0] if keeps_up.any() else batch[-1]))
+
+
+def _kv_tokens(inputs: Inputs, values: Values, profile: Profile) -> int | None:
+    kv_tokens: int | None = values["kv_tokens"] or profile.kv_tokens
+    if kv_tokens is not None and kv_tokens < values["block_size"]:
+        cause = f"{kv_tokens} KV tokens are less than one block. Raise it, or lower `block_size`."
+        if values["kv_tokens"]:
+            raise inputs.document.error(("engine", "kv_tokens"), cause)
+        raise inputs.document.error(("profile",), f"in {inputs.name_of(profile)}, {cause}")
+    return kv_tokens

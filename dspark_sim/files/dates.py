@@ -66,7 +66,7 @@ def _midnight_ns(text: str, order: DateOrder) -> int:
     day_first = bool(numeric and (order == "day-first" or numeric[2] == "."))
     try:
         with warnings.catch_warnings(action="ignore"):
-            date, other = (parser.parse(text, default, dayfirst=day_first) for default in _DEFAULTS)
+            date, other = (parser.parse(text, default=d, dayfirst=day_first) for d in _DEFAULTS)
         # dateutil swaps a day and a month that do not fit, which must not pass for some rows only.
         if date != other or (numeric and date.day != int(numeric[1 if day_first else 3])):
             return NOT_A_TIME

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 from scipy.special import stdtrit
 
-from dspark_sim.schema import Section
+from dspark_sim.metrics.service import Flags, Service, service
+from dspark_sim.metrics.service import Slo as Slo
 from dspark_sim.sim.cluster import Records
-from dspark_sim.sim.state import NS_PER_MS
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
 Metrics = dict[str, float]
@@ -30,53 +28,55 @@ _WITH_INTERVALS = (
 )
 
 
-class Slo(Section):
-    """A request meets the SLO when it meets both limits. A rejected request does not.
-
-    Any wait at the client counts towards `ttft_ms`.
-    """
-
-    user_tok_s: Annotated[float, Field(gt=0)] | None = None
-    ttft_ms: Annotated[float, Field(gt=0)] | None = None
-    attainment: Annotated[float, Field(gt=0, le=1)] = 0.95
-
-
-def summarise(records: Records, workload: Workload, gpus: int, slo: Slo | None) -> Metrics:
+def summarise(
+    records: Records,
+    workload: Workload,
+    gpus: int,
+    slo: Slo | None,
+    class_slos: Sequence[Slo | None] = (),
+) -> Metrics:
     """Latencies are those of the measured requests; rates are those of the window."""
-    sent = records.requests[workload.measured]
-    done = sent[~sent["rejected"]]
-    ttft_ms = (done["first_token_ns"] - done["sent_ns"]) / NS_PER_MS
-    held_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS
-    has_tpot = done["output_tokens"] > 1
-    decode_ms = (done["finish_ns"] - done["first_token_ns"]) / NS_PER_MS
-    tpot_ms = decode_ms / np.maximum(1, done["output_tokens"] - 1)
-
-    counts = records.window_counts
-    duration_s = (records.window_ns[1] - records.window_ns[0]) / NS_PER_S
-    output_tok_s = _ratio(counts["output_tokens"], duration_s)
+    slos = class_slos or [slo] * max(1, len(workload.classes))
+    served, counts = service(records, workload, slos), records.window_counts
+    everyone = np.ones_like(served.served)
+    duration_s, output_tok_s = _window(records)
+    totals = _totals(served, everyone)
     metrics = {
-        "completed": len(done),
-        "rejected": len(sent) - len(done),
-        "output_tokens": int(done["output_tokens"].sum(dtype=np.int64)),
+        **totals,
         "duration_s": duration_s,
-        "preemptions": int(done["preemptions"].sum(dtype=np.int64)),
+        "preemptions": _sum(served, "preemptions", served.served),
         "output_tok_s": output_tok_s,
         "output_tok_s_per_gpu": output_tok_s / gpus,
-        "mean_tpot_ms": _ratio(tpot_ms.sum(), has_tpot.sum()),
-        "p50_tpot_ms": _percentile(tpot_ms[has_tpot], 50),
-        "p99_tpot_ms": _percentile(tpot_ms[has_tpot], 99),
-        "mean_ttft_ms": _ratio(ttft_ms.sum(), len(done)),
-        "p99_ttft_ms": _percentile(ttft_ms, 99),
-        "mean_client_wait_ms": float(held_ms.mean()) if workload.rate else math.nan,
+        **_latencies(served, everyone),
+        "mean_client_wait_ms": float(served.held_ms.mean()) if workload.is_open else math.nan,
         "accept_len": _ratio(counts["round_output_tokens"], counts["rounds"]),
         "verify_len": _ratio(counts["verified_tokens"], counts["rounds"]),
         "wasted_fraction": _ratio(counts["rejected_drafts"], counts["verified_tokens"]),
     }
-    if slo is not None:
-        fast = tpot_ms <= (1000 / slo.user_tok_s if slo.user_tok_s else math.inf)
-        prompt = held_ms[~sent["rejected"]] + ttft_ms <= (slo.ttft_ms or math.inf)
-        metrics["slo_attainment"] = float((fast & prompt).sum() / len(sent))
-    return metrics
+    return metrics | (_against_slo(records, served, everyone) if any(slos) else {})
+
+
+def summarise_classes(records: Records, served: Service, classes: int) -> list[Metrics]:
+    members = [served.requests["request_class"] == number for number in range(classes)]
+    return [
+        {
+            **_totals(served, chosen),
+            "output_tok_s": _tok_s_of(records, served, chosen),
+            **_latencies(served, chosen),
+            **_against_slo(records, served, chosen),
+        }
+        for chosen in members
+    ]
+
+
+def optional_metrics(served: Service) -> Metrics:
+    """Those that are reported only where a setting makes them matter."""
+    cached, inputs = (_sum(served, f, served.served) for f in ("cached_tokens", "input_tokens"))
+    return {
+        "queue_full": int(served.requests["queue_full"].sum()),
+        "timed_out": int(served.requests["timed_out"].sum()),
+        "cached_fraction": _ratio(cached, inputs),
+    }
 
 
 def over_repeats(repeats: Sequence[Metrics]) -> Metrics:
@@ -95,6 +95,55 @@ def ci95(values: Sequence[float] | NDArray[np.float64]) -> float:
         return math.nan
     spread = np.std(np.subtract(values, values[0]), ddof=1)  # exactly 0 for equal values
     return float(stdtrit(len(values) - 1, 0.975) * spread / math.sqrt(len(values)))
+
+
+def _window(records: Records) -> tuple[float, float]:
+    """Its length in seconds, and its output tokens per second."""
+    duration_s = (records.window_ns[1] - records.window_ns[0]) / NS_PER_S
+    return duration_s, _ratio(records.window_counts["output_tokens"], duration_s)
+
+
+def _totals(served: Service, chosen: Flags) -> Metrics:
+    done = chosen & served.served
+    return {
+        "completed": int(done.sum()),
+        "rejected": int((chosen & ~done).sum()),
+        "output_tokens": _sum(served, "output_tokens", done),
+    }
+
+
+def _latencies(served: Service, chosen: Flags) -> Metrics:
+    done = chosen & served.served
+    ttft_ms = served.ttft_ms[done]
+    tpot_ms = served.tpot_ms[done & (served.requests["output_tokens"] > 1)]
+    return {
+        "mean_tpot_ms": _ratio(served.tpot_ms[done].sum(), len(tpot_ms)),
+        "p50_tpot_ms": _percentile(tpot_ms, 50),
+        "p99_tpot_ms": _percentile(tpot_ms, 99),
+        "mean_ttft_ms": _ratio(ttft_ms.sum(), len(ttft_ms)),
+        "p99_ttft_ms": _percentile(ttft_ms, 99),
+    }
+
+
+def _against_slo(records: Records, served: Service, chosen: Flags) -> Metrics:
+    met = chosen & served.met
+    return {
+        "slo_attainment": _ratio(met.sum(), chosen.sum()),
+        "goodput_tok_s": _tok_s_of(records, served, met),
+        "goodput_req_s": _ratio(met.sum(), _window(records)[0]),
+    }
+
+
+def _tok_s_of(records: Records, served: Service, chosen: Flags) -> float:
+    """A steady window holds other requests too, so its throughput is shared out by tokens."""
+    (duration_s, output_tok_s), tokens = _window(records), _sum(served, "generated", chosen)
+    if len(records.requests) == len(served.requests):
+        return _ratio(tokens, duration_s)
+    return output_tok_s * tokens / max(1, _sum(served, "generated", np.ones_like(chosen)))
+
+
+def _sum(served: Service, field: str, chosen: Flags) -> int:
+    return int(served.requests[field][chosen].sum(dtype=np.int64))
 
 
 def _ratio(numerator: float, denominator: float) -> float:

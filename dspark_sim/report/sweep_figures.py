@@ -1,18 +1,17 @@
 """The frontier, and metrics against load."""
 
 import math
-import textwrap
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from dspark_sim.experiment.answer import percent
 from dspark_sim.experiment.comparison import Panel
 from dspark_sim.experiment.results import Findings
+from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, Style, Styles, frame, wrapped
 from dspark_sim.report.labels import LabelPlacer
 from dspark_sim.report.style import (
     ACCENT,
@@ -24,19 +23,13 @@ from dspark_sim.report.style import (
     plain_numbers,
 )
 
-MOST_PANELS = 12
 _THROUGHPUT = "Throughput (output tok/s per GPU)"
-_LOAD_TITLES = {"concurrency": "Concurrent requests", "rate": "Offered load (requests/s)"}
 _LOAD_METRICS = {
     "output_tok_s_per_gpu": _THROUGHPUT,
     "verify_len": "Verified tokens per request",
     "wasted_fraction": "Wasted share of verified tokens",
 }
 _SPEED, _PER_GPU = "user_tok_s", "output_tok_s_per_gpu"
-_CHARACTERS_PER_INCH = 17
-
-Style = dict[str, Any]
-Styles = dict[str, Style]
 
 
 @house_style()
@@ -52,13 +45,13 @@ def frontier_figure(findings: Findings) -> Figure:
             rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
             style = styles[curve.contender.label]
             _draw_points(axes, rows, _SPEED, _PER_GPU, rows["on_frontier"], style)
-        axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT, title=_wrapped(panel.title))
+        axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT, title=wrapped(panel.title))
         axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
         axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
         axes.xaxis.set_major_formatter(plain_numbers())
         axes.yaxis.set_major_formatter(plain_numbers())
 
-    load = _LOAD_TITLES[findings.sweep.load_axis].lower()
+    load = LOAD_TITLES[findings.sweep.load_axis].lower()
     key = f"Small numbers: {load}. Arrows: gain over the baseline."
     summary = findings.results.summary
     if (summary[_SPEED].notna() & ~summary["on_frontier"] & ~summary["overloaded"]).any():
@@ -83,7 +76,7 @@ def load_figure(findings: Findings) -> Figure:
             for curve in panel.curves:
                 style = styles[curve.contender.label]
                 _draw_points(axes, curve.rows, load_axis, metric, ~curve.rows["overloaded"], style)
-            axes.set(xlabel=_LOAD_TITLES[load_axis], ylabel=title, ylim=(0, None))
+            axes.set(xlabel=LOAD_TITLES[load_axis], ylabel=title, ylim=(0, None))
             loads = panel.baseline.rows[load_axis]
             if loads.max() >= 16 * loads.min():
                 doubling_x_axis(axes)
@@ -91,8 +84,8 @@ def load_figure(findings: Findings) -> Figure:
                 axes.set_xticks(loads)
             is_share = metric == "wasted_fraction"
             axes.yaxis.set_major_formatter(PercentFormatter(1) if is_share else plain_numbers())
-        row[1].set_title(_wrapped(panel.title))
-    _frame(figure, findings, styles, "Hollow: overloaded." if load_axis == "rate" else "")
+        row[1].set_title(wrapped(panel.title))
+    _frame(figure, findings, styles, "Hollow: overloaded." if load_axis != "concurrency" else "")
     return figure
 
 
@@ -164,38 +157,8 @@ def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
 
 
 def _frame(figure: Figure, findings: Findings, styles: Styles, key: str) -> None:
-    """The legend, and a caption that keeps the inputs' origin with the figure."""
-    settings, baseline = findings.sweep.inputs.settings, findings.sweep.baseline.label
-    labels = [_wrapped(f"{name} (baseline)" if name == baseline else name, 28) for name in styles]
-    handles = [Line2D([], [], **style) for style in styles.values()]
-    legend = figure.legend(
-        handles,
-        ["label"] * len(labels),
-        loc="outside right center",
-        ncols=math.ceil(len(labels) / 20),
-        handlelength=2.8,
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)  # given directly, a label that starts with `_` would be hidden
-    if settings.title:
-        figure.suptitle(settings.title, fontsize=11.5, wrap=True)
-
-    sentences = ["Simulated."]
-    for file in findings.sweep.inputs.files.values():
-        origin = file.content.provenance
-        facts = ", ".join(filter(None, [origin.kind, origin.model]))
-        sentences.append(f"{file.kind.capitalize()}: {file.name} ({facts}).")
-    if settings.repeats > 1:
-        sentences.append(f"Bars: 95% intervals over {settings.repeats} repeats.")
-    if len(findings.panels) > MOST_PANELS:
-        sentences.append(
-            f"Only the first {MOST_PANELS} of {len(findings.panels)} panels are drawn."
-        )
-    caption = _wrapped(
-        " ".join([*sentences, key]), int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
-    )
-    figure.supxlabel(caption, fontsize=7, color=MUTED, x=0.01, ha="left")
-
-
-def _wrapped(text: str, width: int = 40) -> str:
-    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    inputs, baseline = findings.sweep.inputs, findings.sweep.baseline.label
+    named = {f"{name} (baseline)" if name == baseline else name: s for name, s in styles.items()}
+    if inputs.settings.repeats > 1:
+        key = f"Bars: 95% intervals over {inputs.settings.repeats} repeats. {key}"
+    frame(figure, inputs, named, key, len(findings.panels))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dspark_sim.experiment.answer import percent
 from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.results import Findings
 from dspark_sim.report.text import UNDEFINED, number
 
 # Column, heading, format.
@@ -19,6 +20,7 @@ _METRICS = (
     ("verify_len", "verified", ".2f"),
     ("wasted_fraction", "wasted", ".1%"),
     ("slo_attainment", "SLO met", ".1%"),
+    ("cached_fraction", "cached", ".1%"),
     ("preemptions", "preempted", ",.0f"),
     ("rejected", "rejected", ",.0f"),
 )
@@ -60,6 +62,23 @@ def points_table(panel: Panel, load_axis: str) -> TextTable:
     ]
     headings = ["policy", load_axis, *(heading for _, heading, _ in metrics), "on frontier"]
     return TextTable(panel.title, headings, rows)
+
+
+def class_table(findings: Findings) -> TextTable:
+    sweep, classes = findings.sweep, findings.results.classes
+    if classes is None:
+        return TextTable("", [], [])
+    metrics = [metric for metric in _METRICS if metric[0] in classes]
+    classes_per_point = len(classes) // len(sweep.points)
+    rows = [
+        [
+            sweep.place(sweep.points[index // classes_per_point], with_panel=True),
+            row["class"],
+            *(_with_interval(row, column, spec) for column, _, spec in metrics),
+        ]
+        for index, (_, row) in enumerate(classes.iterrows())
+    ]
+    return TextTable("", ["point", "class", *(heading for _, heading, _ in metrics)], rows)
 
 
 def gain_table(panel: Panel) -> TextTable:

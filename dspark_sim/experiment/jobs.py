@@ -1,0 +1,81 @@
+"""One repeat of one point: what it takes to run anywhere, and what comes of it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from dspark_sim.errors import InputError
+from dspark_sim.experiment.details import request_table, timeline_table
+from dspark_sim.metrics.overload import overload_score
+from dspark_sim.metrics.service import Slo, miss_causes, service
+from dspark_sim.metrics.summary import Metrics, optional_metrics, summarise, summarise_classes
+from dspark_sim.sim.pool import StepSizes
+from dspark_sim.sim.scenario import Scenario, build_cluster
+from dspark_sim.sim.timeline import Timeline
+
+DETAIL: dict[str, Any] = {"detail": True}  # marks a field that is neither keyed nor stored
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    scenario: Scenario
+    overload_probe: Scenario | None
+    seed: int
+    repeat: int
+    slos: tuple[Slo | None, ...]  # by class
+    records: bool = field(default=False, metadata=DETAIL)
+    timeline: bool = field(default=False, metadata=DETAIL)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    metrics: Metrics
+    optional_metrics: Metrics
+    class_metrics: list[Metrics]
+    miss_causes: Metrics
+    overload_score: float
+    step_sizes: list[StepSizes]  # of the replicas, then of any prefill pool
+    records: pd.DataFrame | None = field(default=None, metadata=DETAIL)
+    timeline: pd.DataFrame | None = field(default=None, metadata=DETAIL)
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        is_worded = isinstance(error, InputError)
+        return cls(str(error) if is_worded else f"{type(error).__name__}: {error}")
+
+
+def attempt(job: Job) -> Outcome | Failure:
+    try:
+        return _simulate(job)
+    except Exception as error:  # whatever it is, the other points go on
+        return Failure.of(error)
+
+
+def _simulate(job: Job) -> Outcome:
+    scenario, workload = job.scenario, job.scenario.workload
+    cluster = build_cluster(scenario, job.seed, job.repeat)
+    timeline = Timeline(cluster) if job.timeline else None
+    records = cluster.run()
+    score = 0.0
+    if (probe := job.overload_probe) is not None:
+        is_own_probe = probe.workload == workload
+        probed = records if is_own_probe else build_cluster(probe, job.seed, job.repeat).run()
+        score = overload_score(probed, probe.workload)
+    metrics = summarise(records, workload, scenario.gpus, None, job.slos)
+    served = service(records, workload, job.slos)
+    return Outcome(
+        metrics,
+        optional_metrics(served),
+        summarise_classes(records, served, len(workload.classes)),
+        miss_causes(served, records.window_counts),
+        score,
+        [sizes for sizes in (records.step_sizes, records.prefill_step_sizes) if sizes],
+        request_table(served, scenario, any(job.slos)) if job.records else None,
+        timeline_table(timeline, scenario) if timeline else None,
+    )

@@ -1,0 +1,1 @@
+"""Capacity planning: the fewest GPUs that meet an SLO, or the most load that a fleet can take."""

@@ -1,0 +1,101 @@
+"""What a plan says, and what it is unsure of."""
+
+from collections.abc import Iterator
+
+from dspark_sim.experiment.answer import slo_goal
+from dspark_sim.experiment.assumptions import list_assumptions, listed
+from dspark_sim.studies.planning.limits import binding_limit, describe_failure
+from dspark_sim.studies.planning.planner import Verdict
+from dspark_sim.studies.planning.trials import Case, Trial
+
+_FEWEST_MISSES = 10  # allowed in a confirmation, for it to resolve the target
+
+
+def answer(verdicts: list[Verdict]) -> list[str]:
+    return [_found(v, v.chosen) if v.chosen else why_not(v) for v in verdicts]
+
+
+def why_not(verdict: Verdict) -> str:
+    case, trial = verdict.case, verdict.failing
+    if trial is None:
+        return f"{case.label}: a simulation failed: {verdict.failure}"
+    if case.inputs.settings.plan.find == "replicas":
+        opening = f"no fleet meets the SLO. Even on {fleet_text(trial)}"
+    else:
+        opening = f"no load meets the SLO on {fleet_text(trial)}. Even at {_load(case, trial)}"
+    return f"{case.label}: {opening}, {describe_failure(trial)}"
+
+
+def fleet_text(trial: Trial) -> str:
+    replicas, prefill_replicas, _ = trial.candidate
+    shape = _counted(replicas, "replica")
+    if prefill_replicas:
+        shape = f"{prefill_replicas} prefill and {replicas} decode replicas"
+    return f"{_counted(trial.gpus, 'GPU')} ({shape})"
+
+
+def list_warnings(verdicts: list[Verdict]) -> list[str]:
+    shown = [trial for verdict in verdicts if (trial := verdict.chosen or verdict.failing)]
+    inputs = verdicts[0].case.inputs
+    warnings = list_assumptions(inputs, [t.point for t in shown], [t.outcomes for t in shown])
+    return list(dict.fromkeys([*warnings, *_doubts(verdicts)]))
+
+
+def _found(verdict: Verdict, chosen: Trial) -> str:
+    case, settings = verdict.case, chosen.settings
+    by_fleet = settings.plan.find == "replicas"
+    text = f"{case.label}: {slo_goal(settings.slos)} on {fleet_text(chosen)}"
+    if not by_fleet:
+        text += f" up to {_load(case, chosen)}"
+    if settings.plan.price_per_gpu_hour:
+        text += f", at a cost of {verdict.cost_per_million_tokens:,.3g} per million output tokens"
+    text += "."
+    if verdict.failing:
+        text += f" What binds is {binding_limit(verdict.failing)}."
+    if verdict.if_off:
+        trials = [chosen, *filter(None, verdict.if_off.values())]
+        sizes = [trial.gpus if by_fleet else trial.candidate.load for trial in trials]
+        span = (
+            f"{min(sizes):,g} to {max(sizes):,g}" if len(set(sizes)) > 1 else f"still {sizes[0]:,g}"
+        )
+        unit = f"{span} GPUs" if by_fleet else span
+        hopeless = "" if all(verdict.if_off.values()) else ", or nothing meets the SLO"
+        off = f"{settings.plan.sensitivity * 100:g}% off"
+        text += f" With step cost or acceptance {off}, it is {unit}{hopeless}."
+    return text
+
+
+def _doubts(verdicts: list[Verdict]) -> Iterator[str]:
+    settings = verdicts[0].case.inputs.settings
+    chosen = {verdict.case.label: verdict.chosen for verdict in verdicts if verdict.chosen}
+    if any(trial.point.scenario.kv_tokens is None for trial in chosen.values()):
+        yield "The KV pool is unlimited, so it cannot bind. Set `engine.kv_tokens`."
+    if settings.workload.is_open and not any(slo and slo.ttft_ms for slo in settings.slos):
+        yield "The SLO has no `ttft_ms`, so requests may queue for long and still meet it."
+    if rejecting := [label for label, trial in chosen.items() if trial.metrics["rejected"]]:
+        yield f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}."
+    if unbounded := [v.case.label for v in verdicts if v.chosen and not v.failing]:
+        yield f"No load tried breaks the SLO, so the highest is a lower bound: {listed(unbounded)}."
+    if thin := [label for label, trial in chosen.items() if _is_thin(trial)]:
+        yield (
+            f"So few requests were measured that the SLO allows under {_FEWEST_MISSES} misses, "
+            f"which cannot show that it holds: {listed(thin)}. Use more requests or repeats."
+        )
+
+
+def _is_thin(trial: Trial) -> bool:
+    for number, slo in enumerate(trial.settings.slos):
+        own = [(o.class_metrics or [o.metrics])[number] for o in trial.outcomes]
+        requests = sum(metrics["completed"] + metrics["rejected"] for metrics in own)
+        if slo and requests * (1 - slo.attainment) < _FEWEST_MISSES:
+            return True
+    return False
+
+
+def _load(case: Case, trial: Trial) -> str:
+    text, rate = f"{case.load_key} {trial.candidate.load:,g}", trial.point.load["rate"]
+    return f"{text} ({rate:,.4g} requests/s)" if rate and case.load_key != "rate" else text
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,158 @@
+"""Trying one fleet at one load, and judging whether it meets the SLO with confidence."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
+from dspark_sim.experiment.contenders import Contender
+from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.jobs import Job, Outcome
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.sweep import Point, make_points
+from dspark_sim.metrics.summary import Metrics
+from dspark_sim.studies.planning.steps import Steps
+from dspark_sim.studies.planning.variants import Variant
+
+CONFIDENCE = 0.95  # one-sided
+LEAST_REPEATS = 3
+_MOST_DOUBLINGS = 2  # of the repeats, while the verdict is open
+_HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
+_HOPELESS_OVERLOAD = 5
+_FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
+
+
+class Candidate(NamedTuple):
+    replicas: int
+    prefill_replicas: int
+    load: float  # the value of the case's `load_key`
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    settings: Experiment
+    candidate: Candidate
+    point: Point
+    outcomes: list[Outcome]
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return mean_metrics(self.settings, self.outcomes)
+
+    @cached_property
+    def attainment(self) -> NDArray[np.float64]:
+        """[3, classes]: the lower confidence bound, the mean and the upper bound."""
+        shares = [
+            [metrics.get("slo_attainment", 1) for metrics in o.class_metrics or [o.metrics]]
+            for o in self.outcomes
+        ]
+        values = np.nan_to_num(np.array(shares, dtype=np.float64), nan=1.0)  # none of a class came
+        count, width = len(values), np.zeros(values.shape[1])
+        if count > 1:
+            spread = np.std(values - values[0], axis=0, ddof=1)
+            width = stdtrit(count - 1, CONFIDENCE) * spread / math.sqrt(count)
+        bounds = values.mean(axis=0) + np.outer([-1, 0, 1], width)
+        return np.asarray(np.clip(bounds, 0, 1).round(12))
+
+    @property
+    def margins(self) -> NDArray[np.float64]:
+        """The three of `attainment`, less the target, for the class that is worst off."""
+        targets = [slo.attainment if slo else -math.inf for slo in self.settings.slos]
+        return np.asarray((self.attainment - targets).min(axis=1))
+
+    @property
+    def keeps_up(self) -> bool:
+        """Without a limit on TTFT, attainment would not notice a queue at the client."""
+        if not any(slo and slo.ttft_ms for slo in self.settings.slos) and (
+            self.metrics["mean_client_wait_ms"] > HELD_BACK_SHARE * self.metrics["mean_ttft_ms"]
+        ):
+            return False
+        return not is_overloaded(self.outcomes)
+
+    @property
+    def passes(self) -> bool:
+        return self.keeps_up and bool(self.margins[0] >= 0)
+
+    @property
+    def gpus(self) -> int:
+        return self.point.scenario.gpus
+
+
+@dataclass(eq=False)
+class Case:
+    """One policy under one combination of the other settings, and all that was tried for it."""
+
+    inputs: Inputs
+    contender: Contender
+    values: Values
+    panel: Values
+    variant: Variant | None = None
+    trials: dict[Candidate, Trial] = field(default_factory=dict)
+    confirmations: list[Trial] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.contender.label + (f" with {describe(self.panel)}" if self.panel else "")
+
+    @property
+    def load_key(self) -> str:
+        return load_key(self.inputs.settings)
+
+    @property
+    def stated(self) -> Candidate:
+        values = self.values
+        return Candidate(values["replicas"], values["prefill_replicas"], values[self.load_key] or 1)
+
+    def point(self, candidate: Candidate) -> Point:
+        values = self.values | candidate._asdict() | {self.load_key: candidate.load}
+        # No fleet that meets the SLO holds more requests than its slowest speed allows.
+        floors = [slo.user_tok_s or 0 if slo else 0 for slo in self.inputs.settings.slos]
+        return make_points(self.inputs, [self.contender], values, self.panel, min(floors))[0]
+
+    def trial(self, candidate: Candidate) -> Steps[Trial]:
+        """One repeat settles a hopeless fleet, and a close one gets more than the usual number."""
+        if candidate in self.trials:
+            return self.trials[candidate]
+        repeats = max(LEAST_REPEATS, self.inputs.settings.repeats)
+        trial = Trial(self.inputs.settings, candidate, self.point(candidate), [])
+        trial = yield from self._extended(trial, range(1))
+        hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
+        if not (hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
+            for doublings in range(_MOST_DOUBLINGS + 1):
+                more = range(len(trial.outcomes), repeats << doublings)
+                trial = yield from self._extended(trial, more)
+                if trial.passes or trial.margins[2] < 0 or not trial.keeps_up:
+                    break
+        self.trials[candidate] = trial
+        return trial
+
+    def passes(self, candidate: Candidate) -> Steps[bool]:
+        return (yield from self.trial(candidate)).passes
+
+    def confirm(self, candidate: Candidate) -> Steps[Trial]:
+        """One look, on random numbers that nothing has seen, so no search can have been lucky."""
+        searched = yield from self.trial(candidate)
+        repeats = max(2 * LEAST_REPEATS, 2 * self.inputs.settings.repeats, len(searched.outcomes))
+        first = (len(self.confirmations) + 1) * _FRESH_REPEATS
+        blank = Trial(searched.settings, candidate, searched.point, [])
+        self.confirmations.append((yield from self._extended(blank, range(first, first + repeats))))
+        return self.confirmations[-1]
+
+    def _extended(self, trial: Trial, repeats: range) -> Steps[Trial]:
+        settings, point = trial.settings, trial.point
+        scenario, probe = point.scenario, point.overload_probe
+        if self.variant is not None:
+            scenario, probe = self.variant(scenario), probe and self.variant(probe)
+        outcomes = yield [Job(scenario, probe, settings.seed, r, settings.slos) for r in repeats]
+        return Trial(settings, trial.candidate, point, trial.outcomes + outcomes)
+
+
+def load_key(settings: Experiment) -> str:
+    workload = settings.workload
+    return "load_multiplier" if workload.is_timed else "rate" if workload.rate else "concurrency"
