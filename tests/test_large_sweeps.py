@@ -43,7 +43,7 @@ def contents(folder):
 
 
 def write_long_sweep():
-    """24 jobs of a few hundredths of a second each, on a trace, a profile and a file of arrivals."""
+    """24 jobs of hundredths of a second each, on a trace, a profile and a file of arrivals."""
     rows = "".join(f"{row / 200},{10 + row % 50},300\n" for row in range(1000))
     Path("a.csv").write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n" + rows)
     workload = {"arrivals": "a.csv", "load_multiplier": [1, 2, 3, 4]}

@@ -12,6 +12,7 @@ workload:
   # A closed loop, over the whole cluster. Gains are read between these loads, so keep them close.
   concurrency: [4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128]
   # rate: [2, 4, 8]               # Poisson requests/s. With concurrency too, that is a cap
+  # arrivals: azure.csv           # or replay a file, with its own lengths
   # requests: 2000                # measured per repeat; the default grows with the load
   input_tokens: 1024              # a number, or such as {type: lognormal, mean: 1024, std: 500}
   output_tokens: 512
@@ -20,7 +21,7 @@ workload:
 measure: steady                   # or whole-run, as benchmark clients measure
 
 engine:
-  prefill: chunked                # or none: a decode pool, where prompts arrive computed
+  prefill: chunked                # vLLM; or first (SGLang), or none (prompts arrive computed)
   max_num_seqs: 1024
   max_num_batched_tokens: 8192
   block_size: 16
@@ -28,7 +29,8 @@ engine:
 
 cluster:
   replicas: 1
-  router: least-loaded            # or round-robin
+  router: least-loaded            # or round-robin, power-of-two, prefix-affine
+  # prefill_replicas: 1           # compute prompts in a pool of their own
 
 policies:
   - {name: plain, type: none}
@@ -40,3 +42,4 @@ policies:
 baseline: mtp-1
 # sla: [200, 400]                 # tok/s/user at which gains are read
 # slo: {user_tok_s: 200, ttft_ms: 2000, attainment: 0.95}
+# plan: {price_per_gpu_hour: 5}   # `dspark-sim plan FILE` finds the fewest GPUs that meet the slo

@@ -88,3 +88,6 @@ def _digest(*parts: Any) -> str:
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     return digest.hexdigest()[:32]
+
+
+code_version()  # now, while the files on disk are the code that was loaded

@@ -21,7 +21,7 @@ from dspark_sim.sim.scenario import PrefillPool, Scenario
 from dspark_sim.workloads.traffic import Workload
 
 _MOST_POINTS = 20_000
-_MOST_RANKS = 32_768
+MOST_RANKS = 32_768
 _COLUMN_NAMES = {"output_tokens": "workload.output_tokens"}  # a metric has the short name
 
 
@@ -118,8 +118,8 @@ def make_points(
 def _scenario(
     inputs: Inputs, contender: Contender, values: Values, profile: Profile, workload: Workload
 ) -> Scenario:
-    if (ranks := values["replicas"] * values["dp_ranks"]) > _MOST_RANKS:
-        cause = f"makes {ranks:,} ranks in all, over the limit of {_MOST_RANKS:,}. Lower it."
+    if (ranks := values["replicas"] * values["dp_ranks"]) > MOST_RANKS:
+        cause = f"makes {ranks:,} ranks in all, over the limit of {MOST_RANKS:,}. Lower it."
         raise inputs.document.error(("cluster", "dp_ranks"), cause)
     return Scenario(
         trace=contender.trace,

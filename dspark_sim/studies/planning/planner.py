@@ -84,7 +84,7 @@ def solve(case: Case, variants: dict[str, Variant]) -> Steps[Verdict]:
     if case.inputs.settings.plan.find == "replicas":
         highest = (yield from highest_load(case, fleet, confirmed=False)) or chosen
         highest = max(highest, chosen, key=lambda trial: trial.candidate.load)
-        if fleet.replicas < case.inputs.settings.plan.max_replicas:  # for the figure
+        if fleet.replicas < case.most_replicas:  # for the figure
             yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
 
     failing = None

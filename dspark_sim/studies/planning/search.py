@@ -3,6 +3,7 @@
 import math
 from itertools import count
 
+from dspark_sim.arrivals.options import MOST_SECONDS
 from dspark_sim.experiment.workload_settings import MOST_CONCURRENCY, MOST_MEASURED_REQUESTS
 from dspark_sim.studies.planning.steps import Steps, least
 from dspark_sim.studies.planning.trials import Candidate, Case, Trial
@@ -14,7 +15,7 @@ _FIRST_LOAD_STRIDE = 8
 
 def smallest_fleet(case: Case, guess: Candidate) -> Steps[Trial | None]:
     """Confirmed on fresh seeds. A fleet that fails there grows until one does not."""
-    most = case.inputs.settings.plan.max_replicas
+    most = case.most_replicas
     if guess.prefill_replicas:
         found = yield from _cheapest_split(case, guess, most)
     else:
@@ -52,12 +53,16 @@ def load_ladder(case: Case) -> list[float]:
     stated, workload = case.stated.load, case.inputs.settings.workload
     loads = [stated * LOAD_RATIO**rung for rung in range(-_LOAD_RUNGS, _LOAD_RUNGS + 1)]
     loads = [stated if load == stated else float(f"{load:.3g}") for load in loads]
-    most = math.inf
+    fewest, most = 0.0, math.inf
     if case.load_key == "concurrency":
         loads, most = [1, *(math.ceil(load) for load in loads)], MOST_CONCURRENCY
+        if case.inputs.settings.measure == "whole-run" and case.values["requests"]:
+            most = max(stated, case.values["requests"])  # no more can be in flight
+    elif workload.arrivals and (log := case.inputs.request_log()) is not None:
+        fewest = min(stated, log.duration_s() / MOST_SECONDS)
     elif workload.schedule:
         most = MOST_MEASURED_REQUESTS / sum(p.duration_s * p.rate for p in workload.schedule)
-    return sorted({load for load in loads if load <= most}, reverse=True)
+    return sorted({load for load in loads if fewest <= load <= most}, reverse=True)
 
 
 def _fewest(case: Case, guess: Candidate, pool: str, most: int) -> Steps[Candidate | None]:

@@ -15,7 +15,7 @@ from dspark_sim.experiment.grid import Values, describe
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Job, Outcome
 from dspark_sim.experiment.settings import Experiment
-from dspark_sim.experiment.sweep import Point, make_points
+from dspark_sim.experiment.sweep import MOST_RANKS, Point, make_points
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.studies.planning.steps import Steps
 from dspark_sim.studies.planning.variants import Variant
@@ -103,6 +103,12 @@ class Case:
     @property
     def load_key(self) -> str:
         return load_key(self.inputs.settings)
+
+    @property
+    def most_replicas(self) -> int:
+        return int(
+            min(self.inputs.settings.plan.max_replicas, MOST_RANKS // self.values["dp_ranks"])
+        )
 
     @property
     def stated(self) -> Candidate:
