@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dspark_sim import InputError
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
@@ -105,6 +106,18 @@ def test_terms_that_move_together_are_undetermined():
     )
 
 
+def test_a_table_needs_a_load_and_may_use_sglangs_names():
+    rows = "".join(f"{load},INF,9,90,90,50,10,2.5,3,NaN\n" for load in (1, 2, 4))
+    rest = "completed,total_input_tokens,total_output_tokens,output_throughput,mean_tpot_ms"
+    Path("a.csv").write_text(
+        f"max_concurrency,request_rate,{rest},accept_length,k,p99_tpot_ms\n{rows}"
+    )
+    assert [1 + sum(run.survival) for run in read("a.csv")] == pytest.approx([2.5] * 3)
+    Path("b.csv").write_text(f"concurrency,qps,{rest},accept_length,k,p99_tpot_ms\n{rows}")
+    with pytest.raises(InputError, match="line 2: states no load"):
+        read("b.csv")
+
+
 def test_listed_lengths_are_replayed():
     lengths = {"input_lens": [5, 7], "output_lens": [3, 41], "completed": 2, "num_prompts": 2}
     run = read(*save([vllm_result(0, load, **lengths) for load in (2, 3, 4)]))[0]
@@ -153,6 +166,10 @@ def test_a_table_gives_the_same_runs_as_the_result_files(dialect):
         ({"accept_length": 2.5}, [], "Give --k"),
         ({"spec_decode_draft_tokens": 9, "spec_decode_verified_tokens": 5}, [], "adaptive"),
         ({"input_lens": [1], "output_lens": [1], "num_prompts": 400}, [], "`input_lens`"),
+        ({"server_info": {"speculative_eagle_topk": 8}}, [], "`speculative_eagle_topk`"),
+        ({"server_info": {"dp_size": 8}}, [], "`dp_size`"),
+        ({"drafter": "eagle3"}, [], "speculates, but has no accepted length"),
+        ({}, ["--k", 3], "none speculates"),
         ({}, ["--kv-tokens", 100], "cannot fit the KV cache"),
         ({}, ["--where", "model=m"], "Did you mean 'model_id'"),
         ({}, ["--where", "k=6"], "no run has '6'"),

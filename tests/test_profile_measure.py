@@ -148,11 +148,13 @@ def test_every_decode_step_is_ragged_within_the_block(gamma, requests, tokens, g
         (["--model", "./nowhere"], "cannot load"),
         (["--model", "recurrent"], "cannot be timed"),
         (["--model", "windowed"], "full attention"),
+        (["--model", "mixed", "--layers", 2], "its layers differ"),
         (["--drafter", CHECKPOINTS / "rnn"], "a vocabulary of 64"),
     ],
 )
 def test_bad_input(measure, arguments, cause):
     tiny_model("mamba").config.save_pretrained("recurrent")
+    save_config("mixed", "qwen3_moe", mlp_only_layers=[0], **EXPERTS)
     tiny_model("mistral").config.save_pretrained("windowed")
     result = measure(*arguments)
     assert result.status == 2 and cause in result.err and not Path("p.yaml").exists()

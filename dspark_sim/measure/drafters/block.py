@@ -53,6 +53,6 @@ class BlockNetwork(Network):
 
         states = self.embed_tokens(tokens.flatten(1))
         for layer, context in zip(self.layers, memory.by_layer, strict=True):
-            states, _ = layer(states, rotation, context, mask)
+            states, _ = layer(states, rotation, [context], mask)
         hidden: Tensor = self.norm(states).unflatten(1, (-1, size))
         return hidden

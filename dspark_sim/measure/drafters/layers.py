@@ -1,21 +1,21 @@
 """Qwen3 decoder layers whose keys and values may come from elsewhere than their queries."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP, Qwen3RMSNorm, rotate_half
 
 Rotation = tuple[Tensor, Tensor]  # RoPE's cosines and sines, [B, T, d]
 
 
 class KeyValues(NamedTuple):
-    keys: Tensor  # [B, T, heads, d]
+    keys: Tensor  # [B, heads, T, d]
     values: Tensor
 
     def then(self, more: "KeyValues") -> "KeyValues":
-        return KeyValues(*(torch.cat(pair, dim=1) for pair in zip(self, more, strict=True)))
+        return KeyValues(*(torch.cat(pair, dim=2) for pair in zip(self, more, strict=True)))
 
 
 def rms_norm(size: int, config: Any) -> nn.Module:
@@ -36,14 +36,29 @@ class Attention(nn.Module):
     def key_values(self, states: Tensor, rotation: Rotation) -> KeyValues:
         values = self._by_head(self.v_proj(states))
         keys = _rotated(self.k_norm(self._by_head(self.k_proj(states))), rotation)
-        return KeyValues(keys.to(values.dtype), values)
+        return KeyValues(*(t.to(values.dtype).transpose(1, 2).contiguous() for t in (keys, values)))
 
-    def forward(self, states: Tensor, rotation: Rotation, seen: KeyValues, mask: Tensor) -> Tensor:
+    def forward(
+        self, states: Tensor, rotation: Rotation, seen: Sequence[KeyValues], mask: Tensor
+    ) -> Tensor:
+        """The parts of `seen` are read where they lie, and `mask` [B, Q, keys] spans them all.
+
+        Heads that share keys become extra query rows, so that no key is copied.
+        """
         queries = _rotated(self.q_norm(self._by_head(self.q_proj(states))), rotation)
-        by_head = (tensor.transpose(1, 2) for tensor in (queries.to(seen.keys.dtype), *seen))
-        queries, keys, values = by_head
-        mixed = scaled_dot_product_attention(queries, keys, values, mask[:, None], enable_gqa=True)
-        output: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2))
+        (texts, count), kv_heads = states.shape[:2], seen[0].keys.shape[1]
+        by_group = queries.reshape(texts, count, kv_heads, -1, self.head_dim).permute(0, 2, 3, 1, 4)
+        rows = (by_group.flatten(2, 3) * self.head_dim**-0.5).to(seen[0].keys.dtype)
+        scores = torch.cat([rows @ part.keys.mT for part in seen], dim=-1)
+        by_query = scores.view(*by_group.shape[:-1], -1).masked_fill(
+            ~mask[:, None, None], -torch.inf
+        )
+        weights = by_query.softmax(-1, torch.float32).to(rows.dtype).flatten(2, 3)
+        shares = torch.split(weights, [part.keys.shape[2] for part in seen], dim=-1)
+        mixed = torch.stack(
+            [own @ part.values for own, part in zip(shares, seen, strict=True)]
+        ).sum(0)
+        output: Tensor = self.o_proj(mixed.view(by_group.shape).permute(0, 3, 1, 2, 4).flatten(2))
         return output
 
     def _by_head(self, projected: Tensor) -> Tensor:
@@ -59,13 +74,13 @@ class Layer(nn.Module):
         self.mlp = Qwen3MLP(config)
 
     def forward(
-        self, states: Tensor, rotation: Rotation, context: KeyValues, mask: Tensor
+        self, states: Tensor, rotation: Rotation, earlier: Sequence[KeyValues], mask: Tensor
     ) -> tuple[Tensor, KeyValues]:
-        """New states [B, Q, H], and `context` with their own keys appended, which `mask` covers."""
+        """New states [B, Q, H], and their own keys. `mask` spans `earlier`, and then those."""
         normalised = self.input_layernorm(states)
-        seen = context.then(self.self_attn.key_values(normalised, rotation))
-        states = states + self.self_attn(normalised, rotation, seen, mask)
-        return states + self.mlp(self.post_attention_layernorm(states)), seen
+        own = self.self_attn.key_values(normalised, rotation)
+        states = states + self.self_attn(normalised, rotation, [*earlier, own], mask)
+        return states + self.mlp(self.post_attention_layernorm(states)), own
 
 
 def _rotated(heads: Tensor, rotation: Rotation) -> Tensor:

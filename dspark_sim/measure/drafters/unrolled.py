@@ -31,16 +31,17 @@ class UnrolledNetwork(Network):
         mask = entries < anchors[..., None] - 1  # the anchor's own entry is the first slot
         own_slot = torch.eye(blocks, dtype=torch.bool, device=anchors.device).expand(texts, -1, -1)
         states = memory.states.take_along_dim(anchors[..., None] - 1, dim=1)
-        seen, done = memory.by_layer[0], 0
+        seen, done = [memory.by_layer[0]], 0
 
         def advance(previous: Tensor) -> tuple[Tensor, Tensor]:
-            nonlocal mask, states, seen, done
+            nonlocal mask, states, done
             outputs = []
             for tokens in previous.unbind(-1):
                 if done:
                     states = self._inputs(tokens, states)
                 mask = torch.cat([mask, own_slot], dim=-1)
-                states, seen = self.layers[0](states, self._rotation(anchors + done), seen, mask)
+                states, own = self.layers[0](states, self._rotation(anchors + done), seen, mask)
+                seen.append(own)
                 outputs.append(states)
                 done += 1
             hidden = self.norm(torch.stack(outputs, dim=2))

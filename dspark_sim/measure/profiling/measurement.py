@@ -16,11 +16,12 @@ from dspark_sim.measure.loading import Hardware, choose_hardware, load_config, p
 from dspark_sim.measure.profiling.bench import Bench, Curve
 from dspark_sim.measure.profiling.grid import GRAPH_SIZES, Grid
 from dspark_sim.measure.profiling.specimen import Specimen, build_specimen
-from dspark_sim.measure.profiling.stopwatch import Stopwatch
+from dspark_sim.measure.profiling.stopwatch import Stopwatch, require_memory
 from dspark_sim.profiles.profile import Profile
 
 _RELEASED_LAYERS, _RELEASED_RANK = 5, 256
 _USABLE_MEMORY_SHARE = 0.9  # vLLM's default
+_WEIGHT_STD = 0.02
 _NOISY_SPREAD = 0.1
 
 
@@ -102,12 +103,25 @@ def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], N
 
 
 def _time_network(bench: Bench, config: DrafterConfig, hardware: Hardware) -> Curve:
+    with torch.device("meta"):
+        network = checkpoint.new_network(config)
     try:
-        network = checkpoint.placed(checkpoint.new_network(config), hardware)
+        require_memory(
+            sum(map(torch.numel, network.parameters())) * hardware.dtype.itemsize, hardware.device
+        )
+        tensors = {
+            name: torch.empty_like(own, device=hardware.device, dtype=hardware.dtype).normal_(
+                std=_WEIGHT_STD
+            )
+            if own.is_floating_point()
+            else torch.arange(len(own), device=hardware.device)
+            for name, own in network.state_dict().items()
+        }
     except torch.OutOfMemoryError:
         bench.cut_short.append("a drafter's weights")
         return {}
-    return bench.network_draft(network)
+    network.load_state_dict(tensors, assign=True)
+    return bench.network_draft(checkpoint.placed(network, hardware))
 
 
 def _kv_tokens(target: Specimen, hardware: Hardware) -> int | None:

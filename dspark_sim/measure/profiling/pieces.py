@@ -30,7 +30,7 @@ def layers_pass(engine: RaggedModel, new: Sequence[int], context_tokens: int) ->
     engine.allocate(0, 0)
     require_memory(engine.kv_bytes_per_token * len(new) * capacity_tokens, model.device)
     engine.allocate(len(new), capacity_tokens)
-    engine.kv.copy_(torch.randn_like(engine.kv[0, 0, 0]))
+    engine.kv.copy_(torch.randn_like(engine.kv[0]))  # equal requests would wake the same experts
     step = engine.plan([context_tokens] * len(new), new)
     tokens = torch.randint(model.config.vocab_size, (sum(new),), device=model.device)
     return lambda: engine.forward(tokens, step, headless=True)
@@ -55,8 +55,8 @@ def head_and_sampling(head: torch.nn.Linear, tokens: int, requests: int) -> Work
 def drafting(network: Network, requests: int, context_tokens: int, slots: int) -> Work:
     """A block for each request: its backbone or passes, its sequential head, and its draws."""
     config, weight = network.config, network.fc.weight
-    shape = (requests, context_tokens, config.num_key_value_heads, config.head_dim)
-    copies = 2 * (config.num_hidden_layers + 1)
+    shape = (requests, config.num_key_value_heads, context_tokens, config.head_dim)
+    copies = 2 * config.num_hidden_layers + 1
     logit_bytes = 4 * _LOGIT_COPIES * requests * config.vocab_size
     require_memory(
         copies * torch.Size(shape).numel() * weight.itemsize + logit_bytes, weight.device

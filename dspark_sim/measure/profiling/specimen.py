@@ -50,6 +50,11 @@ def build_specimen(
         )
     fitting = 1 + int(spare_bytes * (depth - 1) / max(1, all_bytes - first_bytes))
     layers = min(depth, fitting, layers or depth)
+    if layers < depth and not _layers_are_alike(config, hardware):
+        raise InputError(
+            f"{flag}: its layers differ, as when dense ones come before experts, so the time of "
+            f"the first {layers} cannot be scaled. Time all {depth}, or use `profile compose`."
+        )
     torch.manual_seed(0)
     with hardware.device:
         model = _first_layers(config, layers, hardware)
@@ -62,6 +67,12 @@ def _first_layers(config: Any, layers: int, hardware: Hardware) -> Any:
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:layers]
     return transformers.AutoModelForCausalLM.from_config(config, dtype=hardware.dtype)
+
+
+def _layers_are_alike(config: Any, hardware: Hardware) -> bool:
+    with torch.device("meta"):
+        layers = _first_layers(config, config.num_hidden_layers, hardware).base_model.layers
+    return len({sum(map(torch.numel, layer.parameters())) for layer in layers}) == 1
 
 
 def _weight_bytes(config: Any, layers: int, hardware: Hardware) -> int:

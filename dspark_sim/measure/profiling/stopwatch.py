@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -58,17 +59,27 @@ class Stopwatch:
         return Timing(median, (high - low) / median)
 
     def _captured(self, work: Work) -> Work:
-        graph = torch.cuda.CUDAGraph()
-        try:
-            with torch.cuda.graph(graph):
-                work()
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:  # it waits for the host, as some expert layers do
+        if _waits_for_host(work):  # as some expert layers do
             self.uncaptured += 1
             return work
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            work()
         graph.replay()
         return graph.replay
+
+
+def _waits_for_host(work: Work) -> bool:
+    """Asked beforehand, because a capture that fails leaves CUDA's streams in disorder."""
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        heard.clear()  # the mode announces itself
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return any("synchroniz" in str(warning.message) for warning in heard)
 
 
 def _cpu_ms(work: Work) -> float:

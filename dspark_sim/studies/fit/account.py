@@ -53,7 +53,10 @@ def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
     if drafts == [0]:
         found.append("No run speculates, so the drafter's cost is unknown.")
     elif drafts[0]:
-        found.append("Every run speculates, so results without speculation are a guess.")
+        found.append(
+            "Every run speculates, so the drafter's cost cannot be told from the target's. Results "
+            "without speculation, or with fewer passes, may be off by half. Add runs without it."
+        )
     if len([k for k in drafts if k]) == 1:
         found.append(
             f"Speculation ran at {drafts[-1]} drafts alone. Other lengths assume that it has no "

@@ -35,6 +35,11 @@ def to_runs(
     """`note` hears what had to be assumed, once for each run that it concerns."""
     _check_one_deployment(benchmarks)
     runs = [to_run(place, benchmark, given, note) for place, benchmark in benchmarks.items()]
+    if given.k and not any(run.policy.k for run in runs):
+        raise InputError(
+            "--k: no run has an accepted length, so none speculates. Add "
+            "`spec_decode_acceptance_length` to those that do, or leave --k out."
+        )
     loads = {(run.policy, run.workload) for run in runs}
     if len(loads) < FEWEST_LOADS:
         raise InputError(
@@ -53,8 +58,15 @@ def model_of(benchmark: Benchmark) -> str | None:
 def to_run(
     place: str, benchmark: Benchmark, given: Assumptions, note: Callable[[str], None]
 ) -> Run:
+    _check_fixed_steps(place, benchmark)
     requests = _requests(place, benchmark)
     listed = _listed_lengths(place, benchmark, requests)
+    if listed is None:
+        note(
+            "Every request was given its run's mean lengths. If the real ones varied, the run's "
+            "drain is in the costs, which can then be 15% off. List them: vLLM's --save-detailed, "
+            "or SGLang's --output-details."
+        )
     input_tokens, output_tokens = (
         max(1, round(_required(place, benchmark, f"total_{side}_tokens") / requests))
         for side in ("input", "output")
@@ -93,6 +105,22 @@ def _check_one_deployment(benchmarks: Mapping[str, Benchmark]) -> None:
             raise InputError(
                 f"the runs are of different {what}: {', '.join(named)}. A profile describes one. "
                 f"Give its files alone, or choose with --where {column}=…"
+            )
+
+
+def _check_fixed_steps(place: str, benchmark: Benchmark) -> None:
+    """A run is simulated as one replica that verifies a chain of k drafts, under a steady load."""
+    server = benchmark.server_info or ServerInfo()
+    for key, is_set in (
+        ("speculative_eagle_topk", (server.speculative_eagle_topk or 1) > 1),
+        ("speculative_adaptive", server.speculative_adaptive),
+        ("speculative_dspark_sps_table_path", server.speculative_dspark_sps_table_path),
+        ("dp_size", (server.dp_size or 1) > 1),
+        ("ramp_up_strategy", benchmark.ramp_up_strategy),
+    ):
+        if is_set:
+            raise InputError(
+                f"{place}: ran with `{key}`, which a fit does not simulate. Benchmark without it."
             )
 
 
@@ -166,9 +194,10 @@ def _survival(
     server_tokens = benchmark.server_info and benchmark.server_info.speculative_num_draft_tokens
     k = server_tokens - 1 if server_tokens and benchmark.k is None else benchmark.k
     accept_len = benchmark.spec_decode_acceptance_length
-    if k and not accept_len:
+    names_drafter = (benchmark.drafter or "").lower() not in _NO_DRAFTER
+    if (k or (k is None and names_drafter)) and not accept_len:
         raise InputError(
-            f"{place}: has {k} drafts but no accepted length. Add `spec_decode_acceptance_length`."
+            f"{place}: speculates, but has no accepted length. Add `spec_decode_acceptance_length`."
         )
     if not accept_len or (accept_len == 1 and not k):
         return ()

@@ -15,7 +15,9 @@ from dspark_sim.files.json_records import Foreign, Record, looks_like_json, read
 from dspark_sim.files.table import read_table
 from dspark_sim.schema import WHOLE, Count
 
-_TEXT_COLUMNS = {"model_id", "drafter", "backend"}
+_TEXT_COLUMNS = {"model_id", "drafter", "backend", "ramp_up_strategy"}
+_UNUSED = {"p99_tpot_ms", "median_ttft_ms", "mean_itl_ms", "median_itl_ms"}  # so a NaN is harmless
+_LOAD_COLUMNS = {"max_concurrency", "request_rate"}
 _RATES = "spec_decode_per_position_acceptance_rates"
 
 Whole = Annotated[int, Field(ge=0), WHOLE]
@@ -29,11 +31,16 @@ class ServerInfo(Foreign):
     max_total_num_tokens: Count | None = None
     max_running_requests: Count | None = None
     chunked_prefill_size: int | None = None
+    speculative_eagle_topk: int | None = None
+    speculative_adaptive: bool | None = None
+    speculative_dspark_sps_table_path: str | None = None
+    dp_size: int | None = None
 
 
 class Benchmark(BenchRun):
     backend: str | None = None
     burstiness: float | None = None
+    ramp_up_strategy: str | None = None
     input_lens: list[Whole] | None = None
     output_lens: list[Whole] | None = None
     server_info: ServerInfo | None = None
@@ -50,6 +57,12 @@ def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Be
     records = [record for path in paths for record in _records(path)]
     for condition in where:
         records = _matching(records, condition)
+    for record in records:
+        if not _LOAD_COLUMNS & set(record.data):
+            raise InputError(
+                f"{record.place}: states no load. Add `max_concurrency` or `request_rate`; `inf` "
+                "means no limit."
+            )
     return {record.place: record.validate(Benchmark) for record in records}
 
 
@@ -58,14 +71,16 @@ def _records(path: Path) -> list[Record]:
         return [Record(_tidied(record.data), record.place) for record in read_records(path)]
     table = read_table(path, key_columns=["completed", "total_output_tokens"])
     unit = "row" if table.header_line is None else "line"
-    rows: list[dict[str, Any]] = [{} for _ in table.cells.index]
+    rows: list[dict[str, Any]] = [
+        dict.fromkeys(_LOAD_COLUMNS & set(table.cells.columns)) for _ in table.cells.index
+    ]
     for column in table.cells.columns:
         cells = table.cells[column].astype(object).fillna("").astype(str).tolist()
         values: list[Any] = cells
         if column == _RATES:
             values = [[_number(rate.replace(",", ".")) for rate in _split(cell)] for cell in cells]
-        elif column in Benchmark.model_fields and column not in _TEXT_COLUMNS:
-            filled = [cell not in ("", "inf", "Infinity") for cell in cells]
+        elif column in {*Benchmark.model_fields, "accept_length"} - _TEXT_COLUMNS - _UNUSED:
+            filled = [cell.lower() not in ("", "inf", "infinity") for cell in cells]
             found = iter(replace(table, cells=table.cells[filled]).numbers(column).tolist())
             values = [next(found) if is_filled else "" for is_filled in filled]
         for row, value in zip(rows, values, strict=True):
@@ -80,7 +95,7 @@ def _tidied(data: dict[str, Any]) -> dict[str, Any]:
     numbers = {key: _number(data[key]) for key in ("k", "kv_tokens") if key in data}
     if isinstance(rates := data.get(_RATES), list):
         numbers.setdefault("k", len(rates))
-    return data | numbers
+    return {key: value for key, value in data.items() if key not in _UNUSED} | numbers
 
 
 def _split(cell: str) -> list[str]:
@@ -100,11 +115,11 @@ def _matching(records: list[Record], condition: str) -> list[Record]:
     column, equals, listed = (part.strip() for part in condition.partition("="))
     if not (equals and column):
         raise InputError(f"--where {condition}: write it as COLUMN=A,B, such as k=0,6.")
-    columns = {key for record in records for key in record.data}
+    columns = {"k", *(key for record in records for key in record.data)}
     if column not in columns and (column := column.lower()) not in columns:
         raise InputError(f"--where {condition}: no run has `{column}`. {suggest(column, columns)}")
     absent = {"k": 0, "request_rate": math.inf}.get(column, "")
-    values = [_number(record.data.get(column, absent)) for record in records]
+    values = [_number(record.data.get(column) or absent) for record in records]
     wanted = {text: _number(text.strip()) for text in listed.split(",")}
     for text, value in wanted.items():
         if value not in values:

@@ -93,7 +93,7 @@ def _figure_7() -> pd.DataFrame:
     lines = []
     for (model, arm), line in published("paper-figure-7").groupby(["model", "arm"]):
         line = line.sort_values("tok_s_per_user")
-        speed = np.linspace(*line["tok_s_per_user"].iloc[[0, -1]].tolist(), num=500)
+        speed = np.linspace(line["tok_s_per_user"].min(), line["tok_s_per_user"].max(), 500)
         requests = np.interp(speed, line["tok_s_per_user"], line["tok_s_per_gpu"]) / speed
         columns = {"model": model, "arm": arm, "tok_s_per_user": speed, "concurrency": requests}
         lines.append(pd.DataFrame(columns))
