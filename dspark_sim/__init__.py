@@ -7,18 +7,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dspark_sim.api import plan, run
+    from dspark_sim.api import plan, plot, run
     from dspark_sim.errors import InputError
     from dspark_sim.experiment.results import Results
     from dspark_sim.experiment.settings import Experiment
     from dspark_sim.policies.prefix import prefix_schedule
+    from dspark_sim.policies.protocol import DraftPolicy, Outcome, Step
     from dspark_sim.studies.planning.results import Plan
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "InputError", "Plan", "Results", "plan", "prefix_schedule", "run"]
+__all__ = [
+    "DraftPolicy",
+    "Experiment",
+    "InputError",
+    "Outcome",
+    "Plan",
+    "Results",
+    "Step",
+    "plan",
+    "plot",
+    "prefix_schedule",
+    "run",
+]
 
 # Imported on first use, so that `--help` does not wait for numba and pandas.
 _HOMES = {
+    "DraftPolicy": "policies.protocol",
+    "Outcome": "policies.protocol",
+    "Step": "policies.protocol",
+    "plot": "api",
     "Experiment": "experiment.settings",
     "InputError": "errors",
     "Plan": "studies.planning.results",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -17,6 +18,9 @@ from dspark_sim.files.table import csv_bytes
 from dspark_sim.studies.planning.planner import Verdict, list_cases
 from dspark_sim.studies.planning.results import Plan, run_plan
 from dspark_sim.studies.planning.sentences import why_not
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def run(
@@ -73,6 +77,28 @@ def plan(
         save_plan(found, verdicts, Path(out), report, runner.store)
     raise_if_any_failed(verdicts)
     return found
+
+
+def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes":
+    """Draw the policies' frontiers, with a legend, and return the axes.
+
+    Args:
+        results: from `run`.
+        ax: where to draw. The default is a new pyplot figure.
+        panel: which combination of the swept settings, other than the load and the policies.
+    """
+    from dspark_sim.report.sweep_figures import draw_frontiers
+
+    if not 0 <= panel < len(results._panels):
+        raise InputError(f"panel is {panel}, but must be from 0 to {len(results._panels) - 1}.")
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots()[1]
+    draw_frontiers(ax, results._panels[panel])
+    for text in ax.legend().get_texts():
+        text.set_parse_math(False)
+    return ax
 
 
 def save(findings: Findings, folder: Path, report: bool, store: Store | None) -> None:

@@ -40,6 +40,11 @@ def inner_kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
 
 
+def compiled_for(function: Any, *arguments: Any) -> Any:
+    """A kernel's entry for arguments like these. It spares each call a walk over their types."""
+    return function.compile(tuple(map(numba.typeof, arguments)))
+
+
 @cache
 def _cache_folder(users_folder: str) -> Path:
     """Named by the kernels' source, because numba misses a changed callee in another file."""

@@ -9,6 +9,7 @@ import typer
 
 from dspark_sim import __version__
 from dspark_sim.cli import (
+    auditing,
     drafters,
     experiments,
     fitting,
@@ -16,6 +17,7 @@ from dspark_sim.cli import (
     planning,
     profiles,
     recording,
+    studies,
     traces,
     validation,
 )
@@ -38,7 +40,9 @@ traces.app.command("record")(recording.record)
 profiles.app.command("fit")(fitting.fit)
 profiles.app.command("measure")(measuring.measure)
 app.command("validate")(validation.validate)
+app.command("audit")(auditing.audit)
 app.add_typer(planning.app)
+app.add_typer(studies.app)
 app.add_typer(traces.app, name="trace")
 app.add_typer(drafters.app, name="drafter")
 app.add_typer(profiles.app, name="profile")

@@ -65,7 +65,8 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
 
 def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
     """By whichever gain can be read for more of the policies."""
-    rest = {c.contender.label: c.gains[index] for c in panel.curves if c is not panel.baseline}
+    others = [c for c in panel.curves if c is not panel.baseline and not c.is_bound]
+    rest = {c.contender.label: c.gains[index] for c in others}
     by_throughput = _readable({label: gain.throughput_gain for label, gain in rest.items()})
     by_speed = _readable({label: gain.speed_gain for label, gain in rest.items()})
     unit, gains = "throughput", by_throughput
@@ -94,7 +95,7 @@ def _within_slo(
         ):  # then nothing else notices a queue at the client
             met &= ~held_back(rows)
         load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
-        highest.append(f"{load} for {curve.contender.label}")
+        highest.append(f"{load} for {curve.contender.label}{' (a bound)' * curve.is_bound}")
     return f"The highest {load_axis} tried at which {slo_goal(slos)}: {', '.join(highest)}."
 
 

@@ -91,7 +91,9 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         if policy.drafter and not profile.draft_curve(policy.drafter):
             uncharged.setdefault((name_of(profile), policy.drafter), []).append(contender.label)
         if planner is not profile and not planner.draft_curve(policy.drafter):
-            yield f"The planner profile '{name_of(planner)}' has no block draft cost; 0 is assumed."
+            yield f"The planner profile '{name_of(planner)}' has no draft cost; 0 is assumed."
+        if policy.is_bound:
+            yield f"{contender.label} sees outcomes. It is a bound, which no engine can run."
         if policy.k > trace.gamma:
             yield (
                 f"The trace '{name_of(trace)}' does not state its block size, and no row accepts "

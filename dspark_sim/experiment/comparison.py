@@ -24,6 +24,10 @@ class Curve:
     gains: list[Gain]
 
     @property
+    def is_bound(self) -> bool:
+        return self.contender.policy.is_bound
+
+    @property
     def frontier_rows(self) -> pd.DataFrame:
         return self.rows[self.rows["on_frontier"]]
 
@@ -42,9 +46,15 @@ class Panel:
 
     @cached_property
     def featured(self) -> Curve | None:
-        """The curve that the answer is about: the best `dspark` policy, or else the best of all."""
-        others = [curve for curve in self.curves if curve is not self.baseline]
-        candidates = [c for c in others if c.contender.policy.type == "dspark"] or others
+        """The curve that the answer is about: the best of the user's own policies, or else the
+        best `dspark`, or else the best of all. A bound is never a candidate."""
+        others = [
+            curve for curve in self.curves if curve is not self.baseline and not curve.is_bound
+        ]
+        by_type = (
+            [c for c in others if c.contender.policy.type == t] for t in ("python", "dspark")
+        )
+        candidates = next(filter(None, by_type), others)
         if not candidates:
             return None
         gains = np.array([[(g.throughput_gain, g.speed_gain) for g in c.gains] for c in candidates])

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from dspark_sim.arrivals.log_file import LogFile
 from dspark_sim.arrivals.reading import read_log
 from dspark_sim.errors import InputError
+from dspark_sim.experiment import scripts
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.files.bundled import Kind, locate
 from dspark_sim.files.disk import sha256
@@ -40,12 +41,22 @@ class Inputs:
     document: Document
     settings: Experiment
     files: dict[tuple[str, Path], InputFile] = field(default_factory=dict)
+    script_digests: dict[str, str] = field(default_factory=dict)  # by the name in the experiment
 
     def trace(self, reference: str, named_at: KeyPath) -> Trace:
         return self._read("trace", reference, named_at, read_trace)
 
     def profile(self, reference: str, named_at: KeyPath) -> Profile:
         return self._read("profile", reference, named_at, read_profile)
+
+    def script(self, reference: Any, named_at: KeyPath) -> scripts.Named | scripts.Given:
+        try:
+            source = scripts.find(reference, self.document.folder_of(named_at))
+        except InputError as error:
+            raise self.document.error(named_at, str(error)) from error.__cause__
+        if isinstance(source, scripts.Named):
+            self.script_digests[reference] = source.digest
+        return source
 
     def request_log(self) -> RequestLog | None:
         """From the file of `arrivals` or of `lengths`."""

@@ -32,5 +32,6 @@ def manifest_of(inputs: Inputs, resolved: dict[str, Any], warnings: list[str]) -
             }
             for file in inputs.files.values()
         ],
+        "policy_sources": inputs.script_digests,
         "warnings": warnings,
     }

@@ -34,6 +34,7 @@ class Results:
     """As requests.parquet, if `records` was asked for."""
     timeline: pd.DataFrame | None = field(default=None, repr=False)
     """As timeline.csv, if `timeline` was asked for."""
+    _panels: list[Panel] = field(default_factory=list, repr=False)  # for `plot`
 
 
 class PointsFailedError(InputError):
@@ -107,6 +108,7 @@ def run_sweep(
         classes,
         _details(sweep, outcomes, "records") if records else None,
         _details(sweep, outcomes, "timeline") if timeline else None,
+        panels,
     )
     return Findings(found, panels, sweep, failure)
 

@@ -4,14 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
+from dspark_sim.experiment.policy_settings import PolicyEntry
 from dspark_sim.experiment.setting_types import Reference, References, SloSetting, Swept
 from dspark_sim.experiment.workload_settings import WorkloadSettings
 from dspark_sim.metrics.service import Slo
-from dspark_sim.policies.policy import MAX_LAG, PolicyType
 from dspark_sim.profiles.profile import Milliseconds
 from dspark_sim.schema import WHOLE, Count, Label, Section, invalid
 from dspark_sim.sim.routers import RouterName
-from dspark_sim.traces.trace import MAX_GAMMA
 
 MOST_REPLICAS = 4096
 _Ranks = Annotated[int, Field(ge=1, le=512), WHOLE]
@@ -88,41 +87,6 @@ class PlanSettings(Section):
     """Plan again with step cost, and then acceptance, off by this share. 0 skips that."""
 
 
-_POLICY_KEYS = {
-    "none": (),
-    "mtp": ("k",),
-    "fixed": ("k",),
-    "threshold": ("k", "threshold"),
-    "dspark": ("k", "mode", "lag", "planner_profile"),
-}
-
-
-class PolicySettings(Section):
-    name: Label | None = None
-    type: PolicyType
-    k: Swept[Annotated[int, Field(ge=1, le=MAX_GAMMA), WHOLE]] | None = None
-    """Drafts per request. The default is 1 for `mtp`, and otherwise the trace's whole block."""
-    threshold: Swept[Annotated[float, Field(ge=0, le=1)]] | None = None
-    mode: Swept[Literal["async", "sync"]] | None = None
-    """`async`, the default, is the production scheduler; `sync` is Algorithm 1."""
-    lag: Swept[Annotated[int, Field(ge=1, le=MAX_LAG), WHOLE]] | None = None
-    """How many steps old the confidences are that set the budget. The default is 2."""
-    trace: Swept[Reference] | None = None
-    planner_profile: Swept[Reference] | None = None
-    """The costs that the policy believes. Steps are still charged by `profile`."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for key in _POLICY_KEYS["dspark"] + _POLICY_KEYS["threshold"]:
-            if getattr(self, key) is not None and key not in _POLICY_KEYS[self.type]:
-                raise invalid(f"has no effect on a policy of type {self.type}. Remove it.", key)
-        if self.type == "threshold" and self.threshold is None:
-            raise invalid("a threshold policy needs `threshold`, such as 0.4.")
-        if self.lag is not None and self.mode == ["sync"]:
-            raise invalid("has no effect with `mode: sync`. Remove one of them.", "lag")
-        return self
-
-
 class Experiment(Section):
     """The settings of a sweep, with the same keys as the YAML file."""
 
@@ -139,7 +103,7 @@ class Experiment(Section):
     measure: Literal["steady", "whole-run"] = "steady"
     engine: EngineSettings = EngineSettings()
     cluster: ClusterSettings = ClusterSettings()
-    policies: Annotated[list[PolicySettings], Field(min_length=1)]
+    policies: Annotated[list[PolicyEntry], Field(min_length=1)]
     baseline: Label | None = None
     """A policy's name. The default is the first `mtp` policy, else the first policy."""
     sla: Swept[Annotated[float, Field(gt=0)]] | None = None

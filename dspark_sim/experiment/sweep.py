@@ -74,7 +74,7 @@ def shared_options(inputs: Inputs) -> Options:
     settings = inputs.settings
     options = {"profile": settings.profiles}
     options |= options_of(settings.engine, settings.cluster, settings.workload)
-    policies = sum(combination_count(options_of(policy)) for policy in settings.policies)
+    policies = sum(combination_count(policy.options) for policy in settings.policies)
     if (count := combination_count(options) * policies) > _MOST_POINTS:
         cause = (
             f"the lists make {count:,} points, over the limit of {_MOST_POINTS:,}. Shorten them."
@@ -90,7 +90,7 @@ def panel_of(values: Values, keys: list[str]) -> Values:
 
 
 def policy_columns(inputs: Inputs) -> list[str]:
-    keys = (key for policy in inputs.settings.policies for key in swept_keys(options_of(policy)))
+    keys = (key for policy in inputs.settings.policies for key in swept_keys(policy.options))
     return list(dict.fromkeys(keys))
 
 
@@ -139,6 +139,7 @@ def _scenario(
         prefix_cache=values["prefix_cache"],
         prefix_hit_rate=values["prefix_hit_rate"],
         prefill_pool=_prefill_pool(inputs, values, profile) if values["prefill_replicas"] else None,
+        speed_floors=tuple((slo and slo.user_tok_s) or 0.0 for slo in inputs.settings.slos),
     )
 
 

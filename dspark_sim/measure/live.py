@@ -18,7 +18,8 @@ from dspark_sim.measure.models import ModelPair
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.sampling import distribution, draw, verify_drafts
 from dspark_sim.measure.target import layer_outputs
-from dspark_sim.policies.rules import NO_HISTORY, Batch, Rule, choose_drafts, new_blocks
+from dspark_sim.policies.rules import Rule
+from dspark_sim.policies.standalone import ask_rule
 
 
 class Block(NamedTuple):
@@ -94,19 +95,9 @@ class LiveLoop:
         return Block(torch.cat(drafts)[1:], q_rows, confidence)
 
     def _ask_policy(self, running: list[LiveRequest], joining: list[LiveRequest]) -> list[int]:
-        count, lag = len(running), self.rule.lag
-        slots = new_blocks(count, self.rule.k)
-        rows = [request.confidences[-1] for request in running]
-        slots.row[:], slots.offered[:], slots.lagged_row[:] = range(count), self.rule.k, NO_HISTORY
-        for slot, request in enumerate(running):
-            if 0 < lag < len(request.confidences):
-                slots.lagged_row[slot] = len(rows)
-                rows.append(request.confidences[-1 - lag])
-        # A joining request counts as one token, as in a decode pool: its prefill ran apart.
-        size = count + len(joining)
-        batch = Batch(size, count, size, size, context_tokens=0, prefill_pairs=0)
-        choose_drafts(self.rule, batch, slots, np.array(rows, dtype=np.float32))
-        return list(slots.drafts.tolist())
+        """A joining request counts as one token, as in a decode pool: its prefill ran apart."""
+        blocks_so_far = [request.confidences for request in running]
+        return list(ask_rule(self.rule, blocks_so_far, self.rule.k, len(joining)).tolist())
 
     def _verify(self, running: list[LiveRequest], blocks: list[Block], lengths: list[int]) -> None:
         """Rejected drafts stay in the KV cache until the next round overwrites them."""

@@ -14,22 +14,20 @@ Floats = NDArray[np.float64]
 
 
 @kernel
-def schedule(
+def choose_budget(
     survival: Floats,
-    budget_survival: Floats,
     certain_tokens: int,
     ms_by_drafts: Floats,
     overhead_ms: float,
     early_stop: bool,
     ranking: Ranking,
-    drafts: NDArray[np.int32],
-) -> None:
-    """Fill `drafts`: `budget_survival` decides how many in all, and `survival` decides whose.
+) -> int:
+    """How many drafts to verify in all, given their survivals [gamma, R].
 
-    Both are [gamma, R]. A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits
-    `certain_tokens` plus the survivals of those drafts, in expectation.
+    A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits `certain_tokens` plus
+    the survivals of the K likeliest drafts, in expectation.
     """
-    candidates = rank_drafts(budget_survival, ranking)
+    candidates = rank_drafts(survival, ranking)
     expected_tokens = float(certain_tokens)
     budget, best_rate = 0, expected_tokens / (overhead_ms + ms_by_drafts[0])
     for count in range(1, candidates + 1):
@@ -39,7 +37,14 @@ def schedule(
             budget, best_rate = count, rate
         elif early_stop:
             break
+    return budget
 
+
+@kernel
+def share_budget(
+    survival: Floats, budget: int, ranking: Ranking, drafts: NDArray[np.int32]
+) -> None:
+    """Fill `drafts` with each request's share of the `budget` likeliest."""
     drafts[:] = 0
     for request in ranking.request[: select_drafts(survival, budget, ranking)]:
         drafts[request] += 1
@@ -82,9 +87,8 @@ def prefix_schedule(
 
     drafts = np.zeros(requests, dtype=np.int32)
     ranking = new_ranking(survival.size)
-    schedule(
-        survival, budget_survival, requests, ms_by_drafts, 0.0, bool(early_stop), ranking, drafts
-    )
+    budget = choose_budget(budget_survival, requests, ms_by_drafts, 0.0, bool(early_stop), ranking)
+    share_budget(survival, budget, ranking, drafts)
     return drafts.astype(np.int64)
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.jit import kernel
-from dspark_sim.policies.prefix import schedule
+from dspark_sim.jit import inner_kernel, kernel
+from dspark_sim.policies.prefix import choose_budget, share_budget
 from dspark_sim.policies.ranking import Ranking, new_ranking
 from dspark_sim.profiles.costs import Costs, overhead_ms
 
@@ -18,8 +18,12 @@ class Rule(NamedTuple):
     kind: int
     k: int  # drafts proposed for each request
     threshold: float
-    lag: int  # PREFIX takes its budget from this many steps back; 0 is Algorithm 1
+    lag: int  # PREFIX takes its budget from this many steps back
     planner: Costs  # what the policy believes that a step costs
+    early_stop: bool  # Algorithm 1
+    counts_prefill: bool  # whether the planner sees a step's prefill chunks
+    tiers: NDArray[np.int64]  # SGLang's graphs, in tokens; otherwise empty
+    align: bool  # fill the graph's spare slots with drafts
 
 
 class Batch(NamedTuple):
@@ -55,18 +59,17 @@ def new_blocks(slots: int, k: int) -> Blocks:
 
 @kernel
 def choose_drafts(rule: Rule, batch: Batch, blocks: Blocks, confidence: NDArray[np.float32]) -> int:
-    """Fill `blocks.drafts`, and return their sum."""
+    """Fill `blocks.drafts`, and return the slots that are left empty in the policy's graph."""
     if rule.kind == PREFIX:
-        _schedule_by_confidence(rule, batch, blocks, confidence)
-    elif rule.kind == THRESHOLD:
+        return _schedule_by_confidence(rule, batch, blocks, confidence)
+    if rule.kind == THRESHOLD:
         _stop_below_threshold(rule, batch, blocks, confidence)
     else:
-        for slot in range(batch.decodes):
-            blocks.drafts[slot] = blocks.offered[slot]
-    return int(blocks.drafts[: batch.decodes].sum())
+        _verify_all(batch, blocks)
+    return 0
 
 
-@kernel
+@inner_kernel
 def _stop_below_threshold(
     rule: Rule, batch: Batch, blocks: Blocks, confidence: NDArray[np.float32]
 ) -> None:
@@ -78,29 +81,54 @@ def _stop_below_threshold(
         blocks.drafts[slot] = drafts
 
 
-@kernel
+@inner_kernel
 def _schedule_by_confidence(
     rule: Rule, batch: Batch, blocks: Blocks, confidence: NDArray[np.float32]
-) -> None:
-    survival = blocks.survival[:, : batch.decodes]
+) -> int:
+    survival, drafts = blocks.survival[:, : batch.decodes], blocks.drafts[: batch.decodes]
     _fill_survival(survival, blocks.row, blocks.offered, confidence)
     budget_survival = survival
     if rule.lag:
         budget_survival = blocks.lagged_survival[:, : batch.decodes]
         _fill_survival(budget_survival, blocks.lagged_row, blocks.offered, confidence)
-    schedule(
-        survival,
+    if not rule.counts_prefill:
+        batch = Batch(batch.decodes, batch.decodes, batch.decodes, batch.decodes, 0, 0)
+    budget = choose_budget(
         budget_survival,
         batch.certain_tokens,
         rule.planner.ms_by_tokens[batch.base_tokens :],
         overhead_ms(rule.planner, batch.requests, batch.context_tokens, batch.prefill_pairs),
-        rule.lag == 0,
+        rule.early_stop,
         blocks.ranking,
-        blocks.drafts[: batch.decodes],
     )
+    tier = _tier_for(rule.tiers, batch.decodes + budget)
+    whole_blocks_tier = _tier_for(rule.tiers, batch.decodes * (rule.k + 1))
+    if len(rule.tiers) and whole_blocks_tier in (tier, 0):
+        _verify_all(batch, blocks)
+        tier = whole_blocks_tier
+    else:
+        share_budget(
+            survival, tier - batch.decodes if rule.align else budget, blocks.ranking, drafts
+        )
+    return max(0, tier - batch.decodes - int(drafts.sum())) if tier else 0
 
 
-@kernel
+@inner_kernel
+def _tier_for(tiers: NDArray[np.int64], tokens: int) -> int:
+    """The smallest graph that holds `tokens`, or 0 if there is none."""
+    for tier in tiers:
+        if tier >= tokens > 0:
+            return int(tier)
+    return 0
+
+
+@inner_kernel
+def _verify_all(batch: Batch, blocks: Blocks) -> None:
+    for slot in range(batch.decodes):
+        blocks.drafts[slot] = blocks.offered[slot]
+
+
+@inner_kernel
 def _fill_survival(
     survival: NDArray[np.float64],
     rows: NDArray[np.int32],

@@ -46,6 +46,16 @@ def tabulate(
     )
 
 
+def catch_up_ms_per_token(profile: Profile, drafter: DraftKind | None, k: int) -> float:
+    """A drafter's time to read a token. Unless stated, that of one more token in its own pass."""
+    curve = profile.draft_curve(drafter)
+    if curve is None:
+        return 0.0
+    requests = max(1, curve.requests[-1] - curve.requests[0])
+    tokens = requests * (k if drafter == "block" else 1)
+    return curve.ms_per_token or max(0.0, curve.ms[-1] - curve.ms[0]) / tokens
+
+
 def verify_ms(profile: Profile, tokens: NDArray[np.int64]) -> Floats:
     sizes, ms = profile.verify.tokens, profile.verify.ms
     if profile.graph_limit is None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from dspark_sim.experiment.answer import percent
-from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.comparison import Curve, Panel
 from dspark_sim.experiment.results import Findings
 from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, Style, Styles, frame, wrapped
 from dspark_sim.report.labels import LabelPlacer
@@ -41,15 +41,7 @@ def frontier_figure(findings: Findings) -> Figure:
     styles = _styles(panels[0])
     all_axes = [figure.add_subplot(lines, columns, index + 1) for index in range(len(panels))]
     for axes, panel in zip(all_axes, panels, strict=True):
-        for curve in panel.curves:
-            rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
-            style = styles[curve.contender.label]
-            _draw_points(axes, rows, _SPEED, _PER_GPU, rows["on_frontier"], style)
-        axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT, title=wrapped(panel.title))
-        axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
-        axes.xaxis.set_major_formatter(plain_numbers())
-        axes.yaxis.set_major_formatter(plain_numbers())
+        draw_frontiers(axes, panel)
 
     load = LOAD_TITLES[findings.sweep.load_axis].lower()
     key = f"Small numbers: {load}. Arrows: gain over the baseline."
@@ -62,6 +54,28 @@ def frontier_figure(findings: Findings) -> Figure:
     for axes, panel in zip(all_axes, panels, strict=True):
         _annotate(axes, panel, findings.sweep.load_axis)
     return figure
+
+
+def draw_frontiers(axes: Axes, panel: Panel) -> None:
+    """Each policy's line carries its label, for a legend."""
+    styles = _styles(panel)
+    for curve in panel.curves:
+        rows = curve.rows[~curve.rows["overloaded"]].sort_values(_SPEED)
+        style = styles[curve.contender.label] | {"label": _legend_name(panel, curve)}
+        _draw_points(axes, rows, _SPEED, _PER_GPU, rows["on_frontier"], style)
+    axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT)
+    if panel.title:
+        axes.set_title(wrapped(panel.title), parse_math=False)
+    axes.autoscale()
+    axes.set_xlim(0, axes.get_xlim()[1] * 1.02)
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
+    axes.xaxis.set_major_formatter(plain_numbers())
+    axes.yaxis.set_major_formatter(plain_numbers())
+
+
+def _legend_name(panel: Panel, curve: Curve) -> str:
+    role = " (baseline)" if curve is panel.baseline else " (bound)" if curve.is_bound else ""
+    return curve.contender.label + role
 
 
 @house_style()
@@ -98,6 +112,8 @@ def _styles(panel: Panel) -> Styles:
     if panel.featured:
         accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
         styles[panel.featured.contender.label] = solid | accent
+    bound = {"color": MUTED, "linestyle": ":", "linewidth": 1.2, "marker": "none"}
+    styles |= {curve.contender.label: bound for curve in panel.curves if curve.is_bound}
     labels = [curve.contender.label for curve in panel.curves]
     others = [label for label in labels if label not in styles]
     return {label: styles.get(label) or line_style(others.index(label)) for label in labels}
@@ -109,7 +125,7 @@ def _draw_points(
     """A line through the `joined` rows, hollow markers for the others, and 95% bars on all."""
     if rows.empty:
         return
-    hollow: Style = {**style, "linestyle": "none", "markerfacecolor": "white"}
+    hollow: Style = {**style, "linestyle": "none", "markerfacecolor": "white", "label": None}
     axes.plot(rows[x][joined], rows[y][joined], **style)
     axes.plot(rows[x][~joined], rows[y][~joined], **hollow)
     xerr, yerr = (rows[f"{c}_ci95"].fillna(0) if f"{c}_ci95" in rows else None for c in (x, y))
@@ -157,8 +173,8 @@ def _annotate(axes: Axes, panel: Panel, load_axis: str) -> None:
 
 
 def _frame(figure: Figure, findings: Findings, styles: Styles, key: str) -> None:
-    inputs, baseline = findings.sweep.inputs, findings.sweep.baseline.label
-    named = {f"{name} (baseline)" if name == baseline else name: s for name, s in styles.items()}
+    inputs, panel = findings.sweep.inputs, findings.panels[0]
+    named = {_legend_name(panel, curve): styles[curve.contender.label] for curve in panel.curves}
     if inputs.settings.repeats > 1:
         key = f"Bars: 95% intervals over {inputs.settings.repeats} repeats. {key}"
     frame(figure, inputs, named, key, len(findings.panels))

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import simpy
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
+from dspark_sim.jit import compiled_for
 from dspark_sim.sim.agenda import new_agenda
 from dspark_sim.sim.clock import Moment, Phase
 from dspark_sim.sim.prefill_first import FIRST_RESERVE_RATIO
 from dspark_sim.sim.queues import abort, enqueue
+from dspark_sim.sim.scripted_steps import ScriptedSteps, Scripting
 from dspark_sim.sim.state import COUNTS, NEVER_NS, NONE, RANK, REPLICA, Cache, Engine, PoolState
 from dspark_sim.sim.step import Setup, run_steps
 
@@ -34,6 +35,7 @@ class Pool:
         dp_ranks: int,
         requests: NDArray[Any],
         cache: Cache,
+        scripting: Scripting | None = None,
     ) -> None:
         self.setup = setup
         self.state = _new_state(setup.engine, replicas, dp_ranks, requests, cache)
@@ -42,8 +44,11 @@ class Pool:
         self._env = env
         self._rank_of = requests["rank"]
         self._end_ns, self._leaving = (self.state.replicas[f] for f in ("end_ns", "leaving"))
-        self._run_steps = _compiled_for(run_steps, self.state, setup, 0)
-        self._enqueue = _compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
+        if scripting:
+            self._run_steps = ScriptedSteps(self.state, setup, scripting).run_steps
+        else:
+            self._run_steps = compiled_for(run_steps, self.state, setup, 0)
+        self._enqueue = compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
 
     def submit(self, index: int, rank: int) -> bool:
         """False if the rank's queue is full."""
@@ -90,11 +95,6 @@ class Pool:
         for index in self.state.leaving[replica, : self._leaving.item(replica)].tolist():
             self.loads[self._rank_of.item(index)] -= 1
             self.on_leave(index)
-
-
-def _compiled_for(function: Any, *arguments: Any) -> Any:
-    """A kernel's entry for arguments like these. It spares each call a walk over their types."""
-    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 def _new_state(

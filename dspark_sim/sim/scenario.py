@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.rules import new_blocks
+from dspark_sim.profiles.costs import catch_up_ms_per_token
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.cluster import Cluster, Stage
 from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.prefix_cache import new_cache
 from dspark_sim.sim.routers import ROUTERS, RouterName
+from dspark_sim.sim.scripted_steps import Scripting
 from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Cache, Engine
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.tape import Tape, lay_out, place_cursors
@@ -55,6 +57,7 @@ class Scenario:
     prefix_cache: bool = False  # from the block hashes of `workload.arrivals`
     prefix_hit_rate: float = 0.0
     prefill_pool: PrefillPool | None = None  # the replicas above then only decode
+    speed_floors: tuple[float, ...] = ()  # by class, in tok/s: what a policy is shown of the SLO
 
     @property
     def gpus(self) -> int:
@@ -76,7 +79,7 @@ class Scenario:
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
             prompts_arrive_computed=prefill == "none",
-            pipeline_steps=self.profile.pipeline_steps,
+            pipeline_steps=self.profile.pipeline_steps_with(self.policy.drafter),
             prefill_first=prefill == "first",
             prefill_only=prefill == "only",
             max_queue=self.max_queue or _UNBOUNDED_QUEUE,
@@ -86,13 +89,15 @@ class Scenario:
 def build_cluster(
     scenario: Scenario, seed: int, repeat: int, one_step_per_call: bool = False
 ) -> Cluster:
-    env, tape = simpy.Environment(), lay_out(scenario.trace)
+    env, tape = simpy.Environment(), lay_out(scenario.policy.view_of(scenario.trace))
     traffic = generate(scenario.workload, seed, repeat)
     requests = _new_requests(scenario, traffic, tape)
     cache = _new_cache(scenario, traffic, requests)
 
     def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
-        pool = Pool(env, _setup(part, tape), part.replicas, part.dp_ranks, requests, cache)
+        pool = Pool(
+            env, _setup(part, tape), part.replicas, part.dp_ranks, requests, cache, _scripting(part)
+        )
         route = ROUTERS[part.router](pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
 
@@ -128,10 +133,31 @@ def _setup(scenario: Scenario, tape: Tape) -> Setup:
     limits = (engine.max_batched_tokens, engine.max_seqs)
     return Setup(
         engine,
-        policy.rule(planner=policy.costs(scenario.planner_profile, *limits)),
+        policy.rule(policy.planner(scenario.planner_profile, *limits)),
         policy.costs(scenario.profile, *limits),
         tape,
         new_blocks(engine.max_seqs, policy.k),
+    )
+
+
+def _scripting(scenario: Scenario) -> Scripting | None:
+    policy, engine, classes = scenario.policy, scenario.engine, scenario.workload.classes
+    if policy.script is None:
+        return None
+    true, believed = scenario.profile, scenario.planner_profile
+    limits = (engine.max_batched_tokens + engine.max_seqs * policy.k, engine.max_seqs)
+    return Scripting(
+        policy,
+        lambda drafted: (
+            policy.costs(true, *limits, drafted),
+            policy.costs(believed, *limits, drafted),
+        ),
+        (
+            catch_up_ms_per_token(true, policy.drafter, policy.k),
+            catch_up_ms_per_token(believed, policy.drafter, policy.k),
+        ),
+        class_names=[kind.name for kind in classes] or [""],
+        speed_floors=scenario.speed_floors or [0.0] * max(1, len(classes)),
     )
 
 

@@ -41,17 +41,14 @@ class Setup(NamedTuple):
 def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     """The replica's ranks each run a batch of their own, and all wait for the slowest."""
     engine, rule, costs, tape, blocks = setup
-    ranks = range(replica, len(pool.ranks), len(pool.replicas))
     begin(pool, engine, replica)
-    for number in ranks:
+    for number in range(replica, len(pool.ranks), len(pool.replicas)):
         rank = rank_of(pool, replica, number)
         batch = form_batch(rank, engine, rule, blocks, now_ns)
         if batch.requests:
-            choose_drafts(rule, batch, blocks, tape.confidence)
-            charge(rank, costs, batch, blocks.drafts, now_ns)
-    for number in ranks:
-        commit(rank_of(pool, replica, number), engine, tape, pool.leaving[replica])
-    pool.replicas[replica].turn += 1
+            padding = choose_drafts(rule, batch, blocks, tape.confidence)
+            charge(rank, costs, batch, blocks.drafts, padding, 0.0, now_ns)
+    commit(pool, setup, replica)
 
 
 @kernel
@@ -80,13 +77,21 @@ def begin(pool: PoolState, engine: Engine, replica: int) -> None:
 
 
 @inner_kernel
-def charge(rank: Rank, costs: Costs, batch: Batch, drafts: NDArray[np.int32], now_ns: int) -> None:
+def charge(
+    rank: Rank,
+    costs: Costs,
+    batch: Batch,
+    drafts: NDArray[np.int32],
+    padding: int,
+    extra_ms: float,
+    now_ns: int,
+) -> None:
     """Take on the policy's drafts, and make the replica's step at least as long as this batch."""
-    tokens = batch.base_tokens
+    tokens = batch.base_tokens + padding
     for slot in range(batch.decodes):
         rank.drafts[slot] = drafts[slot]
         tokens += drafts[slot]
-    step_ms = costs.ms_by_tokens[tokens]
+    step_ms = costs.ms_by_tokens[tokens] + extra_ms
     step_ms += overhead_ms(costs, batch.requests, batch.context_tokens, batch.prefill_pairs)
     replica = rank.replica
     replica.step_ns = max(replica.step_ns, 1, int(min(step_ms * NS_PER_MS + 0.5, NEVER_NS)))
@@ -97,7 +102,16 @@ def charge(rank: Rank, costs: Costs, batch: Batch, drafts: NDArray[np.int32], no
 
 
 @inner_kernel
-def commit(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int32]) -> None:
+def commit(pool: PoolState, setup: Setup, replica: int) -> None:
+    for number in range(replica, len(pool.ranks), len(pool.replicas)):
+        _commit_rank(
+            rank_of(pool, replica, number), setup.engine, setup.tape, pool.leaving[replica]
+        )
+    pool.replicas[replica].turn += 1
+
+
+@inner_kernel
+def _commit_rank(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int32]) -> None:
     """Apply the step's outcome to the rank's requests, and list those that leave with it."""
     own, replica = rank.own, rank.replica
     slot, staying, batch_end = 0, own.batch_start, own.batch_start + own.batch_size

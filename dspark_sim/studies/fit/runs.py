@@ -67,9 +67,7 @@ def simulate(
     """
     scenario = Scenario(
         trace=_trace_with(run.survival or (0.0,)),
-        profile=profile.model_copy(
-            update={"pipeline_steps": profile.pipeline_steps_with(run.policy.drafter)}
-        ),
+        profile=profile,
         planner_profile=planner_profile or profile,
         policy=run.policy,
         workload=run.workload,

@@ -45,6 +45,9 @@ def list_cases(inputs: Inputs) -> list[Case]:
     else:
         options[load_key(settings)] = options[load_key(settings)][:1]
     cases, contenders = [], list_contenders(inputs)
+    if bounds := [contender.label for contender in contenders if contender.policy.is_bound]:
+        cause = f"{bounds[0]} sees outcomes, so no fleet can run it. Remove it to plan."
+        raise inputs.document.error(("policies",), cause)
     for values in combinations(options):
         panel = panel_of(values, swept_keys(options))
         if settings.plan.find == "replicas" and "prefill_replicas" in panel:

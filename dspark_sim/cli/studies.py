@@ -1,0 +1,5 @@
+"""`tune` and `check`."""
+
+import typer
+
+app = typer.Typer()
