@@ -23,7 +23,7 @@ from dspark_sim.arrivals.reading import read_log
 
 MOST_RUN_S, MOST_MEGABYTES, MOST_GROWTH, MOST_READ_S = 120, 1000, 12, 30
 REQUESTS, REPLICAS, ROWS = 1_000_000, 64, 10_000_000
-RATE_PER_REPLICA = 10  # about 25 requests in flight on each
+RATE_PER_REPLICA = 10  # about 15 requests in a step
 
 
 def simulate(requests: int, replicas: int) -> None:
@@ -32,7 +32,6 @@ def simulate(requests: int, replicas: int) -> None:
         "repeats": 1,
         "profile": "qwen3.5-35b-b300",
         "trace": "smollm2-pair",
-        "measure": "whole-run",
         "workload": {
             "rate": RATE_PER_REPLICA * replicas,
             "requests": requests,

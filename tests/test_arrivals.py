@@ -117,6 +117,7 @@ def test_sessions_are_refused_by_name(cli, name, kind):
         json_lines(1000, hash_ids=[0]),
         json_lines(1000, hash_ids=[0]).replace("\n", "\n\n"),
         json_lines(1, hash_ids=[0], chat_id=0),
+        "[" + json_lines(1, chat_id=0).replace("\n", ",") + "]",
         "Timestamp,Session ID,Request tokens,Response tokens\n"
         + "".join(f"{t + 19440110},,{i},{o}\n" for t, i, o in REQUESTS),
         with_times(
@@ -234,6 +235,7 @@ def test_a_grid_of_times_suggests_its_jitter(read):
         (VIDUR.splitlines()[0] + "\n1,0,0", "none of its 1 rows"),
         (AZURE.replace("2023-11-17 00:00:01.0000000", "00:01.0"), "line 4.*a date and a time"),
         (AZURE.replace("11-17 00", "13-17 00"), "line 4.*a date and a time"),
+        ("# mine\n" + json_lines(1, chat_id=0), "line 1: is not JSON"),
         (json_lines(1, chat_id=0)[:-5], "line 4: is not a JSON object"),
         (json_lines(1, chat_id=0).replace('"output_length": 55, ', ""), "line 3.*output_length"),
     ],

@@ -1,9 +1,9 @@
 """A file's arrival times, whether they are numbers or dates."""
 
+import re
 from typing import Any, get_args
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from dspark_sim.arrivals.options import MOST_SECONDS, TimeUnit
@@ -71,5 +71,4 @@ class TimeReader:
 
 
 def _looks_like_a_date(cell: str) -> bool:
-    is_number = not pd.isna(pd.to_numeric(cell.replace(",", "."), errors="coerce"))
-    return not is_number and any(sign in cell for sign in ":/-")
+    return re.search(r"\d[:/-]\d", cell) is not None

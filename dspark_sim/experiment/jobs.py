@@ -1,5 +1,6 @@
 """One repeat of one point: what it takes to run anywhere, and what comes of it."""
 
+import gc
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.sim.timeline import Timeline
 
 DETAIL: dict[str, Any] = {"detail": True}  # marks a field that is neither keyed nor stored
+_MANY_REQUESTS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,9 @@ def attempt(job: Job) -> Outcome | Failure:
         return _simulate(job)
     except Exception as error:  # whatever it is, the other points go on
         return Failure.of(error)
+    finally:
+        if job.scenario.workload.total_requests > _MANY_REQUESTS:
+            gc.collect()  # a cluster is a cycle, and its records must not wait for the next job's
 
 
 def _simulate(job: Job) -> Outcome:

@@ -22,6 +22,7 @@ from dspark_sim.workloads.traffic import (
 )
 
 _MOST_REQUESTS = 30_000_000  # in one run, warm-up and cool-down included
+_LONG_PROBE = 100_000
 _MOST_SECONDS = NEVER_NS / NS_PER_S / 10
 
 
@@ -56,7 +57,11 @@ def workloads(
     measured = sized(values["requests"], steady=inputs.settings.measure == "steady")
     if traffic.concurrency is not None:
         return measured, None
-    return measured, sized(max(measured.requests, OPEN_LOOP_REQUESTS), steady=True)
+    requests = max(measured.requests, OPEN_LOOP_REQUESTS)
+    if not measured.warm_up and requests > _LONG_PROBE:  # more would only double the work
+        usual = request_counts(in_flight, output_tokens, False, None, True)[0]
+        requests = min(requests, max(_LONG_PROBE, usual))
+    return measured, sized(requests, steady=True)
 
 
 def _traffic(inputs: Inputs, values: Values) -> Workload:

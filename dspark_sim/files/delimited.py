@@ -114,6 +114,8 @@ def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[i
             named = len(headings.intersection(known_columns)) if len(headings) > 1 else 0
             if named > best[0]:
                 best = (named, number, delimiter)
+    if not best[0] and re.search(r'^\s*\{\s*"', text[:4096], re.MULTILINE):
+        raise InputError(f"{path}, line 1: is not JSON, as the lines below it are. Remove it.")
     if not best[0]:
         raise InputError(
             f"{path}, line 1: has no header row. Give a Parquet file, or a CSV file whose header "

@@ -1,5 +1,6 @@
-"""Tables from Parquet, JSON Lines, or CSV as people and spreadsheets save it."""
+"""Tables from Parquet, JSON, or CSV as people and spreadsheets save it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.files.delimited import column_name, csv_parts
 from dspark_sim.files.disk import open_bytes, read_bytes, text_blocks
 from dspark_sim.files.json_lines import json_line_parts
+from dspark_sim.files.json_records import looks_like_json, read_records
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -46,7 +48,11 @@ class Table:
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         values = as_numbers(self.cells[column])
-        self.require(np.isfinite(values), column, "a plain number, without thousands separators")
+        rule = "a plain number, without thousands separators"
+        bad = self.cells[column][~np.isfinite(values)]
+        if len(bad) and re.fullmatch(r"-?\d{1,3},\d{3}", str(bad.iloc[0])):
+            rule += " (if the comma is decimal, write a point)"
+        self.require(np.isfinite(values), column, rule)
         return values
 
     def integers(self, column: str, most: int) -> NDArray[np.int64]:
@@ -117,7 +123,7 @@ def as_numbers(cells: "pd.Series[Any]") -> NDArray[np.float64]:
 
 def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
     """`0,5` becomes `0.5`. `1,000` could mean either, unless its column has shown its habit."""
-    if cells.str.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?").any():
+    if cells.str.fullmatch(r"-?((0|\d{4,}),\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?").any():
         return cells.str.replace(",", ".")
     return cells
 
@@ -134,6 +140,11 @@ def _parts(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
         return
     blocks = text_blocks(path)
     first = next(blocks, (1, ""))
+    if first[1].lstrip().startswith("[") and looks_like_json(first[1]):
+        cells = pd.DataFrame([record.data for record in read_records(path)], dtype=object)
+        cells.index += 1
+        yield Table(path, cells.rename(columns=column_name))
+        return
     read = json_line_parts if first[1].lstrip().startswith("{") else csv_parts
     for header_line, cells in read(path, chain([first], blocks), known_columns):
         yield Table(path, cells, header_line)
