@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 import dspark_sim
+from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.studies.planning.planner import list_cases
 from tests.builders import ROOT, simulate
 
 
@@ -44,3 +46,14 @@ def test_the_examples_run():
     results = dspark_sim.run("example.yaml", overrides=["repeats=1"], workers=1)
     assert results.summary.completed.min() >= 2000
     exec(snippet("experiments", "python"), {})
+
+
+def test_the_planning_examples_are_valid_and_their_columns_documented():
+    rows = ["2023-11-16 18:00:00,8,8", "2023-11-16 18:25:00,8,8", "2023-11-16 18:26:00,8,8"]
+    header = "TIMESTAMP,ContextTokens,GeneratedTokens"
+    Path("AzureLLMInferenceTrace_conv.csv").write_text("\n".join([header, *rows]))
+    Path("example.yaml").write_text(snippet("planning", "yaml"))
+    found = dspark_sim.plan("example.yaml", overrides=["policies=[{type: none}]"], workers=1)
+    columns = {name.removesuffix("_ci95") for name in found.table}
+    assert found.feasible and not {name for name in columns if f"`{name}`" not in page("planning")}
+    assert len(list_cases(open_experiment("capacity"))) == 3

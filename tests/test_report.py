@@ -71,6 +71,6 @@ def test_users_text_stays_text(cli):
 )
 def test_a_report_is_drawn_whatever_the_results(settings):
     policies = [{"type": "none"}, {"type": "dspark"}]
-    results = dspark_sim.run(experiment(policies=policies, **settings), out="out")
+    results = dspark_sim.run(experiment(policies=policies, **settings), out="out", timeline=True)
     assert results.answer and not re.search(r"\bnan\b", " ".join(results.answer))
     assert not re.search(r">[^<]*\bnan\b", Path("out/report.html").read_text())
