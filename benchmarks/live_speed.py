@@ -54,7 +54,7 @@ def main() -> None:
     print("policy | concurrency | tok/s live | predicted | error | accepted live | predicted")
     for policy, concurrency, count in RUNS:
         engine.allocate(concurrency, longest_tokens)
-        rule = policy.rule(policy.costs(profile, 8192, concurrency))
+        rule = policy.rule(policy.planner(profile, 8192, concurrency))
         LiveLoop(pair, engine, rule, 4, rng).run([[1, 2, 3]])  # warms up, and compiles the policy
         encoded = [pair.encode(own.text) for own in choose_prompts(prompts, count, seed=0)]
         start_s = time.perf_counter()

@@ -67,7 +67,7 @@ def main() -> None:
     print("policy | tokens | accepted live | replay's error | verified live | replay's error")
     for name in options.policy or POLICIES:
         policy = POLICIES[name]
-        rule = policy.rule(policy.costs(profile, 8 * options.concurrency, options.concurrency))
+        rule = policy.rule(policy.planner(profile, 8 * options.concurrency, options.concurrency))
         loop = LiveLoop(pair, engine, rule, options.new_tokens, rng)
         trials = [replay_check.run_trial(loop, policy, profile, group) for group in groups]
         outputs = [output for trial in trials for output in trial.outputs]

@@ -114,6 +114,7 @@ def test_what_a_policy_sees_and_hears():
     assert [own.tolist() for own in by_request] == [["chat"], [80], [20], [10]]
     assert (step.generated_tokens[0], step.context_tokens[0], step.rounds[0]) == (4, 103, 1)
     assert (outcome.drafts[0], outcome.accepted[0], outcome.step_ms) == (3, 2, 10)
+    assert [own.finished.tolist() for own in log[-3::2]] == [[], [0]]
 
 
 def test_a_skipped_drafter_is_free_and_then_has_to_catch_up():

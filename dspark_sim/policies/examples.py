@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspark_sim.policies.protocol import Floats, Step
+from dspark_sim.policies.protocol import Floats, Outcome, Step
 
 _CUTOFF = 1e-6
 
@@ -35,15 +35,32 @@ class Dspark:
 
     def __init__(self, lag: int = 2) -> None:
         self._lag = lag
-        self._blocks: dict[tuple[int, int], list[float]] = {}  # by request and round
+        self._slot_of: dict[int, int] = {}  # by request
+        self._free_slots: list[int] = []
+        self._blocks = np.ones((0, lag, 0))  # by slot: a ring of its latest confidences
 
     def choose(self, step: Step) -> ArrayLike:
-        certain = [1.0] * step.confidence.shape[1]
-        keys = list(zip(step.request.tolist(), step.rounds.tolist(), strict=True))
-        earlier = [self._blocks.pop((request, n - self._lag), certain) for request, n in keys]
-        self._blocks.update(zip(keys, step.confidence.tolist(), strict=True))
-        budget = best_budget(survival_of(np.reshape(earlier, step.confidence.shape), step), step)
+        slots = [self._slot_of.get(request, -1) for request in step.request.tolist()]
+        while -1 in slots:
+            index = slots.index(-1)
+            slots[index] = self._new_slot(int(step.request[index]), step.confidence.shape[1])
+        if not slots:
+            return step.offered
+        ring = (np.array(slots), step.rounds % self._lag)
+        earlier = self._blocks[ring]
+        earlier[step.rounds < self._lag] = 1.0
+        self._blocks[ring] = step.confidence
+        budget = best_budget(survival_of(earlier, step), step)
         return share(budget, survival_of(step.confidence, step))
+
+    def observe(self, outcome: Outcome) -> None:
+        self._free_slots += [self._slot_of.pop(request) for request in outcome.finished.tolist()]
+
+    def _new_slot(self, request: int, k: int) -> int:
+        if not self._free_slots:
+            self._free_slots.append(len(self._blocks))
+            self._blocks = np.resize(self._blocks, (len(self._blocks) + 1, self._lag, k))
+        return self._slot_of.setdefault(request, self._free_slots.pop())
 
 
 class GlobalSearch:

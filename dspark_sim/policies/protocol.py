@@ -1,6 +1,6 @@
 """What a policy written in Python is shown, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -59,6 +59,8 @@ class Outcome:
     accepted: Integers
     step_ms: float
     """What the step really took."""
+    finished: Integers = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    """The `request` numbers of those that ended with it, so that their state can be dropped."""
 
 
 class DraftPolicy(Protocol):

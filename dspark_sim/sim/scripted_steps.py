@@ -34,6 +34,7 @@ class _Turn(NamedTuple):
     """A rank's part in the step that is under way."""
 
     policy: CheckedPolicy
+    decodes: Integers
     drafts: Integers
     accepted: Integers
     skipped: Integers | None  # the batch's requests, if the drafter did not run
@@ -83,15 +84,16 @@ class ScriptedSteps:
         members = pool.running[number, start : start + batch.requests].astype(np.int64)
         unread_tokens = self._unread(members, will_read=setup.rule.k > 0)
         offered = setup.blocks.offered[: batch.decodes].astype(np.int64)
-        step = self._view(setup, batch, members, policy.steps + 1, unread_tokens, now_ns)
+        decodes = members[self._field["decoding"][members]]
+        step = self._view(setup, batch, decodes, policy.steps + 1, unread_tokens, now_ns)
         drafts = setup.blocks.drafts[: batch.decodes] = policy.choose(step, offered)
 
         catch_up_ms = self._scripting.catch_up_ms_per_token[0] * unread_tokens * bool(setup.rule.k)
         self._charge(pool, setup, replica, number, batch, catch_up_ms, now_ns)
         accepted = np.minimum(setup.tape.accepted[setup.blocks.row[: batch.decodes]], drafts)
         if setup.rule.k:
-            return _Turn(policy, drafts, accepted, None, None)
-        return _Turn(policy, drafts, accepted, members, self._field["computed"][members])
+            return _Turn(policy, decodes, drafts, accepted, None, None)
+        return _Turn(policy, decodes, drafts, accepted, members, self._field["computed"][members])
 
     def _look_back(self, turn: _Turn, step_ms: float) -> None:
         if turn.skipped is not None:
@@ -99,7 +101,8 @@ class ScriptedSteps:
             passed_by = self._field["computed"][turn.skipped] - turn.computed_before
             self._unread_tokens[turn.skipped] += np.maximum(0, passed_by)
         if turn.policy.observes:
-            turn.policy.observe(Outcome(turn.drafts, turn.accepted, step_ms))
+            finished = turn.decodes[self._field["finish_ns"][turn.decodes] != NONE]
+            turn.policy.observe(Outcome(turn.drafts, turn.accepted, step_ms, finished))
 
     def _unread(self, members: Integers, will_read: bool) -> int:
         """A preempted request has lost its context, and with it what the drafter had missed."""
@@ -110,10 +113,9 @@ class ScriptedSteps:
         return int(unread.sum())
 
     def _view(
-        self, setup: Setup, batch: Batch, members: Integers, number: int, unread: int, now_ns: int
+        self, setup: Setup, batch: Batch, decodes: Integers, number: int, unread: int, now_ns: int
     ) -> Step:
         field, planner, drafted = self._field, setup.rule.planner, setup.rule.k
-        decodes = members[field["decoding"][members]]
         if self._reads_confidence:
             rows = setup.blocks.row[: batch.decodes]
             confidence = setup.tape.confidence[rows, :drafted].astype(np.float64)
@@ -126,7 +128,7 @@ class ScriptedSteps:
         return Step(
             confidence=confidence,
             offered=setup.blocks.offered[: batch.decodes].astype(np.int64),
-            request=decodes,
+            request=decodes.copy(),
             request_class=self._class_names[classes],
             speed_floor=self._speed_floors[classes],
             age_ms=(now_ns - field["sent_ns"][decodes]) / NS_PER_MS,
