@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dspark_sim.api import plan, plot, run
+    from dspark_sim.api import assert_no_regression, plan, plot, run
     from dspark_sim.errors import InputError
     from dspark_sim.experiment.results import Results
     from dspark_sim.experiment.settings import Experiment
@@ -24,6 +24,7 @@ __all__ = [
     "Plan",
     "Results",
     "Step",
+    "assert_no_regression",
     "plan",
     "plot",
     "prefix_schedule",
@@ -35,6 +36,7 @@ _HOMES = {
     "DraftPolicy": "policies.protocol",
     "Outcome": "policies.protocol",
     "Step": "policies.protocol",
+    "assert_no_regression": "api",
     "plot": "api",
     "Experiment": "experiment.settings",
     "InputError": "errors",

@@ -1,6 +1,7 @@
 """Running an experiment from Python. The command line takes the same path."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ from dspark_sim.experiment.results import Findings, Results, run_sweep
 from dspark_sim.experiment.store import Store
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.files.table import csv_bytes
+from dspark_sim.report.check_tables import headline, sentence
+from dspark_sim.studies.checking.gate import run_check
 from dspark_sim.studies.planning.planner import Verdict, list_cases
 from dspark_sim.studies.planning.results import Plan, run_plan
 from dspark_sim.studies.planning.sentences import why_not
@@ -77,6 +80,35 @@ def plan(
         save_plan(found, verdicts, Path(out), report, runner.store)
     raise_if_any_failed(verdicts)
     return found
+
+
+def assert_no_regression(
+    experiment: Source,
+    baseline: str | os.PathLike[str],
+    *,
+    update: bool = False,
+    overrides: Sequence[str] = (),
+    tolerance: float = 0.01,
+    workers: int | None = None,
+) -> None:
+    """`dspark-sim check` as a test: raises `AssertionError`, listing what got worse.
+
+    Bad input, or a policy that raises, is an `InputError`. What weakens the check is a warning.
+
+    Args:
+        baseline: the file to compare with.
+        update: whether to write it from this run. Claims must still hold.
+        tolerance: the loss that is allowed beyond the paired noise.
+    """
+    __tracebackhide__ = True
+    inputs = open_experiment(experiment, overrides)
+    check = run_check(inputs, Path(baseline), update, tolerance, Runner(workers))
+    for caution in check.cautions:
+        warnings.warn(caution, stacklevel=2)
+    check.raise_if_any_failed()
+    if not check.passed:
+        failures = map(sentence, filter(check.fails, check.findings))
+        raise AssertionError("\n".join([headline(check), *failures, *map(str, check.differences)]))
 
 
 def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes":

@@ -87,6 +87,31 @@ class PlanSettings(Section):
     """Plan again with step cost, and then acceptance, off by this share. 0 skips that."""
 
 
+class Claim(Section):
+    """Read by `check` only. It must hold at every point."""
+
+    policy: Label
+    at_least: Annotated[
+        Annotated[Label, Tag("<policy>")] | Annotated[float, Field(gt=0), Tag("<value>")],
+        Discriminator(lambda value: "<policy>" if isinstance(value, str) else "<value>"),
+    ]
+    """Another policy, or a value of the metric."""
+    metric: Literal["user_tok_s", "output_tok_s_per_gpu", "slo_attainment"] = "user_tok_s"
+    margin: Annotated[float, Field(gt=-1, le=100)] = 0.0
+    """The lead that is claimed: 0.1 is 10%, or 10 points of attainment."""
+    loads: Swept[float] | None = None
+    """The default is every load."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        least = self.at_least
+        if least == self.policy:
+            raise invalid("compares the policy with itself. Name another.", "at_least")
+        if self.metric == "slo_attainment" and not isinstance(least, str) and least > 1:
+            raise invalid("attainment is a share. Write 0.95 for 95%.", "at_least")
+        return self
+
+
 class Experiment(Section):
     """The settings of a sweep, with the same keys as the YAML file."""
 
@@ -110,6 +135,7 @@ class Experiment(Section):
     """The speeds, in tok/s/user, at which gains are read."""
     slo: SloSetting | None = None
     plan: PlanSettings = PlanSettings()
+    claims: list[Claim] = []
 
     @model_validator(mode="after")
     def _check(self) -> Self:

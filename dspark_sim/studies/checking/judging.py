@@ -1,0 +1,107 @@
+"""Whether a point has got worse."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+
+from dspark_sim.studies.checking.baseline import OVERLOAD, Entry
+from dspark_sim.studies.paired import ATTAINMENT, Change, paired_change
+
+_ROUNDING = 1e-9  # a loss of exactly the tolerance passes
+
+
+class Status(StrEnum):
+    """In the order of a report."""
+
+    ERROR = "ERROR"
+    WORSE = "WORSE"
+    OVERLOADED = "OVERLOADED"
+    UNDEFINED = "UNDEFINED"
+    MISSING = "MISSING"
+    UNSURE = "unsure"  # worse by more than the tolerance, but not beyond the noise
+    BETTER = "better"
+    NEW = "new"
+    SAME = "same"
+
+    @property
+    def fails(self) -> bool:
+        return self.isupper()
+
+
+@dataclass(frozen=True)
+class Finding:
+    policy: str
+    place: str
+    status: Status
+    metric: str = ""  # empty if it is about the whole point
+    before: float = math.nan
+    now: float = math.nan
+    change: Change | None = None
+    claim: str = ""  # empty if it is against the baseline
+    cause: str = ""  # of an error
+
+
+def compare_entries(before: list[Entry], now: list[Entry], tolerance: float) -> Iterator[Finding]:
+    unmatched = {entry.key: entry for entry in before}
+    for entry in now:
+        if (earlier := unmatched.pop(entry.key, None)) is None:
+            yield Finding(entry.policy, entry.place, Status.NEW)
+            continue
+        old, new = earlier.values, entry.values
+        for metric in old | new:
+            if metric == OVERLOAD:
+                yield from _overload(entry, old.get(metric), new.get(metric), tolerance)
+            elif metric not in new:
+                yield Finding(entry.policy, entry.place, Status.MISSING, metric, _mean(old[metric]))
+            else:
+                values = old.get(metric, [math.nan] * len(new[metric]))
+                if not np.isnan([values, new[metric]]).all():
+                    yield judge(entry, metric, values, tolerance)
+    yield from (Finding(entry.policy, entry.place, Status.MISSING) for entry in unmatched.values())
+
+
+def judge(
+    entry: Entry, metric: str, before: Sequence[float], tolerance: float, margin: float = 0.0
+) -> Finding:
+    """Attainment moves by points: as a share of a value near 0, one request would be a collapse."""
+    now = entry.values[metric]
+    change = paired_change(before, now, relative=metric != ATTAINMENT)
+    excess, noise = change.mean - margin, _noise(change) + _ROUNDING
+    if (np.isnan(now) & ~np.isnan(before)).any() or np.isnan(now).all():
+        status = Status.UNDEFINED
+    elif math.isnan(excess):
+        status = Status.NEW
+    elif abs(excess) > tolerance + noise:
+        status = Status.WORSE if excess < 0 else Status.BETTER
+    else:
+        status = Status.UNSURE if excess < -tolerance - _ROUNDING else Status.SAME
+    return Finding(entry.policy, entry.place, status, metric, _mean(before), _mean(now), change)
+
+
+def is_overloaded(entry: Entry) -> bool:
+    return _mean(entry.values.get(OVERLOAD, [0.0])) > 1
+
+
+def _overload(
+    entry: Entry, before: list[float] | None, now: list[float] | None, tolerance: float
+) -> Iterator[Finding]:
+    """Only a crossing of the line counts, and noise alone must not make it fail."""
+    if before is None or now is None or (_mean(before) > 1) == is_overloaded(entry):
+        return
+    finding = Finding(entry.policy, entry.place, Status.BETTER, OVERLOAD, _mean(before), _mean(now))
+    if is_overloaded(entry):
+        change = paired_change(before, now, relative=False)
+        is_clear = change.mean > tolerance + _noise(change)
+        finding = replace(finding, status=Status.OVERLOADED if is_clear else Status.UNSURE)
+    yield finding
+
+
+def _noise(change: Change) -> float:
+    return 0.0 if math.isnan(change.ci95) else change.ci95
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.nan if np.isnan(values).all() else float(np.nanmean(values))
