@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from dspark_sim.policies.policy import Policy
 from tests.builders import FLAT, only_row, times_ms
 
 
@@ -46,3 +47,12 @@ def test_an_earlier_request_in_the_queue_is_other_work():
     """The second waits for the token budget; the third arrives in the step that ends the first."""
     arrivals, profile = [(0, 8, 1), (0, 2, 9), (5, 2, 1)], FLAT | {"pipeline_steps": 2}
     assert times_ms(arrivals, profile, max_num_batched_tokens=8) == [(10, 10), (20, 100), (40, 40)]
+
+
+@pytest.mark.parametrize(
+    ("policy", "first_token_ms"), [(Policy("none"), 40), (Policy("mtp", 1), 30)]
+)
+def test_a_drafter_may_have_its_own_pipeline(policy, first_token_ms):
+    drafter = {"autoregressive": {"requests": [1], "ms": [0], "pipeline_steps": 0}}
+    profile = FLAT | {"pipeline_steps": 1, "draft": drafter}
+    assert times_ms([(0, 8, 20), (15, 8, 1)], profile, policy=policy)[1][0] == first_token_ms

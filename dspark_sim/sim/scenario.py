@@ -76,7 +76,7 @@ class Scenario:
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
             prompts_arrive_computed=prefill == "none",
-            pipeline_steps=self.profile.pipeline_steps,
+            pipeline_steps=self.profile.pipeline_steps_with(self.policy.drafter),
             prefill_first=prefill == "first",
             prefill_only=prefill == "only",
             max_queue=self.max_queue or _UNBOUNDED_QUEUE,
