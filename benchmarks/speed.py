@@ -11,14 +11,16 @@ import tempfile
 import time
 
 import dspark_sim
+from dspark_sim.policies.examples import Dspark
 
 LEAST_TOKENS_PER_CPU_S = 5e6
+LEAST_PYTHON_TOKENS_PER_CPU_S = 1e6
 MOST_QUICKSTART_S = {"first run, compiling": 60, "later runs": 20}
 REQUESTS = 20_000
 TRIALS = 3
 
 
-def tokens_per_cpu_s(concurrency: int, requests: int) -> float:
+def tokens_per_cpu_s(concurrency: int, requests: int, policy: object = None) -> float:
     """All of `run`: reading the inputs, simulating and summarising."""
     experiment = {
         "version": 1,
@@ -32,7 +34,7 @@ def tokens_per_cpu_s(concurrency: int, requests: int) -> float:
             "input_tokens": 1024,
             "output_tokens": 512,
         },
-        "policies": [{"type": "dspark"}],
+        "policies": [policy or {"type": "dspark"}],
     }
     start = time.process_time()
     tokens = dspark_sim.run(experiment, workers=1).summary["output_tokens"].sum()
@@ -40,7 +42,8 @@ def tokens_per_cpu_s(concurrency: int, requests: int) -> float:
 
 
 def quickstart_s(folder: str) -> float:
-    command = [sys.executable, "-m", "dspark_sim", "run", "quickstart"]
+    out = tempfile.mkdtemp(dir=folder)  # without stored points
+    command = [sys.executable, "-m", "dspark_sim", "run", "quickstart", "--out", out]
     environment = os.environ | {"NUMBA_CACHE_DIR": folder}
     start = time.perf_counter()
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
@@ -54,6 +57,9 @@ def main() -> int:
         speed = statistics.median(tokens_per_cpu_s(concurrency, REQUESTS) for _ in range(TRIALS))
         met.append(speed >= LEAST_TOKENS_PER_CPU_S)
         print(f"dspark at concurrency {concurrency}: {speed / 1e6:.1f} M tokens per CPU second")
+    speed = statistics.median(tokens_per_cpu_s(128, REQUESTS // 4, Dspark) for _ in range(TRIALS))
+    met.append(speed >= LEAST_PYTHON_TOKENS_PER_CPU_S)
+    print(f"dspark in Python at concurrency 128: {speed / 1e6:.1f} M tokens per CPU second")
     with tempfile.TemporaryDirectory() as folder:
         for name, limit_s in MOST_QUICKSTART_S.items():
             wall_s = quickstart_s(folder)

@@ -236,6 +236,12 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed(dask_cluster, monke
     assert workers[0].wait() == -9 and len(simulated) == 24
     assert contents("out") == contents("here")
 
+    Path("mine.py").write_text("def half(step):\n    return step.offered // 2\n")
+    policies = [{"type": "python", "policy": "mine.py:half"}, lambda step: step.offered // 4]
+    monkeypatch.setattr(store.Store, "put", put)
+    results = dspark_sim.run(experiment(policies=policies), scheduler=address)
+    assert results.summary.verify_len.tolist() == [3, 2]
+
     monkeypatch.setattr("dspark_sim.experiment.dask_workers.code_version", lambda: "another")
     with pytest.raises(dspark_sim.InputError, match="another version"):
         dspark_sim.run(experiment(), scheduler=address)
