@@ -11,7 +11,9 @@ from tests.builders import SLOPED, experiment
 PEEKS = {
     "the block's mean": "step.offered * (step.confidence.mean(axis=1) > 0.5)",
     "the next confidence": "(step.confidence[:, 1] > 0.5) * 1",
-    "only under load": "step.offered * (step.confidence[:, -1] > 0.1 * (step.requests > 50))",
+    "only under load": "step.offered * (step.confidence[:, -1] > 0.1 * (step.requests > 128))",
+    "only later": "step.offered * (step.confidence[:, -1] > 0.5 * (step.number > 100))",
+    "with a prefill": "step.offered * (2 * step.confidence[:, -1] > step.requests - step.rounds.size)",
 }
 
 
@@ -51,6 +53,16 @@ def test_a_policy_that_peeks_is_convicted(cli, peek):
     Path("peek.py").write_text(f"def policy(step):\n    return {PEEKS[peek]}\n")
     result = cli("audit", "peek.py:policy")
     assert result.status == 1 and "it verified" in result.out
+
+
+def test_ties_that_only_a_confidence_of_one_could_make_do_not_convict(cli):
+    Path("top.py").write_text(
+        "import numpy as np\ndef policy(step):\n"
+        "    survival = np.cumprod(step.confidence, axis=1)\n"
+        "    bar = np.sort(survival, axis=None)[-1 - len(survival)]\n"
+        "    return np.minimum((survival > bar).sum(axis=1), step.offered)"
+    )
+    assert cli("audit", "top.py:policy").status == 0
 
 
 def test_a_policy_with_outside_randomness_cannot_be_audited(cli):

@@ -73,6 +73,12 @@ def test_sglangs_steps_per_second_table_is_read_at_the_probe_below():
     assert not table.ms_by_requests.any() and table.kv_read_ms_per_token == 0
 
 
+def test_sglangs_additive_table_is_linear_across_a_graphs_stairs():
+    stairs = profile_of([1, 32, 64, 128], [1, 60, 64, 96], graph_limit=128)
+    table = Policy("sglang", 3, table="additive", graph_requests=32).planner(stairs, 200, 32)
+    assert table.ms_by_tokens[[2, 32, 96, 200]].tolist() == pytest.approx([2, 32, 80, 96])
+
+
 def test_vllms_table_is_monotone_and_read_at_the_size_above():
     profile = profile_of([1, 4, 8, 16, 32], [1, 3, 2, 9, 17], graph_limit=8, host_ms_per_step=5)
     table = Policy("vllm", 3).planner(profile, 64, 10)

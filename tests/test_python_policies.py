@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -196,21 +197,36 @@ def test_files_and_objects_run_in_the_process_pool():
     assert summary.verify_len.tolist() == [3, 3]
 
 
-def test_a_stored_point_is_not_reused_once_the_policy_or_its_helper_changes(cli):
+def test_a_stored_point_is_not_reused_once_the_policy_or_its_helper_changes(monkeypatch):
     def verify_len(policy):
         results = dspark_sim.run(experiment(policies=[policy]), out="out", report=False)
         return results.summary.verify_len[0]
 
-    source = "import helper\ndef policy(step):\n    return step.offered * 0 + helper.DRAFTS"
+    source = (
+        "def policy(step):\n    from helper import DRAFTS\n    return step.offered * 0 + DRAFTS"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
     for helper, extra, expected in (("1", "", 2), ("2  # two", "", 3), ("2  # two", " + 1", 4)):
         Path("helper.py").write_text(f"DRAFTS = {helper}")
         Path("mine.py").write_text(source + extra)
-        assert verify_len(python("mine.py:policy")) == expected
+        assert verify_len(python("mine.py:policy")) == verify_len(python("mine:policy")) == expected
     drafts = [1]
     policy = python(lambda step: step.offered * 0 + drafts[0])
     assert verify_len(policy) == 2
     drafts[0] = 2
     assert verify_len(policy) == 3
+
+
+def test_a_dataclass_policy_survives_in_an_experiment_object():
+    @dataclass
+    class Some:
+        drafts: int
+
+        def choose(self, step):
+            return np.minimum(step.offered, self.drafts)
+
+    settings = dspark_sim.Experiment(**experiment(policies=[Some(1)]))
+    assert dspark_sim.run(settings, workers=1).summary.verify_len[0] == 2
 
 
 def test_results_plot_onto_the_users_axes():

@@ -98,6 +98,9 @@ def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
     name = "experiment"
     if isinstance(source, Experiment):
         document = Document(source.model_dump(exclude_unset=True), name)
+        for entry, settings in zip(document.data["policies"], source.policies, strict=True):
+            if settings.policy is not None:  # dumping would take a dataclass apart
+                entry["policy"] = settings.policy
     elif isinstance(source, Mapping):
         document = Document(dict(source), name)
     else:

@@ -15,7 +15,7 @@ from pydantic import (
 from dspark_sim.experiment.grid import Options, options_of
 from dspark_sim.experiment.scripts import name_of
 from dspark_sim.experiment.setting_types import Reference, Swept, Unswept
-from dspark_sim.policies.policy import MAX_LAG, PolicyType
+from dspark_sim.policies.policy import MAX_LAG, PolicyType, SglangTable
 from dspark_sim.policies.uniform import EmaSlot
 from dspark_sim.profiles.profile import DraftKind
 from dspark_sim.schema import WHOLE, Label, Section, invalid
@@ -75,7 +75,7 @@ class PolicySettings(Section):
     """The costs that the policy believes. Steps are still charged by `profile`."""
     confidences: Swept[Literal["calibrated", "raw"]] | None = None
     """`raw` undoes the trace's temperatures."""
-    table: Swept[Literal["additive", "sps"]] | None = None
+    table: Swept[SglangTable] | None = None
     """Which of SGLang's cost tables is made from the planner's profile."""
     align: Swept[bool] | None = None
     """Fill the spare slots of SGLang's CUDA graph with drafts."""

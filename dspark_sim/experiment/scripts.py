@@ -1,27 +1,22 @@
 """Finding a policy written in Python: in a file, by import path, as an entry point, or as given."""
 
 import copy
-import hashlib
-import importlib
 import inspect
-import site
-import sys
-import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import reduce
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dspark_sim.errors import InputError, suggest
+from dspark_sim.experiment.user_code import load_afresh, load_module
 from dspark_sim.files.disk import read_text
 from dspark_sim.policies.protocol import DraftPolicy
 from dspark_sim.policies.scripted import describe
 
 ENTRY_POINT_GROUP = "dspark_sim.policies"
-_SIBLINGS: dict[Path, list[str]] = {}  # by folder: modules that a policy there has imported
 
 
 @dataclass(frozen=True)
@@ -31,15 +26,10 @@ class Named:
     module: str  # an import path, or the file's path
     attribute: str
     text: str | None  # of the file
-    digest: str = ""  # of its source, and of the user's other modules that it uses
+    digest: str  # of its source, and of the user's other modules that it uses
 
     def load(self) -> Any:
-        if self.text is None:
-            module = importlib.import_module(self.module)
-        elif self.digest:
-            module = _cached_module(self.module, self.text, self.digest)
-        else:
-            module = _module_from(self.module, self.text)
+        module = load_module(self.module, self.text, self.digest)
         return reduce(getattr, self.attribute.split("."), module) if self.attribute else module
 
 
@@ -87,12 +77,12 @@ def find(reference: Any, folder: Path) -> Named | Given:
         location, text = str(path), read_text(path)
     elif not attribute:
         location, attribute = _entry_point(reference)
-    module = _guarded(Named(location, "", text).load, reference)
+    module, digest = _guarded(lambda: load_afresh(location, text), reference)
     attribute = attribute or _only_policy(module, reference)
     if not hasattr(module, first := attribute.split(".")[0]):
         names = [name for name in vars(module) if not name.startswith("_")]
         raise InputError(f"{location} defines no '{first}'. {suggest(first, names)}")
-    return Named(location, attribute, text, _digest(module, text))
+    return Named(location, attribute, text, digest)
 
 
 def checked(factory: Factory, reference: Any) -> DraftPolicy:
@@ -117,7 +107,7 @@ def checked(factory: Factory, reference: Any) -> DraftPolicy:
 
 
 def built_in(definition: type, **params: Any) -> Factory:
-    return Factory(Named(definition.__module__, definition.__name__, None), params)
+    return Factory(Named(definition.__module__, definition.__name__, None, ""), params)
 
 
 def short_name(reference: Any) -> str:
@@ -135,6 +125,10 @@ def _guarded(load: Callable[[], Any], name: str) -> Any:
         return load()
     except (Exception, SystemExit) as error:  # the user's code may raise anything
         raise InputError(f"loading '{name}' raised {describe(error)}. Correct it.") from error
+
+
+def is_entry_point(name: str) -> bool:
+    return name in entry_points(group=ENTRY_POINT_GROUP).names
 
 
 def _entry_point(name: str) -> tuple[str, str]:
@@ -162,43 +156,3 @@ def _only_policy(module: ModuleType, reference: str) -> str:
             f"as in {reference}:{names[0] if names else 'NAME'}."
         )
     return names[0]
-
-
-@lru_cache(maxsize=32)
-def _cached_module(path: str, text: str, digest: str) -> ModuleType:
-    return _module_from(path, text)
-
-
-def _module_from(path: str, text: str) -> ModuleType:
-    """Run as a script is, so it can import the files beside it. Those are read afresh too."""
-    module = ModuleType(f"dspark_sim_policy_{hashlib.sha256(text.encode()).hexdigest()[:12]}")
-    module.__file__, sys.modules[module.__name__] = path, module
-    folder = Path(path).resolve().parent
-    for name in _SIBLINGS.pop(folder, ()):
-        sys.modules.pop(name, None)
-    known = set(sys.modules)
-    sys.path.insert(0, str(folder))
-    try:
-        exec(compile(text, path, "exec"), vars(module))
-    finally:
-        sys.path.remove(str(folder))
-        _SIBLINGS[folder] = [n for n in sys.modules.keys() - known if (folder / f"{n}.py").exists()]
-    return module
-
-
-def _digest(module: ModuleType, text: str | None) -> str:
-    """Installed libraries are left out, unless the policy itself is in one."""
-    libraries = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    digest, seen, pending = hashlib.sha256((text or "").encode()), {module.__name__}, [module]
-    for own in pending:
-        if (own is not module or text is None) and (file := getattr(own, "__file__", None)):
-            digest.update(Path(file).read_bytes())
-        for value in list(vars(own).values()):
-            is_code = inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)
-            used = inspect.getmodule(value) if is_code else None
-            if used and used.__name__ not in seen and not used.__name__.startswith("dspark_sim."):
-                seen.add(used.__name__)
-                file = getattr(used, "__file__", None)
-                if file and not file.startswith(libraries) and used.__name__ != "dspark_sim":
-                    pending.append(used)
-    return digest.hexdigest()

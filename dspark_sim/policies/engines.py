@@ -9,6 +9,7 @@ from dspark_sim.profiles.profile import Profile
 Integers = NDArray[np.int64]
 
 SGLANG_GRAPH_REQUESTS = 256  # on GPUs of 60 to 160 GiB, below four-way tensor parallelism
+_PROBE_TOKENS = 64  # SGLang's profiler rounds a step's tokens to multiples of this
 _VLLM_GRAPH_TOKENS = 512
 _NO_HOST_TIME = {"host_ms_per_step": 0.0, "host_ms_per_request": 0.0}
 
@@ -23,15 +24,19 @@ def sglang_tiers(k: int, most_requests: int) -> Integers:
 def sglang_table(
     profile: Profile, kind: str, k: int, tiers: Integers, max_tokens: int, max_requests: int
 ) -> Costs:
-    """Its profiler runs on prompts of 16 tokens, so neither kind of table knows about context.
+    """Its profiler runs on prompts of 16 tokens, so no kind of table knows about context.
 
-    Tokens past the last probe look free in both.
+    Tokens past the last probe look free.
     """
     whole = tabulate(profile, "block", 1, max(max_tokens, tiers[-1]), max(max_requests, tiers[-1]))
     tokens = np.arange(max_tokens + 1)
-    if kind == "additive":
+    if kind == "exported":
         clamped = np.minimum(tokens, profile.verify.tokens[-1])
         return Costs(whole.ms_by_tokens[clamped], whole.ms_by_requests, 0.0, 0.0)
+    if kind == "additive":
+        probes = np.unique([1, *range(_PROBE_TOKENS, tiers[-1], _PROBE_TOKENS), tiers[-1]])
+        by_tokens = np.interp(tokens, probes, whole.ms_by_tokens[probes])
+        return Costs(by_tokens, whole.ms_by_requests, 0.0, 0.0)
     probes_ms = whole.ms_by_tokens[tiers] + whole.ms_by_requests[tiers // (k + 1)]
     floor = np.maximum(0, np.searchsorted(tiers, tokens, side="right") - 1)
     return Costs(probes_ms[floor], np.zeros(max_requests + 1), 0.0, 0.0)

@@ -27,6 +27,7 @@ PolicyType = Literal[
     "ema",
     "python",
 ]
+SglangTable = Literal["exported", "additive", "sps"]
 
 MAX_LAG = 8
 DEFAULT_LAG = 2
@@ -51,7 +52,7 @@ class Policy:
     k: int = 0
     threshold: float = 0.0
     lag: int = 0  # for `dspark`, 0 is Algorithm 1
-    table: Literal["additive", "sps"] = "additive"  # these three are `sglang`'s
+    table: SglangTable = "exported"  # these three are `sglang`'s
     align: bool = False
     graph_requests: int = engines.SGLANG_GRAPH_REQUESTS
     script: Script | None = None

@@ -20,7 +20,8 @@ class Subject:
         self, policy: Policy, profile: Profile, requests: int, class_names: Sequence[str] = ("",)
     ) -> None:
         self.policy, self.requests = policy, requests
-        self._profile, self._limits = profile, (requests * (policy.k + 1), requests)
+        self.prefills = 0  # 0 or 1: a further request in the next step, with one token
+        self._profile, self._limits = profile, (requests * (policy.k + 1) + 1, requests + 1)
         self._rule = policy.rule(policy.planner(profile, *self._limits))
         self._script = CheckedPolicy(policy.script, policy.k) if policy.script else None
         self._class_names = np.resize(class_names, requests)
@@ -41,13 +42,18 @@ class Subject:
         later._blocks = [*self._blocks, confidence]
         if self._script is None:
             return later, ask_rule(
-                self._rule, list(zip(*later._blocks[-1 - self.policy.lag :], strict=True)), offered
+                self._rule,
+                list(zip(*later._blocks[-1 - self.policy.lag :], strict=True)),
+                offered,
+                self.prefills,
             )
 
         later._script = script = self._copy_of(self._script)
         step = self._view(confidence, offered, script.draft_length())
         drafts = script.choose(step, step.offered.copy())
-        step_ms = float(self._step_ms(step.confidence.shape[1])[self.requests + drafts.sum()])
+        step_ms = float(
+            self._step_ms(step.confidence.shape[1])[self.requests + self.prefills + drafts.sum()]
+        )
         accepted = np.minimum(accepted, drafts)
         later._generated, later._now_ms = self._generated + accepted + 1, self._now_ms + step_ms
         if script.observes:
@@ -70,9 +76,9 @@ class Subject:
             rounds=np.full(count, len(self._blocks)),
             number=len(self._blocks) + 1,
             now_ms=self._now_ms,
-            requests=count,
-            base_tokens=count,
-            certain_tokens=count,
+            requests=count + self.prefills,
+            base_tokens=count + self.prefills,
+            certain_tokens=count + self.prefills,
             step_ms=step_ms,
             draft_ms=float(self._step_ms(self.policy.k)[count] - self._step_ms(0)[count]),
             catch_up_ms=0.0,
