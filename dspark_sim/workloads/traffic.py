@@ -75,14 +75,18 @@ class Workload:
         return self.lengths if self.arrivals is None else self.arrivals
 
     @property
+    def span_s(self) -> float:
+        """The whole schedule, or from a replay's first arrival to its last. 0 if not timed."""
+        if self.arrivals is not None:
+            return self.arrivals.duration_s(self.requests) / self.speed_up
+        return sum(period.duration_s for period in self.schedule)
+
+    @property
     def mean_rate(self) -> float | None:
         """Requests offered per second. None for a closed loop, or if all come at once."""
         if not self.is_timed:
             return self.rate
-        duration_s = sum(period.duration_s for period in self.schedule)
-        if self.arrivals is not None:
-            duration_s = self.arrivals.duration_s(self.requests) / self.speed_up
-        return self.requests / duration_s if duration_s else None
+        return self.requests / self.span_s if self.span_s else None
 
     def overall_lengths(self) -> tuple[Length, Length]:
         """Input and output over all classes or rows, closely enough to size a run."""

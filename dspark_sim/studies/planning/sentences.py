@@ -52,6 +52,8 @@ def _found(verdict: Verdict, chosen: Trial) -> str:
     text += "."
     if verdict.failing:
         text += f" What binds is {binding_limit(verdict.failing)}."
+    if by_fleet:
+        text += _set_by_overload(case, chosen)
     if verdict.if_off:
         trials = [chosen, *filter(None, verdict.if_off.values())]
         sizes = [trial.gpus if by_fleet else trial.candidate.load for trial in trials]
@@ -63,6 +65,22 @@ def _found(verdict: Verdict, chosen: Trial) -> str:
         off = f"{settings.plan.sensitivity * 100:g}% off"
         text += f" With step cost or acceptance {off}, it is {unit}{hopeless}."
     return text
+
+
+def _set_by_overload(case: Case, chosen: Trial) -> str:
+    """Empty unless the next smaller fleet that was tried fails only by falling behind."""
+    smaller = [
+        trial
+        for trial in case.tried
+        if trial.candidate.load == chosen.candidate.load and trial.gpus < chosen.gpus
+    ]
+    nearest = max(smaller, key=lambda trial: (trial.gpus, trial.margins[0]), default=None)
+    if nearest is None or nearest.keeps_up or nearest.margins[0] < 0:
+        return ""
+    return (
+        f" Overload alone sets this fleet: on {fleet_text(nearest)} enough requests meet the "
+        "SLO, but a backlog remains when arrivals end."
+    )
 
 
 def _doubts(verdicts: list[Verdict]) -> Iterator[str]:

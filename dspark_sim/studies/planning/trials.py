@@ -115,6 +115,11 @@ class Case:
         values = self.values
         return Candidate(values["replicas"], values["prefill_replicas"], values[self.load_key] or 1)
 
+    @property
+    def tried(self) -> list[Trial]:
+        """The last word on each candidate."""
+        return list((self.trials | {t.candidate: t for t in self.confirmations}).values())
+
     def point(self, candidate: Candidate) -> Point:
         values = self.values | candidate._asdict() | {self.load_key: candidate.load}
         # No fleet that meets the SLO holds more requests than its slowest speed allows.
