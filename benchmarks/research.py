@@ -120,7 +120,6 @@ def speed_floor():
         ("qwen3.5-35b-b300", "qwen3-4b-dspark", (150, 50)),
         ("qwen3-8b-h200", "qwen3-4b-dflash", (150, 50)),
         ("v4-flash-b300-fitted", "v4-pro-dspark", (150, 50)),
-        ("qwen3.5-35b-b300", "qwen3-4b-dspark", (150, 150)),
     ]:
         classes = [
             {"name": name, "weight": weight, "slo": {"user_tok_s": floor}}
