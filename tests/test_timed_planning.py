@@ -1,8 +1,12 @@
 """Plans for files and schedules, against arithmetic. Under FLAT, a token takes 10 ms."""
 
-import pytest
+from pathlib import Path
 
-from tests.builders import FLAT, only_row
+import pandas as pd
+import pytest
+import yaml
+
+from tests.builders import FLAT, experiment, only_row, simulate
 from tests.test_planning import evenly_spaced, plan
 
 FOUR_SLOTS = {"max_num_seqs": 4}  # for outputs of 10 tokens, 40 requests a second
@@ -38,3 +42,28 @@ def test_the_plan_says_when_overload_alone_sets_the_fleet():
     found = plan(FLAT, workload=workload, engine=FOUR_SLOTS, slo={"ttft_ms": 30_000})
     assert found.table.replicas[0] == 2
     assert "Overload alone sets this fleet: on 1 GPU" in found.answer[0]
+
+
+@pytest.mark.parametrize(("multiplier", "warns"), [(1.9, False), (2.1, True)])
+def test_a_run_warns_of_a_replay_under_five_lifetimes(multiplier, warns):
+    """Requests of 0.1 s arrive for 1 s."""
+    workload = evenly_spaced(20, 1, 10, 21) | {"load_multiplier": multiplier}
+    assert any("lifetimes" in text for text in simulate(workload=workload).warnings) == warns
+
+
+def test_a_short_replay_has_no_headroom_and_the_plan_says_why():
+    found = plan(FLAT, workload=evenly_spaced(20, 1, 100, 21))
+    assert found.table[["highest_load", "headroom"]].isna().all(axis=None)
+    assert "may be far too small" in found.answer[0]
+    assert any("arrivals last 1 s, and a request 1" in text for text in found.warnings)
+
+
+@pytest.mark.parametrize("find", ["replicas", "load"])
+def test_the_load_stops_where_the_replay_gets_short(cli, find):
+    """Ten seconds of arrivals last five lives of 0.1 to 0.11 s at 18 to 20 times the speed."""
+    settings = experiment(workload=evenly_spaced(2, 1, 10, 21), slo={"user_tok_s": 50})
+    Path("e.yaml").write_text(yaml.safe_dump(settings | {"plan": {"find": find, "sensitivity": 0}}))
+    result = cli("plan", "e.yaml", "--out", "out", "--no-report")
+    row = pd.read_csv("out/plan.csv").iloc[0]
+    assert 18 <= row.highest_load <= 20 and row.at_least
+    assert f"at least load_multiplier {row.highest_load:g}" in " ".join(result.out.split())

@@ -8,6 +8,7 @@ from dspark_sim.arrivals.log_file import LogFile
 from dspark_sim.experiment.inputs import InputFile, Inputs
 from dspark_sim.experiment.jobs import Outcome
 from dspark_sim.experiment.sweep import Point
+from dspark_sim.metrics.lifetime import LEAST_LIFETIMES, is_short
 from dspark_sim.profiles.profile import Profile
 
 _KIND_CAUTIONS = {
@@ -24,6 +25,7 @@ def list_assumptions(
 ) -> list[str]:
     texts = [text for file in inputs.files.values() for text in _about_file(inputs, file)]
     texts += _about_settings(inputs, points)
+    texts += _about_spans(points, outcomes)
     texts += _about_policies(inputs, points)
     return [*texts, *_about_ranges(inputs, points, outcomes)]
 
@@ -73,6 +75,23 @@ def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         yield (
             "With data-parallel ranks, the profile is taken to describe one rank: its GPUs, its KV "
             "pool, and its step time by its own tokens."
+        )
+
+
+def _about_spans(points: list[Point], outcomes: list[list[Outcome]]) -> Iterator[str]:
+    short = []
+    for point, repeats in zip(points, outcomes, strict=True):
+        workload, lives_s = point.scenario.workload, [outcome.lifetime_s for outcome in repeats]
+        if is_short(workload, lives_s):
+            short.append(
+                f"{point.contender.label} (arrivals last {workload.span_s:,.3g} s, "
+                f"and a request {np.mean(lives_s):,.3g} s)"
+            )
+    if short:
+        yield (
+            f"The traffic lasts under {LEAST_LIFETIMES} request lifetimes: {listed(short)}. The "
+            "cluster starts empty and barely fills, so traffic that goes on may need far more "
+            "GPUs. Take a longer window or schedule, or use a `rate` with the same lengths."
         )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.details import request_table, timeline_table
+from dspark_sim.metrics.lifetime import lifetime_s
 from dspark_sim.metrics.overload import overload_score
 from dspark_sim.metrics.service import Slo, miss_causes, service
 from dspark_sim.metrics.summary import Metrics, optional_metrics, summarise, summarise_classes
@@ -38,6 +39,7 @@ class Outcome:
     miss_causes: Metrics
     overload_score: float
     step_sizes: list[StepSizes]  # of the replicas, then of any prefill pool
+    lifetime_s: float = 0.0  # of a request, in timed traffic
     records: pd.DataFrame | None = field(default=None, metadata=DETAIL)
     timeline: pd.DataFrame | None = field(default=None, metadata=DETAIL)
 
@@ -81,6 +83,7 @@ def _simulate(job: Job) -> Outcome:
         miss_causes(served, records.window_counts),
         score,
         [sizes for sizes in (records.step_sizes, records.prefill_step_sizes) if sizes],
+        lifetime_s(served) if workload.is_timed else 0.0,
         request_table(served, scenario, any(job.slos)) if job.records else None,
         timeline_table(timeline, scenario) if timeline else None,
     )

@@ -1,5 +1,8 @@
 """A plan as tables of text."""
 
+from collections.abc import Hashable
+from typing import Any
+
 import pandas as pd
 
 from dspark_sim.report.tables import TextTable
@@ -26,7 +29,7 @@ def plan_tables(table: pd.DataFrame, verdicts: list[Verdict]) -> list[TextTable]
     columns = [c for c in _COLUMNS if c[0] != hidden and table[c[0]].fillna(0).any()]
     labelled = list(zip((v.case.label for v in verdicts), table.to_dict("records"), strict=True))
     rows = [
-        [label, *(number(row[c], spec) for c, _, spec in columns), _text(row["binds"])]
+        [label, *(_cell(row, c, spec) for c, _, spec in columns), _text(row["binds"])]
         for label, row in labelled
     ]
     title = "The smallest fleet" if by_fleet else f"The highest {verdicts[0].case.load_key}"
@@ -43,6 +46,11 @@ def plan_tables(table: pd.DataFrame, verdicts: list[Verdict]) -> list[TextTable]
         title = f"{'GPUs' if by_fleet else 'Load'} if an input is {plan.sensitivity * 100:g}% off"
         tables.append(TextTable(title, ["policy", "as given", *names], rows))
     return tables if table["feasible"].any() else []
+
+
+def _cell(row: dict[Hashable, Any], column: str, spec: str) -> str:
+    is_bound = row["at_least"] and column in ("highest_load", "headroom")
+    return ("at least " if is_bound else "") + number(row[column], spec)
 
 
 def _text(cell: object) -> str:

@@ -8,7 +8,7 @@ from dspark_sim.experiment.contenders import list_contenders
 from dspark_sim.experiment.grid import combinations, swept_keys
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.sweep import panel_of, shared_options
-from dspark_sim.studies.planning.search import highest_load, load_ladder, smallest_fleet
+from dspark_sim.studies.planning.search import highest_load, is_capped, load_ladder, smallest_fleet
 from dspark_sim.studies.planning.steps import Steps
 from dspark_sim.studies.planning.trials import Candidate, Case, Trial, load_key
 from dspark_sim.studies.planning.variants import Variant
@@ -20,10 +20,16 @@ OVERLOAD_RATIO = 1.1  # what binds is read this far past the highest load, where
 class Verdict:
     case: Case
     chosen: Trial | None = None  # confirmed; None if nothing meets the SLO
-    highest: Trial | None = None  # the highest load on the chosen fleet
+    highest: Trial | None = None  # the highest load on the chosen fleet; None if it is unknown
     failing: Trial | None = None  # past that load, or else the last hope
     if_off: dict[str, Trial | None] = field(default_factory=dict)  # by variant
     failure: str = ""  # of a simulation
+    capped: bool = False  # past `highest`, the traffic is too short to judge
+
+    @property
+    def at_least(self) -> bool:
+        """Whether the fleet may sustain more than `highest`: no load was seen to break it."""
+        return self.highest is not None and self.failing is None
 
     @property
     def cost_per_million_tokens(self) -> float:
@@ -83,19 +89,15 @@ def solve(case: Case, variants: dict[str, Variant]) -> Steps[Verdict]:
         failed = [trial for trial in reversed(tried) if not trial.passes]
         return Verdict(case, failing=max(failed, key=lambda t: (t.gpus, -t.candidate.load)))
 
-    fleet, highest = chosen.candidate, chosen
+    fleet = chosen.candidate
+    highest: Trial | None = chosen
     if case.inputs.settings.plan.find == "replicas":
-        highest = (yield from highest_load(case, fleet, confirmed=False)) or chosen
-        highest = max(highest, chosen, key=lambda trial: trial.candidate.load)
+        highest = yield from _headroom(case, chosen)
         if fleet.replicas < case.most_replicas:  # for the figure
             yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
 
-    failing = None
-    beyond = [load for load in load_ladder(case) if load >= OVERLOAD_RATIO * highest.candidate.load]
-    for load in beyond[::-10]:
-        if not (trial := (yield from case.trial(fleet._replace(load=load)))).passes:
-            failing = trial
-            break
+    capped = highest is not None and is_capped(case, highest)
+    failing = (yield from _failing_beyond(case, highest)) if highest and not capped else None
 
     if_off: dict[str, Trial | None] = {}
     for name, variant in variants.items():
@@ -104,7 +106,23 @@ def solve(case: Case, variants: dict[str, Variant]) -> Steps[Verdict]:
         else:
             varied = Case(case.inputs, case.contender, case.values, case.panel, variant)
             if_off[name] = yield from _find(varied, fleet)
-    return Verdict(case, chosen, highest, failing, if_off)
+    return Verdict(case, chosen, highest, failing, if_off, capped=capped)
+
+
+def _headroom(case: Case, chosen: Trial) -> Steps[Trial | None]:
+    if chosen.is_short:
+        return None
+    highest = (yield from highest_load(case, chosen.candidate, confirmed=False)) or chosen
+    return max(highest, chosen, key=lambda trial: trial.candidate.load)
+
+
+def _failing_beyond(case: Case, highest: Trial) -> Steps[Trial | None]:
+    fleet = highest.candidate
+    beyond = [load for load in load_ladder(case) if load >= OVERLOAD_RATIO * fleet.load]
+    for load in beyond[::-10]:
+        if not (trial := (yield from case.trial(fleet._replace(load=load)))).passes:
+            return trial
+    return None
 
 
 def _find(case: Case, guess: Candidate) -> Steps[Trial | None]:

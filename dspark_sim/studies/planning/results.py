@@ -124,6 +124,7 @@ def _plan_row(verdict: Verdict, variant_names: list[str]) -> Values:
     row |= {
         "highest_load": highest_load,
         "headroom": round(highest_load / case.stated.load - 1, 12),
+        "at_least": verdict.at_least,
         "binds": binding_limit(verdict.failing) if verdict.failing else None,
         "cost_per_hour": cost_per_hour(case, chosen.candidate) if chosen else math.nan,
         "cost_per_million_output_tokens": verdict.cost_per_million_tokens,

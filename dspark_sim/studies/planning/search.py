@@ -1,6 +1,7 @@
 """Finding the smallest fleet for a load, and the highest load for a fleet."""
 
 import math
+from collections.abc import Callable
 from itertools import count
 
 from dspark_sim.arrivals.options import MOST_SECONDS
@@ -30,19 +31,41 @@ def smallest_fleet(case: Case, guess: Candidate) -> Steps[Trial | None]:
 
 
 def highest_load(case: Case, fleet: Candidate, confirmed: bool) -> Steps[Trial | None]:
+    """Stops where the traffic gets too short to show a load, unless nothing longer passes."""
+    found = yield from _highest(case, fleet, confirmed, lambda t: t.passes and not t.is_short)
+    return found or (yield from _highest(case, fleet, confirmed, lambda t: t.passes))
+
+
+def is_capped(case: Case, highest: Trial) -> bool:
+    """Whether the next load that was tried is ruled out only by being too short."""
+    higher = [
+        trial
+        for trial in case.tried
+        if trial.candidate[:2] == highest.candidate[:2] and trial.candidate > highest.candidate
+    ]
+    nearest = min(higher, key=lambda trial: trial.candidate.load, default=None)
+    return nearest is not None and nearest.passes and nearest.is_short
+
+
+def _highest(
+    case: Case, fleet: Candidate, confirmed: bool, holds: Callable[[Trial], bool]
+) -> Steps[Trial | None]:
     """Searches from the fleet's own load, on a ladder of loads whose first rung is the highest."""
     loads = load_ladder(case)
 
     def at(rung: int) -> Candidate:
         return fleet._replace(load=loads[rung - 1])
 
+    def holds_at(rung: int) -> Steps[bool]:
+        return holds((yield from case.trial(at(rung))))
+
     guess = 1 + sum(load > fleet.load for load in loads)
-    rung = yield from least(lambda r: case.passes(at(r)), guess, len(loads), _FIRST_LOAD_STRIDE)
+    rung = yield from least(holds_at, guess, len(loads), _FIRST_LOAD_STRIDE)
     for failures in count():
         if rung is None or rung > len(loads):
             break
         trial = yield from (case.confirm if confirmed else case.trial)(at(rung))
-        if trial.passes:
+        if holds(trial):
             return trial
         rung += 1 << failures // 2
     return None

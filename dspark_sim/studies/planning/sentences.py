@@ -46,10 +46,16 @@ def _found(verdict: Verdict, chosen: Trial) -> str:
     by_fleet = settings.plan.find == "replicas"
     text = f"{case.label}: {slo_goal(settings.slos)} on {fleet_text(chosen)}"
     if not by_fleet:
-        text += f" up to {_load(case, chosen)}"
+        text += f" up to {'at least ' if verdict.at_least else ''}{_load(case, chosen)}"
     if settings.plan.price_per_gpu_hour:
         text += f", at a cost of {verdict.cost_per_million_tokens:,.3g} per million output tokens"
     text += "."
+    if chosen.is_short:
+        text += " The traffic is too short to fill the fleet, which may be far too small."
+    elif verdict.capped and verdict.highest:
+        if by_fleet:
+            text += f" It sustains at least {_load(case, verdict.highest)}."
+        text += " Past that load the traffic is too short to judge: make it longer."
     if verdict.failing:
         text += f" What binds is {binding_limit(verdict.failing)}."
     if by_fleet:
@@ -92,7 +98,7 @@ def _doubts(verdicts: list[Verdict]) -> Iterator[str]:
         yield "The SLO has no `ttft_ms`, so requests may queue for long and still meet it."
     if rejecting := [label for label, trial in chosen.items() if trial.metrics["rejected"]]:
         yield f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}."
-    if unbounded := [v.case.label for v in verdicts if v.chosen and not v.failing]:
+    if unbounded := [v.case.label for v in verdicts if v.at_least and not v.capped]:
         yield f"No load tried breaks the SLO, so the highest is a lower bound: {listed(unbounded)}."
     if thin := [label for label, trial in chosen.items() if _is_thin(trial)]:
         yield (

@@ -16,6 +16,7 @@ from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Job, Outcome
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import MOST_RANKS, Point, make_points
+from dspark_sim.metrics.lifetime import is_short
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.studies.planning.steps import Steps
 from dspark_sim.studies.planning.variants import Variant
@@ -78,6 +79,11 @@ class Trial:
     @property
     def passes(self) -> bool:
         return self.keeps_up and bool(self.margins[0] >= 0)
+
+    @property
+    def is_short(self) -> bool:
+        """Its arrivals end before the fleet has filled, so passing shows little."""
+        return is_short(self.point.scenario.workload, [o.lifetime_s for o in self.outcomes])
 
     @property
     def gpus(self) -> int:
