@@ -67,3 +67,11 @@ def test_the_load_stops_where_the_replay_gets_short(cli, find):
     row = pd.read_csv("out/plan.csv").iloc[0]
     assert 18 <= row.highest_load <= 20 and row.at_least
     assert f"at least load_multiplier {row.highest_load:g}" in " ".join(result.out.split())
+
+
+@pytest.mark.parametrize("periods", [[(2, 10), (18, 0)], [(18, 0), (2, 10)], None])
+def test_the_cost_covers_the_span_of_the_traffic(periods):
+    """200 tokens in 20 s, on a GPU that costs 0.001 a second."""
+    workload = scheduled(*periods) if periods else evenly_spaced(0.05, 1, 100, 2)
+    found = plan(FLAT, workload=workload, plan={"sensitivity": 0, "price_per_gpu_hour": 3.6})
+    assert found.table.cost_per_million_output_tokens[0] == pytest.approx(100)

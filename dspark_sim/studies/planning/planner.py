@@ -35,7 +35,7 @@ class Verdict:
     def cost_per_million_tokens(self) -> float:
         if self.chosen is None:
             return math.nan
-        millions_per_hour = self.chosen.metrics["output_tok_s"] * 3600 / 1e6
+        millions_per_hour = self.chosen.sold_tok_s * 3600 / 1e6
         return cost_per_hour(self.case, self.chosen.candidate) / millions_per_hour
 
 

@@ -86,6 +86,14 @@ class Trial:
         return is_short(self.point.scenario.workload, [o.lifetime_s for o in self.outcomes])
 
     @property
+    def sold_tok_s(self) -> float:
+        """Timed traffic pays for its whole span, idle or not, and not for the drain after it."""
+        if not (span_s := self.point.scenario.workload.span_s):
+            return self.metrics["output_tok_s"]
+        tokens = [o.metrics["output_tok_s"] * o.metrics["duration_s"] for o in self.outcomes]
+        return float(np.mean(tokens)) / span_s
+
+    @property
     def gpus(self) -> int:
         return self.point.scenario.gpus
 
