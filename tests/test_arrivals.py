@@ -1,11 +1,13 @@
 """Files of requests, against their publishers' totals and as people save them."""
 
 import gzip
+import io
 import json
 from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -244,3 +246,19 @@ def test_a_grid_of_times_suggests_its_jitter(read):
 def test_bad_files(read, content, message):
     with pytest.raises(InputError, match=f"a.csv.*{message}"):
         read(content)
+
+
+def test_parquet_gives_the_same_requests(read):
+    dated = pd.read_csv(io.StringIO(AZURE), parse_dates=["TIMESTAMP"])
+    for frame in (dated, pd.read_csv(io.StringIO(AZURE)), pd.read_csv(io.StringIO(VIDUR))):
+        assert rows(read(frame.to_parquet())) == REQUESTS
+    with pytest.raises(InputError, match="TraceLab session trace"):
+        read(dated.assign(round_index=0, session_id=1).to_parquet())
+
+
+@pytest.mark.parametrize("kind", [int, str, lambda number: bytes([250 + number])])
+def test_parquet_keeps_its_lists_of_hashes(read, kind):
+    lists = [[kind(number) for number in ids] for ids in ([1, 2], [1, 3], [1, 2])]
+    columns = {"timestamp": [0, 1, 2], "input_length": 1024, "output_length": 1, "hash_ids": lists}
+    file = read(pd.DataFrame(columns).to_parquet(), hashes=True)
+    assert file.log.hashes.prefixes.tolist() == [0, 1, 0, 2, 0, 1]

@@ -1,6 +1,7 @@
 """The published formats, told apart by their column names."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from dspark_sim.arrivals.options import ReadOptions, TimeUnit
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.files.delimited import column_name
 from dspark_sim.files.disk import text_blocks
-from dspark_sim.files.table import Table
+from dspark_sim.files.table import Table, is_parquet
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,15 @@ def known_columns(options: ReadOptions) -> list[str]:
 
 
 def refuse_sessions(path: Path) -> None:
-    start = next(text_blocks(path), (1, ""))[1][:100_000]
+    """By the JSON keys at the start of a text file. `detect` does the same by a table's columns."""
+    if not is_parquet(path):
+        start = next(text_blocks(path), (1, ""))[1][:100_000]
+        _refuse_session_keys(path, set(re.findall(r'"(\w+)"\s*:', start)))
+
+
+def _refuse_session_keys(path: Path, found: Collection[str]) -> None:
     for name, keys in _SESSION_KEYS.items():
-        if all(re.search(f'"({key})"\\s*:', start) for key in keys):
+        if all(any(option in found for option in key.split("|")) for key in keys):
             raise InputError(
                 f"{path}: is a {name} session trace, in which each call waits for the one before. "
                 "Sessions are not simulated. Give a file of independent arrivals."
@@ -61,6 +68,7 @@ def refuse_sessions(path: Path) -> None:
 
 def detect(table: Table, options: ReadOptions) -> Format:
     """The file's format, with the options applied and its columns as the table names them."""
+    _refuse_session_keys(table.path, list(table.cells.columns))
     names = {name.replace("_", ""): name for name in table.cells.columns}
 
     def find(name: str | None) -> str | None:

@@ -97,6 +97,11 @@ def stream_table(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
         raise table.error(None, "has no rows. Add some below the header.")
 
 
+def is_parquet(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
+
+
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
@@ -128,14 +133,15 @@ def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
     return cells
 
 
-def _as_text(cell: object) -> str:
+def _as_text(cell: Any) -> Any:
+    """A list stays a list."""
+    if isinstance(cell, np.ndarray):
+        return [_as_text(item) for item in cell] if cell.dtype == np.object_ else cell
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def _parts(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
-    with open_bytes(path) as file:
-        is_parquet = file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
-    if is_parquet:
+    if is_parquet(path):
         yield _read_parquet(path, read_bytes(path))
         return
     blocks = text_blocks(path)
