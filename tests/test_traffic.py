@@ -197,3 +197,13 @@ def test_settings_that_cannot_work_are_refused(changes, message):
     write_arrivals((0, 1, 1), (1, 1, 1))
     with pytest.raises(dspark_sim.InputError, match=message):
         simulate(**changes)
+
+
+@pytest.mark.parametrize(("user_tok_s", "share"), [(99, 1), (101, 0)])
+def test_a_class_without_an_slo_counts_in_neither_attainment_nor_goodput(user_tok_s, share):
+    classes = [{"name": "batch", "weight": 9}, {"name": "chat", "slo": {"user_tok_s": user_tok_s}}]
+    workload = {"concurrency": 8, "requests": 200, "output_tokens": 5, "classes": classes}
+    results = simulate(workload=workload, measure="whole-run")
+    (row,), (_, chat) = results.summary.itertuples(), results.classes.itertuples()
+    assert row.slo_attainment == share
+    assert row.goodput_tok_s == approx(share * 5 * chat.completed / row.duration_s)

@@ -39,6 +39,7 @@ class Service(NamedTuple):
     ttft_limit_ms: Floats
     fast: Flags
     prompt: Flags
+    has_slo: Flags
 
     @property
     def met(self) -> Flags:
@@ -61,7 +62,10 @@ def service(records: Records, workload: Workload, slos: Sequence[Slo | None]) ->
         ]
     )[:, sent["request_class"]]
     fast, prompt = tpot_ms <= tpot_limit_ms, held_ms + ttft_ms <= ttft_limit_ms
-    return Service(sent, ~sent["rejected"], held_ms, ttft_ms, tpot_ms, ttft_limit_ms, fast, prompt)
+    has_slo = np.array([slo is not None for slo in slos])[sent["request_class"]]
+    return Service(
+        sent, ~sent["rejected"], held_ms, ttft_ms, tpot_ms, ttft_limit_ms, fast, prompt, has_slo
+    )
 
 
 def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
@@ -80,7 +84,7 @@ def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
         "long_prefill": served.served & (unqueued_ms > served.ttft_limit_ms),
         "queued": np.True_,
     }
-    unexplained, shares = ~served.met, {}
+    unexplained, shares = served.has_slo & ~served.met, {}
     for name, applies in reasons.items():
         shares[name] = float((unexplained & applies).mean())
         unexplained &= ~applies

@@ -126,9 +126,10 @@ def _latencies(served: Service, chosen: Flags) -> Metrics:
 
 
 def _against_slo(records: Records, served: Service, chosen: Flags) -> Metrics:
-    met = chosen & served.met
+    judged = chosen & served.has_slo
+    met = judged & served.met
     return {
-        "slo_attainment": _ratio(met.sum(), chosen.sum()),
+        "slo_attainment": _ratio(met.sum(), judged.sum()),
         "goodput_tok_s": _tok_s_of(records, served, met),
         "goodput_req_s": _ratio(met.sum(), _window(records)[0]),
     }
