@@ -15,4 +15,4 @@ policies:
   - {name: sync, type: dspark, mode: sync}
   - {name: lag-1, type: dspark, lag: 1}
   - {name: lag-2, type: dspark, lag: 2}
-baseline: lag-2
+baseline: sync

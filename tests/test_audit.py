@@ -13,7 +13,7 @@ PEEKS = {
     "the next confidence": "(step.confidence[:, 1] > 0.5) * 1",
     "only under load": "step.offered * (step.confidence[:, -1] > 0.1 * (step.requests > 128))",
     "only later": "step.offered * (step.confidence[:, -1] > 0.5 * (step.number > 100))",
-    "with a prefill": "step.offered * (2 * step.confidence[:, -1] > step.requests - step.rounds.size)",
+    "prefills": "step.offered * (2 * step.confidence[:, -1] > step.requests - step.rounds.size)",
 }
 
 

@@ -25,7 +25,7 @@ def answer(
 def percent(fraction: float, ci95: float = math.nan) -> str:
     """A signed percentage, with a decimal where it is small."""
     digits = 1 if abs(fraction) < 0.0995 else 0
-    text = f"{fraction:+.{digits}%}".replace("-", "−")
+    text = f"{fraction:+z.{digits}%}".replace("-", "−")
     return text if math.isnan(ci95) else f"{text} (±{ci95 * 100:.1f})"
 
 

@@ -77,7 +77,7 @@ class LongRun:
 
     def _imagine(self, step: Step) -> float:
         """The time that blocks like the latest would have saved in this step."""
-        gain = gain_by_budget(np.cumprod(self._recall(step), axis=1))
+        gain = gain_by_budget(np.cumprod(self._recall(step), axis=1, dtype=np.float64))
         return float(self._saved_ms(gain, ms_by_budget(step, gain), step).max())
 
     def _recall(self, step: Step) -> Floats:
