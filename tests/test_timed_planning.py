@@ -75,3 +75,11 @@ def test_the_cost_covers_the_span_of_the_traffic(periods):
     workload = scheduled(*periods) if periods else evenly_spaced(0.05, 1, 100, 2)
     found = plan(FLAT, workload=workload, plan={"sensitivity": 0, "price_per_gpu_hour": 3.6})
     assert found.table.cost_per_million_output_tokens[0] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(("rows", "thin"), [(40, True), (200, False)])
+def test_a_files_rows_count_once_however_often_they_are_replayed(rows, thin):
+    """95% allows ten misses in 200."""
+    found = plan(FLAT, workload=evenly_spaced(10, 1, 10, rows), slo={"user_tok_s": 50})
+    assert any("So few requests" in text for text in found.warnings) == thin
+    assert any("does not cover other traffic" in text for text in found.warnings)

@@ -100,10 +100,16 @@ def _doubts(verdicts: list[Verdict]) -> Iterator[str]:
         yield f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}."
     if unbounded := [v.case.label for v in verdicts if v.at_least and not v.capped]:
         yield f"No load tried breaks the SLO, so the highest is a lower bound: {listed(unbounded)}."
+    if chosen and settings.workload.arrivals:
+        yield (
+            "Every repeat replays the same rows, so the confidence bound does not cover other "
+            "traffic. Plan on other windows too."
+        )
     if thin := [label for label, trial in chosen.items() if _is_thin(trial)]:
+        fix = "Replay more rows." if settings.workload.arrivals else "Use more requests or repeats."
         yield (
             f"So few requests were measured that the SLO allows under {_FEWEST_MISSES} misses, "
-            f"which cannot show that it holds: {listed(thin)}. Use more requests or repeats."
+            f"which cannot show that it holds: {listed(thin)}. {fix}"
         )
 
 
@@ -111,6 +117,8 @@ def _is_thin(trial: Trial) -> bool:
     for number, slo in enumerate(trial.settings.slos):
         own = [(o.class_metrics or [o.metrics])[number] for o in trial.outcomes]
         requests = sum(metrics["completed"] + metrics["rejected"] for metrics in own)
+        if trial.settings.workload.arrivals:  # every repeat has the same rows
+            requests /= len(own)
         if slo and requests * (1 - slo.attainment) < _FEWEST_MISSES:
             return True
     return False
