@@ -262,3 +262,14 @@ def test_parquet_keeps_its_lists_of_hashes(read, kind):
     columns = {"timestamp": [0, 1, 2], "input_length": 1024, "output_length": 1, "hash_ids": lists}
     file = read(pd.DataFrame(columns).to_parquet(), hashes=True)
     assert file.log.hashes.prefixes.tolist() == [0, 1, 0, 2, 0, 1]
+
+
+@pytest.mark.parametrize("value", ["1", 1, "1.0"])
+def test_where_finds_integers_in_a_column_with_gaps(read, value):
+    extras = [{"tier": 1}, {}, {}, {}, {"tier": 10}, {"tier": 1}]
+    lines = [
+        json.dumps({"time": row, "input_tokens": row + 1, "output_tokens": 1} | extra)
+        for row, extra in enumerate(extras)
+    ]
+    file = read("\n".join(lines), time_unit="s", where={"tier": value})
+    assert rows(file) == [(0, 1, 1), (5, 6, 1)] and file.skipped == {"not matching": 4}

@@ -1,5 +1,6 @@
 """Reading a file of requests in parts, keeping only the rows that are wanted."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -73,7 +74,7 @@ class _Scan:
     def add(self, table: Table) -> None:
         layout = self.format
         needed = (layout.input_tokens, layout.output_tokens, self.times and layout.time)
-        for name in (*needed, *map(column_name, self.options.where)):
+        for name in needed:
             if name and name not in table.cells:
                 raise table.error(0, f"has no `{name}`. Add it.")
         inputs = table.integers(layout.input_tokens, MAX_TOKENS)
@@ -127,8 +128,13 @@ class _Scan:
     def _matches(self, table: Table) -> NDArray[np.bool_]:
         matches = np.ones(len(table.cells), dtype=np.bool_)
         for name, value in self.options.where.items():
-            cells = table.cells[column_name(name)].astype(str).str.casefold()
-            matches &= (cells == value.casefold()).to_numpy(dtype=np.bool_)
+            # In JSON Lines, a whole part may lack the key.
+            cells = table.cells.reindex(columns=[column_name(name)]).iloc[:, 0]
+            spellings = [value.casefold()]
+            if whole := re.fullmatch(r"(-?\d+)(\.0)?", value):  # gaps make integers floats
+                spellings = [whole[1], f"{whole[1]}.0"]
+            found = cells.notna() & cells.astype(str).str.casefold().isin(spellings)
+            matches &= found.to_numpy(dtype=np.bool_)
         return matches
 
 
