@@ -44,6 +44,16 @@ def test_smollm2_pair(cli):
     assert set(text.to_numpy().ravel()) == {"math", "code", "chat"}
 
 
+def test_the_trained_drafters_traces(cli):
+    names = [f"smollm2-{kind}" for kind in ("dspark", "dflash", "mtp")]
+    dspark, dflash, mtp = (json.loads(cli("trace", "inspect", n, "--json").out) for n in names)
+    for stats in (dspark, dflash, mtp):
+        assert stats["rows"] == dspark["rows"] >= 20_000 and len(stats["temperatures"]) == 7
+        assert stats["provenance"]["kind"] == "measured"
+        assert stats["provenance"]["details"]["training"][0]["updates"] == 1500
+    assert dflash["conditional"][1] < dflash["conditional"][0] < dspark["conditional"][1]
+
+
 @needs_published
 @pytest.mark.parametrize("drafter", ["DSpark", "DFlash", "Eagle3"])
 def test_qwen3_traces_have_the_survival_of_figure_2(cli, drafter):
