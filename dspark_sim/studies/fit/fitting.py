@@ -19,6 +19,7 @@ _TTFT_WEIGHT = 0.2  # a mean TTFT is several times noisier than a throughput or 
 _MOST_SLOPES = 4
 _RUNS_PER_SLOPE = 2
 _ROOT_LOSS_SHARE = 0.5  # the root term must cut the loss to this
+_SPLIT_LOSS_SHARE = 0.8  # and a drafter's own pipeline steps, to this
 _PIPELINE_STEPS = (0, 1, 2)
 _TOLERANCE = 0.02  # predictions closer than this count as equally good
 _LOOSE_SHARE = 0.15  # of some run's time: a term that can move by more is undetermined
@@ -106,7 +107,7 @@ def _choose_pipelines(
         for plain, draft in product(_PIPELINE_STEPS, repeat=2)
         if plain == draft or (drafts.any() and not drafts.all())
     }
-    best = min(models, key=lambda steps: models[steps].loss)
+    best = min(models, key=lambda n: models[n].loss / (1 if n[0] == n[1] else _SPLIT_LOSS_SHARE))
     return with_steps(*best), models[best]
 
 
