@@ -75,7 +75,7 @@ def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 a check failed or no plan is feasible, 2 bad input, 130 interrupted."""
+    """Exit status: 0 done, 1 a failed check or no feasible plan, 2 bad input, 130 interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may not be able to show ± or γ
     sys.unraisablehook = _exit_on_swallowed_interrupt
