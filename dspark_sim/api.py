@@ -93,7 +93,8 @@ def assert_no_regression(
 ) -> None:
     """`dspark-sim check` as a test: raises `AssertionError`, listing what got worse.
 
-    Bad input, or a policy that raises, is an `InputError`. What weakens the check is a warning.
+    Bad input, or a policy that raises, is an `InputError`. What weakens the check, such as an
+    input that differs from the baseline's, is a warning.
 
     Args:
         baseline: the file to compare with.
@@ -103,7 +104,7 @@ def assert_no_regression(
     __tracebackhide__ = True
     inputs = open_experiment(experiment, overrides)
     check = run_check(inputs, Path(baseline), update, tolerance, Runner(workers))
-    for caution in check.cautions:
+    for caution in (*check.cautions, *map(str, check.differences)):
         warnings.warn(caution, stacklevel=2)
     check.raise_if_any_failed()
     if not check.passed:

@@ -66,7 +66,7 @@ def test_an_unchanged_policy_never_fails(check, load):
     assert Path("base.json").read_bytes() == first
 
 
-@pytest.mark.filterwarnings("ignore:One repeat")
+@pytest.mark.filterwarnings("ignore:One repeat", "ignore:Input hash")
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_steps_that_are_3_percent_slower_are_caught(check, repeats):
     write(repeats=repeats)
@@ -174,6 +174,7 @@ def test_falling_behind_the_arrivals_fails_once(check):
         ("user_tok_s", [50, 100, 150], [47.6, 96.6, 145.6], "unsure"),
         ("user_tok_s", [50, 100, 150], [47.4, 96.4, 145.4], "WORSE"),
         ("user_tok_s", [100] * 3, [99] * 3, "same"),
+        ("user_tok_s", [402, 424, 386], [360, 424, 138], "WORSE"),
         ("user_tok_s", [None, 100, 100], [None, 90, 90], "WORSE"),
         ("user_tok_s", [None] * 3, [90] * 3, "new"),
         ("output_tok_s_per_gpu", [0] * 3, [0] * 3, "same"),
@@ -205,6 +206,8 @@ def test_verdicts_by_hand(metric, before, now, status):
     ],
 )
 def test_claims_hold_whatever_the_baseline(check, claim, status):
+    write(trace=constant_trace())
+    check("--update")
     write(trace=constant_trace(), claims=[claim])
     result = check("--update")
     assert result.status == status
@@ -213,6 +216,20 @@ def test_claims_hold_whatever_the_baseline(check, claim, status):
     else:
         assert check().status == status
         assert len(dspark_sim.run("gate.yaml", workers=1).summary) == 4
+
+
+def test_update_keeps_the_baseline_from_a_broken_claim_and_a_newer_release(check):
+    write()
+    check("--update")
+    good = Path("base.json").read_text()
+    name = json.loads(good)["points"][0]["policy"]
+    write(flat(20), claims=[{"policy": name, "at_least": 1e9}])
+    assert check("--update").status == 1 and Path("base.json").read_text() == good
+    write()
+    Path("base.json").write_text(good.replace('"version": 1', '"version": 2', 1))
+    assert "newer" in check("--update").err
+    Path("base.json").write_text(good[:-20])
+    assert "could not be read" in check("--update").err
 
 
 def test_reports_keep_users_text_as_text(check):

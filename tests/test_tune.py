@@ -66,6 +66,7 @@ def test_lengths_gains_and_break_even_by_hand(tune):
         assert gains.tolist() == pytest.approx(by_hand, abs=0.005)
     assert "stops paying between concurrency 8 and 16" in result.out
     assert re.search(r"length 1 gives -5[23]\.\d ± ", result.out)  # 32 / 43 ms against 16 / 10
+    assert after("--max-num-seqs") == ["1024"] * 2
     assert [json.loads(text) for text in after("--speculative-config")] == [
         {
             "method": "dspark",

@@ -1,5 +1,6 @@
 """Tuned settings as tables and sentences."""
 
+import math
 from collections.abc import Iterator
 
 from dspark_sim.experiment.grid import describe
@@ -41,6 +42,8 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
         gain, length = _drafting_gain(load), load.drafting.point.contender.policy.k
         is_confirmed = (gain.mean if load.length else -gain.mean) > gain.ci95
         doubt = "" if is_confirmed else ", too close to call"
+        if math.isnan(gain.ci95):
+            doubt = ", from one repeat"
         return f"length {length} gives {gain.describe()} at {load.value:g}{doubt}"
 
     paying = [index for index, load in enumerate(loads) if load.length]

@@ -104,7 +104,9 @@ def read_replaceable(path: Path) -> Baseline | None:
         raise InputError(f"{path}: is not a baseline, so it was kept. Choose another --baseline.")
     try:
         return read_baseline(path)
-    except InputError:
+    except InputError as error:
+        if "is newer than this release" in str(error):
+            raise
         return None
 
 

@@ -43,7 +43,14 @@ def judge_claims(sweep: Sweep, entries: list[Entry], tolerance: float) -> Iterat
                 least = rival.values[claim.metric]
             else:
                 continue
-            finding = judge(entry, claim.metric, least, tolerance, claim.margin)
+            finding = judge(
+                entry,
+                claim.metric,
+                least,
+                tolerance,
+                claim.margin,
+                is_paired=isinstance(claim.at_least, str),
+            )
             status = Status.UNDEFINED if finding.status is Status.NEW else finding.status
             yield replace(finding, status=status, claim=_wording(claim))
 

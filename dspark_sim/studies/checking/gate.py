@@ -64,6 +64,7 @@ def run_check(
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance is {tolerance:g}, but must be a share: 0.01 for 1%.")
     before = read_replaceable(path) if update else read_baseline(path)
+    was_unreadable = before is None and path.exists()
     asked = {"seed": inputs.settings.seed, "repeats": inputs.settings.repeats}
     earlier = asked if before is None else {"seed": before.seed, "repeats": before.repeats}
     settings = inputs.settings if update else inputs.settings.model_copy(update=earlier)
@@ -88,22 +89,27 @@ def run_check(
         failed = {(error.policy, error.place) for error in errors}
         moves = compare_entries(before.points, entries, tolerance)
         findings += [f for f in moves if (f.policy, f.place.split(", class=")[0]) not in failed]
-    if update and not errors:
+    is_broken = any(f.claim and f.status in (Status.WORSE, Status.UNDEFINED) for f in findings)
+    written = update and not errors and not is_broken
+    if written:
         if now.is_empty:
             raise inputs.document.error(
                 ("workload",), "gives no value to store. Run it to see why."
             )
         write_bytes(path, baseline_bytes(now))
 
+    cautions = list(_cautions(now, findings, earlier != asked, update))
+    if was_unreadable:
+        cautions.append("The old baseline could not be read, so it was not compared.")
     outcomes = [[] if isinstance(result, Failure) else result for result in results]
     return Check(
         inputs.name,
         tolerance,
         findings,
         [] if before is None else differences(earlier | before.inputs, asked | now.inputs),
-        list(_cautions(now, findings, earlier != asked, update)),
+        cautions,
         list(dict.fromkeys(list_assumptions(sweep.inputs, sweep.points, outcomes))),
-        update and not errors,
+        written,
     )
 
 

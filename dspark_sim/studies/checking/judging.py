@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from dspark_sim.metrics.summary import ci95
 from dspark_sim.studies.checking.baseline import OVERLOAD, Entry
 from dspark_sim.studies.paired import ATTAINMENT, Change, paired_change
 
@@ -64,12 +65,20 @@ def compare_entries(before: list[Entry], now: list[Entry], tolerance: float) -> 
 
 
 def judge(
-    entry: Entry, metric: str, before: Sequence[float], tolerance: float, margin: float = 0.0
+    entry: Entry,
+    metric: str,
+    before: Sequence[float],
+    tolerance: float,
+    margin: float = 0.0,
+    is_paired: bool = True,
 ) -> Finding:
     """Attainment moves by points: as a share of a value near 0, one request would be a collapse."""
     now = entry.values[metric]
     change = paired_change(before, now, relative=metric != ATTAINMENT)
-    excess, noise = change.mean - margin, _noise(change) + _ROUNDING
+    excess, noise = change.mean - margin, _noise(change)
+    if is_paired:  # or a loss that strikes only some repeats would widen its own excuse
+        noise = min(noise, _unpaired_noise(before, relative=metric != ATTAINMENT))
+    noise += _ROUNDING
     if (np.isnan(now) & ~np.isnan(before)).any() or np.isnan(now).all():
         status = Status.UNDEFINED
     elif math.isnan(excess):
@@ -79,6 +88,13 @@ def judge(
     else:
         status = Status.UNSURE if excess < -tolerance - _ROUNDING else Status.SAME
     return Finding(entry.policy, entry.place, status, metric, _mean(before), _mean(now), change)
+
+
+def _unpaired_noise(before: Sequence[float], relative: bool) -> float:
+    """The interval of the difference from an unrelated run of the same thing."""
+    values = [value for value in before if not math.isnan(value)]
+    scale = abs(_mean(values)) if relative and values else 1.0
+    return math.sqrt(2) * ci95(values) / scale if len(values) > 1 and scale else math.inf
 
 
 def is_overloaded(entry: Entry) -> bool:

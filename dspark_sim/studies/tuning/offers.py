@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -71,10 +71,10 @@ def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, in
         notes.append(f"The boundary between {', '.join(wide)} is a guess. Add loads in between.")
     if scenario.dp_ranks > 1:
         notes.append("vLLM ignores the schedule for a data-parallel mixture of experts.")
-    return _vllm(contender, "vLLM, a length for each batch size", config, notes)
+    return _vllm(contender, "vLLM, a length for each batch size", config, notes, scenario)
 
 
-def vllm_adaptive(drafter: Drafter) -> Offer:
+def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> Offer:
     trace = drafter.trace
     raw = bool(trace.temperatures)
     policy = Policy("vllm", trace.gamma, lag=DEFAULT_LAGS["vllm"], raw_confidences=raw)
@@ -88,7 +88,9 @@ def vllm_adaptive(drafter: Drafter) -> Offer:
         notes.append("vLLM takes no temperatures, so this was simulated on raw confidences.")
     if trace.provenance.details.get(UNKNOWN_STS):
         notes.append("It was simulated on confidences that a server had scaled. vLLM's are raw.")
-    return _vllm(drafter.contender(ADAPTIVE, policy), "vLLM, adaptive verification", config, notes)
+    return _vllm(
+        drafter.contender(ADAPTIVE, policy), "vLLM, adaptive verification", config, notes, scenario
+    )
 
 
 def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: str) -> list[Offer]:
@@ -102,11 +104,13 @@ def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: st
     def path(name: str) -> str:
         return shlex.quote(str(folder / f"{prefix}{name}"))
 
+    simulated = replace(scenario, policy=Policy("sglang", trace.gamma)).engine
     files = {"sglang-table.json": f"{table.model_dump_json()}\n".encode()}
     flags = [
         "--speculative-algorithm DSPARK",
         f"--speculative-dspark-block-size {trace.gamma}",
-        f"--max-running-requests {most}",
+        f"--max-running-requests {simulated.max_seqs}",
+        f"--chunked-prefill-size {scenario.max_num_batched_tokens}",
         f"--speculative-dspark-sps-table-path {path('sglang-table.json')}",
     ]
     notes = list(_sglang_notes(scenario, context_tokens))
@@ -133,7 +137,7 @@ def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: st
 
 def _sglang_notes(scenario: Scenario, context_tokens: int) -> Iterator[str]:
     profile, most = scenario.profile, scenario.max_num_seqs
-    yield "--max-running-requests is `engine.max_num_seqs`. SGLang's default with DSpark is 48."
+    yield "--max-running-requests is the limit simulated. SGLang's default with DSpark is 48."
     if most > SGLANG_GRAPH_REQUESTS:
         yield f"Graphs are taken to reach {SGLANG_GRAPH_REQUESTS} requests. Above, none is trimmed."
     if profile.kv_read_ms_per_token:
@@ -149,9 +153,17 @@ def _sglang_notes(scenario: Scenario, context_tokens: int) -> Iterator[str]:
 
 
 def _vllm(
-    contender: Contender, title: str, config: Mapping[str, object], notes: list[str]
+    contender: Contender,
+    title: str,
+    config: Mapping[str, object],
+    notes: list[str],
+    scenario: Scenario,
 ) -> Offer:
     content = json.dumps(config, separators=(",", ":"))
     files = {f"{contender.name}.json": f"{content}\n".encode()}
-    text = f"--speculative-config {shlex.quote(content)}"
+    text = f"--speculative-config {shlex.quote(content)} \\\n"
+    text += f"--max-num-seqs {scenario.max_num_seqs} "
+    text += f"--max-num-batched-tokens {scenario.max_num_batched_tokens}"
+    if scenario.prefill == "first" and not scenario.prefill_pool:
+        notes = [*notes, "It was simulated with SGLang's prefill rule, which vLLM does not have."]
     return Offer(contender.name, title, contender, text, files, notes)

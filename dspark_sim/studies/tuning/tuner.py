@@ -91,7 +91,7 @@ def _choose(
 
     if cause := offers.why_no_scheduler(drafter):
         return chosen, [*withheld, f"No adaptive verification and no SGLang settings: {cause}"]
-    chosen.append(offers.vllm_adaptive(drafter))
+    chosen.append(offers.vllm_adaptive(drafter, scenario))
     if scenario.profile.draft.block is None:
         withheld.append(
             "No SGLang settings: its cost table must include drafting, and the profile has no "
