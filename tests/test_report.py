@@ -7,6 +7,7 @@ import pytest
 from matplotlib.text import Annotation
 
 import dspark_sim
+from dspark_sim.experiment.execute import Runner
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.results import run_sweep
 from dspark_sim.experiment.sweep import expand
@@ -19,7 +20,7 @@ HOSTILE_NAMES = ["<script>alert(1)</script>", "=cmd()", r"$x_1\nope$", "_hidden"
 
 def figure_of(**settings):
     sweep = expand(open_experiment(experiment(SLOPED, random_trace(), workload=LOADS, **settings)))
-    return frontier_figure(run_sweep(sweep, 1, lambda done, total: None))
+    return frontier_figure(run_sweep(sweep, Runner(1), lambda done, total: None))
 
 
 def tags_of(page):

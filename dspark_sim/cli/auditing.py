@@ -3,9 +3,10 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from dspark_sim.cli.console import progress, say, show_table
+from dspark_sim.cli.running import Overrides
 
 _EVIDENCE = (
     "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
@@ -21,9 +22,7 @@ def audit(
             "or a policy type, such as dspark.",
         ),
     ],
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
-    ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Is a policy lossless? Exit status 1 if one is not."""
     from dspark_sim.experiment.contenders import list_contenders

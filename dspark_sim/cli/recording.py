@@ -43,12 +43,12 @@ def record(
         raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
     shared.require_torch("recording")
     from dspark_sim.measure.batches import BATCH_FILES
-    from dspark_sim.measure.models import block_size
+    from dspark_sim.measure.drafters.checkpoint import block_size, read_config
     from dspark_sim.measure.record import record_trace
     from dspark_sim.measure.stages import Recording
     from dspark_sim.measure.work_folder import remove_work_folder
 
-    gamma = block_size(drafter, gamma)
+    gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
     if max_new_tokens <= gamma:
         raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
     recording = Recording(

@@ -1,6 +1,7 @@
 """Running a sweep, and what comes of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,8 @@ from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_t
 from dspark_sim.experiment.execute import Progress, Runner
 from dspark_sim.experiment.jobs import Failure, Job, Outcome
 from dspark_sim.experiment.manifest import manifest_of
-from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.sweep import Point, Sweep
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +61,16 @@ class Findings:
             raise error
 
 
-def run_sweep(
-    sweep: Sweep,
-    runner: Runner | int | None,
-    on_progress: Progress | None = None,
+def run_repeats(
+    points: Sequence[Point],
+    settings: Experiment,
+    runner: Runner,
+    on_progress: Progress | None,
     records: bool = False,
     timeline: bool = False,
-) -> Findings:
-    """`runner` may be just a number of workers."""
-    settings, count = sweep.inputs.settings, sweep.inputs.settings.repeats
+) -> list[list[Outcome | Failure]]:
+    """By point and repeat. Only a first repeat gets a timeline."""
+    count = settings.repeats
     jobs = [
         Job(
             p.scenario,
@@ -78,12 +81,23 @@ def run_sweep(
             records,
             timeline and not r,
         )
-        for p in sweep.points
+        for p in points
         for r in range(count)
     ]
-    with runner if isinstance(runner, Runner) else Runner(runner) as running:
-        results = running.run(jobs, on_progress)
-    by_point = [results[start : start + count] for start in range(0, len(jobs), count)]
+    results = runner.run(jobs, on_progress)
+    return [results[start : start + count] for start in range(0, len(jobs), count)]
+
+
+def run_sweep(
+    sweep: Sweep,
+    runner: Runner,
+    on_progress: Progress | None = None,
+    records: bool = False,
+    timeline: bool = False,
+) -> Findings:
+    settings = sweep.inputs.settings
+    with runner:
+        by_point = run_repeats(sweep.points, settings, runner, on_progress, records, timeline)
     outcomes, causes = _without_failures(by_point)
     failure = _describe_failures(sweep, causes)
     if all(causes):

@@ -15,8 +15,6 @@ from dspark_sim.measure.drafters.interface import Drafter
 from dspark_sim.measure.loading import Encoder, Hardware
 from dspark_sim.measure.target import Target
 
-_DEFAULT_GAMMA = 7
-
 
 @dataclass(frozen=True)
 class ModelPair:
@@ -37,13 +35,6 @@ class ModelPair:
     def new_drafter(self) -> Drafter:
         """One for another text, sharing the weights: `read` replaces all of a drafter's state."""
         return copy(self.drafter)
-
-
-def block_size(drafter: str, wanted: int | None) -> int:
-    config = checkpoint.read_config(drafter, "--drafter")
-    if config and config.is_block and (wanted or 0) > config.block_size:
-        raise InputError(f"--gamma: '{drafter}' drafts blocks of {config.block_size}. Lower it.")
-    return wanted or (config.block_size if config else _DEFAULT_GAMMA)
 
 
 def load_pair(

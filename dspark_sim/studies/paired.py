@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspark_sim.experiment.execute import Progress, Runner
-from dspark_sim.experiment.jobs import Failure, Job, Outcome
+from dspark_sim.experiment.jobs import Failure, Outcome
+from dspark_sim.experiment.results import run_repeats
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.metrics.summary import Metrics, ci95
@@ -29,17 +30,10 @@ def run_points(
     points: Sequence[Point], settings: Experiment, runner: Runner, on_progress: Progress | None
 ) -> list[list[Outcome] | Failure]:
     """Each point's repeats, or the first of them that failed."""
-    jobs = [
-        Job(point.scenario, point.overload_probe, settings.seed, repeat, settings.slos)
-        for point in points
-        for repeat in range(settings.repeats)
-    ]
-    results = iter(runner.run(jobs, on_progress))
-    by_point = [[next(results) for _ in range(settings.repeats)] for _ in points]
     return [
         next((result for result in own if isinstance(result, Failure)), None)
         or [result for result in own if isinstance(result, Outcome)]
-        for own in by_point
+        for own in run_repeats(points, settings, runner, on_progress)
     ]
 
 

@@ -23,6 +23,7 @@ from dspark_sim.measure.loading import Hardware
 from dspark_sim.measure.tensor_files import load_tensors, tensor_bytes
 
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+_DEFAULT_GAMMA = 7
 _FETCH_AGAIN = "Download or copy the checkpoint again."
 # Signs of a drafter that reads hidden states, and so cannot pass as a language model.
 _FOREIGN_NAMES = ("dspark", "dflash", "eagle", "medusa", "mtp", "speculator", "draft")
@@ -49,6 +50,13 @@ def read_config(name: str, flag: str) -> DrafterConfig | None:
             "language model; or serve it, and use `trace import`."
         )
     return None
+
+
+def block_size(config: DrafterConfig | None, name: str | None, wanted: int | None) -> int:
+    """The drafts per block: `wanted` if the drafter can make them, or else its own number."""
+    if config and config.is_block and (wanted or 0) > config.block_size:
+        raise InputError(f"--gamma: '{name}' drafts blocks of {config.block_size}. Lower it.")
+    return wanted or (config.block_size if config else _DEFAULT_GAMMA)
 
 
 def check_fits_target(config: DrafterConfig, target_config: Any, name: str, flag: str) -> None:

@@ -50,13 +50,9 @@ def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], N
     given = checkpoint.read_config(asked.drafter, "--drafter") if asked.drafter else None
     if given:
         checkpoint.check_fits_target(given, config, str(asked.drafter), "--drafter")
-        if given.is_block and (asked.gamma or 0) > given.block_size:
-            raise InputError(
-                f"--gamma: '{asked.drafter}' drafts blocks of {given.block_size}. Lower it."
-            )
     draft_model = load_config(asked.drafter, "--drafter") if asked.drafter and not given else None
     grid = Grid(
-        gamma=asked.gamma or (given.block_size if given else 7),
+        gamma=checkpoint.block_size(given, asked.drafter, asked.gamma),
         context_tokens=asked.context_tokens or (1024 if on_gpu else 256),
         max_requests=asked.max_requests or (256 if on_gpu else 16),
         max_tokens=asked.max_tokens or (8192 if on_gpu else 512),
