@@ -97,7 +97,7 @@ def init(
     file: Annotated[Path, typer.Argument(help="The file to create.")] = Path("experiment.yaml"),
 ) -> None:
     """Write a commented experiment to start from."""
-    from dspark_sim.files.disk import write_bytes
+    from dspark_sim.files.writing import write_bytes
 
     if os.path.lexists(file):
         raise InputError(f"{file}: already exists. Give another name.")

@@ -89,7 +89,7 @@ def export(
 ) -> None:
     """Write a cost table for SGLang's DSpark scheduler."""
     from dspark_sim.files.bundled import locate
-    from dspark_sim.files.disk import write_bytes
+    from dspark_sim.files.writing import write_bytes
     from dspark_sim.profiles.decoding import examine, planning_doubts
     from dspark_sim.profiles.exchange.exporting import export_doubts, export_table
     from dspark_sim.profiles.files import read_profile

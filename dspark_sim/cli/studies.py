@@ -81,7 +81,7 @@ def check(
     """Has a policy got worse? Exit status 1 if one has."""
     from dspark_sim.experiment.execute import Runner
     from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.files.disk import write_bytes
+    from dspark_sim.files.writing import write_bytes
     from dspark_sim.jit import on_first_compile
     from dspark_sim.report.check_files import junit_bytes, markdown_bytes
     from dspark_sim.report.check_tables import check_tables, headline

@@ -66,7 +66,7 @@ def calibrate(
     ] = None,
 ) -> None:
     """Fit a temperature for each position (STS)."""
-    from dspark_sim.files.disk import write_bytes
+    from dspark_sim.files.writing import write_bytes
     from dspark_sim.traces.files import check_trace_suffix
     from dspark_sim.traces.sts_file import check_raw_is_known, sts_bytes
 

@@ -22,8 +22,8 @@ def validate(
     workers: Annotated[int | None, Option(min=1, help="Processes [default: one a core].")] = None,
 ) -> None:
     """Print and draw simulated beside published results, and say what was fitted."""
-    from dspark_sim.files.disk import write_files
     from dspark_sim.files.table import csv_bytes
+    from dspark_sim.files.writing import write_files
     from dspark_sim.report.style import export
     from dspark_sim.report.validation import case_figure, points_frame
     from dspark_sim.studies.validation.cases import CASES, run_cases

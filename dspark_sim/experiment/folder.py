@@ -9,7 +9,7 @@ from typing import Any
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.manifest import TOOL
 from dspark_sim.experiment.store import STORE, Store, is_store
-from dspark_sim.files.disk import PARTIAL_SUFFIX, write_files
+from dspark_sim.files.writing import PARTIAL_SUFFIX, write_files
 
 _MANIFEST = "manifest.json"
 _DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder

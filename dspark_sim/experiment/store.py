@@ -12,7 +12,7 @@ from pathlib import Path
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.fingerprint import Fingerprints, UnknownSourceError, code_version
 from dspark_sim.experiment.jobs import Job, Outcome
-from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.writing import write_bytes
 from dspark_sim.sim.pool import StepSizes
 
 STORE = "points.jsonl"

@@ -1,19 +1,17 @@
-"""Reads that fail with a clear message, and writes that never leave half a file."""
+"""Reads that fail with a clear message."""
 
 import codecs
 import contextlib
 import gzip
 import hashlib
 import io
-import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
 
-PARTIAL_SUFFIX = ".partial"
 BLOCK_CHARACTERS = 2**23
 
 
@@ -73,27 +71,3 @@ def checked_unicode(text: str, place: str) -> str:
 def sha256(path: Path) -> str:
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    write_files(path.parent, {path.name: content})
-
-
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write every file aside, then move them all into place: a full disk replaces none."""
-    partials = {name: folder / f".{name}.{os.getpid()}{PARTIAL_SUFFIX}" for name in files}
-    name = ""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            partials[name].write_bytes(content)
-        for name, partial in partials.items():
-            partial.replace(folder / name)
-    except OSError as error:
-        raise InputError(
-            f"{folder / name}: cannot be written: {error.strerror}. Choose another place."
-        ) from None
-    finally:
-        for partial in partials.values():
-            with contextlib.suppress(OSError):
-                partial.unlink()

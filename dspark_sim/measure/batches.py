@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.writing import write_bytes
 from dspark_sim.measure.blocks import record_blocks
 from dspark_sim.measure.drafters.draft_model import DraftModel
 from dspark_sim.measure.models import ModelPair

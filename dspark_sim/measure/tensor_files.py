@@ -6,7 +6,7 @@ import safetensors.torch
 from torch import Tensor
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.writing import write_bytes
 
 
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:

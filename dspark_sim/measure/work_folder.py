@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import PARTIAL_SUFFIX, read_text, write_bytes
+from dspark_sim.files.disk import read_text
+from dspark_sim.files.writing import PARTIAL_SUFFIX, write_bytes
 
 _SETTINGS_FILE = "settings.json"
 

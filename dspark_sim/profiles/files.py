@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from dspark_sim.files.disk import write_bytes
 from dspark_sim.files.document import Document
+from dspark_sim.files.writing import write_bytes
 from dspark_sim.profiles.profile import Profile
 
 _WIDTH = 88  # PyYAML breaks a line at the first gap after this

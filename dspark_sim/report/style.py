@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.writing import write_bytes
 
 # Okabe and Ito's colour-blind safe palette, without its yellow. Markers and dashes repeat the
 # distinction for print.

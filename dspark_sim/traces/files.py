@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import write_bytes
 from dspark_sim.files.document import Document
 from dspark_sim.files.table import Table, csv_bytes, read_table
+from dspark_sim.files.writing import write_bytes
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import Section
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace

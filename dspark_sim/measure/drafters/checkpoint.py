@@ -9,8 +9,9 @@ from torch import Tensor
 from transformers.utils import cached_file
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_text, write_files
+from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document
+from dspark_sim.files.writing import write_files
 from dspark_sim.measure.drafters.block import BlockNetwork
 from dspark_sim.measure.drafters.config import (
     BLOCK_ARCHITECTURE,

@@ -10,7 +10,7 @@ from dspark_sim.experiment.execute import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
 from dspark_sim.experiment.sweep import expand
-from dspark_sim.files.disk import write_bytes
+from dspark_sim.files.writing import write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,
     Entry,
