@@ -14,7 +14,8 @@ from tests.builders import ROOT, simulate
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    path = {"profiles": "profiles/README", "synthetic": "traces/synthetic"}.get(name)
+    return (ROOT / "docs" / f"{path or 'reference/' + name}.md").read_text(encoding="utf-8")
 
 
 def snippet(name, language):

@@ -1,4 +1,4 @@
-"""docs/policies.md, followed from an empty folder."""
+"""docs/reference/python-policies.md, followed from an empty folder."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ import pandas as pd
 import dspark_sim
 from tests.builders import ROOT
 
-PAGE = (ROOT / "docs/policies.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/reference/python-policies.md").read_text(encoding="utf-8")
 
 
 def test_the_tutorial_ends_in_a_frontier(cli, monkeypatch):
