@@ -27,7 +27,7 @@ def list_assumptions(
     texts += _about_settings(inputs, points)
     texts += _about_spans(points, outcomes)
     texts += _about_policies(inputs, points)
-    return [*texts, *_about_ranges(inputs, points, outcomes)]
+    return [*texts, *about_ranges(inputs, points, outcomes)]
 
 
 def listed(items: list[str], most: int = 4) -> str:
@@ -130,7 +130,7 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         )
 
 
-def _about_ranges(
+def about_ranges(
     inputs: Inputs, points: list[Point], outcomes: list[list[Outcome]]
 ) -> Iterator[str]:
     reached: dict[tuple[str, str, int], int] = {}

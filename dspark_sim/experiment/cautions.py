@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dspark_sim.experiment.assumptions import list_assumptions, listed
-from dspark_sim.experiment.comparison import Curve, Panel, held_back
+from dspark_sim.experiment.comparison import Curve, Panel, held_back, too_few_requests
 from dspark_sim.experiment.jobs import Outcome
 from dspark_sim.experiment.sweep import Sweep
 
@@ -52,8 +52,7 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             "leaves that wait out (see mean_client_wait_ms), and less than the "
             "offered rate may have been served."
         )
-    few = summary["completed"] + summary["rejected"] < 2 * summary["concurrency"]
-    if few.any():
+    if (few := too_few_requests(summary)).any():
         yield (
             "Fewer requests were measured than twice the concurrency, so the run is too short "
             f"to show that load: {where(few)}. Raise `workload.requests`."

@@ -70,6 +70,11 @@ def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["mean_client_wait_ms"] > HELD_BACK_SHARE * rows["mean_ttft_ms"]
 
 
+def too_few_requests(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where the run was too short to show its concurrency."""
+    return rows["completed"] + rows["rejected"] < 2 * rows["concurrency"]
+
+
 def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, list[Panel]]:
     """The summary, a row for each of the sweep's points, and its rows grouped into panels."""
     summary = pd.DataFrame(map(partial(_summary_row, sweep), sweep.points, outcomes))

@@ -53,6 +53,7 @@ class Findings:
     panels: list[Panel]
     sweep: Sweep
     failure: str = ""
+    outcomes: list[list[Outcome]] = field(default_factory=list)  # by point and repeat
 
     def raise_if_any_failed(self) -> None:
         if self.failure:
@@ -124,7 +125,7 @@ def run_sweep(
         _details(sweep, outcomes, "timeline") if timeline else None,
         panels,
     )
-    return Findings(found, panels, sweep, failure)
+    return Findings(found, panels, sweep, failure, outcomes)
 
 
 def _without_failures(
