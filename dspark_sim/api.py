@@ -1,4 +1,4 @@
-"""Running an experiment from Python. The command line takes the same path."""
+"""The public functions. Like the commands, they open the inputs and call `workflows`."""
 
 import os
 import warnings
@@ -6,24 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from dspark_sim import workflows
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.folder import check_folder, save_results
 from dspark_sim.experiment.inputs import Source, open_experiment
-from dspark_sim.experiment.results import Findings, Results, run_sweep
-from dspark_sim.experiment.store import Store
+from dspark_sim.experiment.results import Results
 from dspark_sim.experiment.sweep import expand
-from dspark_sim.files.table import csv_bytes
-from dspark_sim.report.check_tables import headline, sentence
-from dspark_sim.studies.checking.gate import run_check
-from dspark_sim.studies.planning.planner import Verdict, list_cases
-from dspark_sim.studies.planning.results import Plan, run_plan
-from dspark_sim.studies.planning.sentences import why_not
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from dspark_sim.studies.planning.results import Plan
 
 
 def run(
@@ -52,10 +44,10 @@ def run(
         timeline: whether to sample each point's first repeat over time.
     """
     sweep = expand(open_experiment(experiment, overrides))
-    runner = Runner(workers, scheduler, _checked(out))
-    findings = run_sweep(sweep, runner, records=records, timeline=timeline)
-    if out is not None:
-        save(findings, Path(out), report, runner.store)
+    folder, setup = _path(out), workflows.Setup(workers, scheduler, _warn)
+    findings = workflows.run(
+        sweep, folder, setup, report=report, records=records, timeline=timeline
+    )
     findings.raise_if_any_failed()
     return findings.results
 
@@ -68,16 +60,17 @@ def plan(
     workers: int | None = None,
     report: bool = True,
     scheduler: str | None = None,
-) -> Plan:
+) -> "Plan":
     """Find each policy's smallest fleet, or highest load, that meets the experiment's `slo`.
 
     The arguments are those of `run`. That no fleet meets the SLO is an answer, not an error.
     """
+    from dspark_sim.studies.planning.planner import list_cases
+    from dspark_sim.studies.planning.results import raise_if_any_failed
+
     cases = list_cases(open_experiment(experiment, overrides))
-    runner = Runner(workers, scheduler, _checked(out))
-    found, verdicts = run_plan(cases, runner, lambda done, total: None)
-    if out is not None:
-        save_plan(found, verdicts, Path(out), report, runner.store)
+    setup = workflows.Setup(workers, scheduler, _warn)
+    found, verdicts = workflows.plan(cases, _path(out), setup, report=report)
     raise_if_any_failed(verdicts)
     return found
 
@@ -101,9 +94,11 @@ def assert_no_regression(
         update: whether to write it from this run. Claims must still hold.
         tolerance: the loss that is allowed beyond the paired noise.
     """
+    from dspark_sim.report.check_tables import headline, sentence
+
     __tracebackhide__ = True
-    inputs = open_experiment(experiment, overrides)
-    check = run_check(inputs, Path(baseline), update, tolerance, Runner(workers))
+    inputs, setup = open_experiment(experiment, overrides), workflows.Setup(workers, None, _warn)
+    check = workflows.check(inputs, Path(baseline), setup, update=update, tolerance=tolerance)
     for caution in (*check.cautions, *map(str, check.differences)):
         warnings.warn(caution, stacklevel=2)
     check.raise_if_any_failed()
@@ -122,6 +117,11 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
     """
     from dspark_sim.report.sweep_figures import draw_frontiers
 
+    if not isinstance(results, Results):
+        raise InputError(
+            f"plot takes what `run` returns, not a {type(results).__name__}. To draw a folder's "
+            "results, call `run` with that folder as `out`: it reuses the stored points."
+        )
     if not 0 <= panel < len(results._panels):
         raise InputError(f"panel is {panel}, but must be from 0 to {len(results._panels) - 1}.")
     if ax is None:
@@ -134,46 +134,9 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
     return ax
 
 
-def save(findings: Findings, folder: Path, report: bool, store: Store | None) -> None:
-    results = findings.results
-    files = _csv_files(
-        summary=results.summary,
-        gains=results.gains,
-        classes=results.classes,
-        timeline=results.timeline,
-    )
-    if results.requests is not None:
-        files["requests.parquet"] = results.requests.to_parquet(index=False)
-    if report:
-        from dspark_sim.report.page import render_report  # matplotlib is slow to import
-
-        files |= render_report(findings)
-    save_results(folder, files, results.manifest, store)
+def _path(out: str | os.PathLike[str] | None) -> Path | None:
+    return None if out is None else Path(out)
 
 
-def save_plan(
-    found: Plan, verdicts: list[Verdict], folder: Path, report: bool, store: Store | None
-) -> None:
-    files = _csv_files(plan=found.table, trials=found.trials, classes=found.classes)
-    if report:
-        from dspark_sim.report.page import image_files
-        from dspark_sim.report.plan_figure import attainment_figure
-
-        files |= image_files({"attainment": attainment_figure(verdicts)})
-    save_results(folder, files, found.manifest, store)
-
-
-def raise_if_any_failed(verdicts: list[Verdict]) -> None:
-    if failures := [why_not(verdict) for verdict in verdicts if verdict.failure]:
-        raise InputError("\n".join(failures))
-
-
-def _checked(out: str | os.PathLike[str] | None) -> Path | None:
-    if out is None:
-        return None
-    check_folder(Path(out))
-    return Path(out)
-
-
-def _csv_files(**tables: pd.DataFrame | None) -> dict[str, bytes]:
-    return {f"{name}.csv": csv_bytes(table) for name, table in tables.items() if table is not None}
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=2)

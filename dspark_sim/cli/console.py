@@ -1,4 +1,7 @@
-"""Results go to standard output; progress and warnings go to standard error."""
+"""Results go to standard output; progress and warnings go to standard error.
+
+All text passes through `printable`, so no name can move the cursor or forge a line of a log.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,9 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.table import Table
+
+from dspark_sim.files.escapes import printable
 
 if TYPE_CHECKING:
     from dspark_sim.provenance import Provenance
@@ -24,12 +29,20 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def say(text: str = "") -> None:
-    _console().print(text)
+def say(*lines: str) -> None:
+    """A line that ends in a newline is followed by an empty one."""
+    shown = (printable(line.removesuffix("\n")) + "\n" * line.endswith("\n") for line in lines)
+    _console().print("\n".join(shown))
 
 
 def inform(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)
+
+
+def show_error(text: str) -> None:
+    """Several faults come a line each."""
+    for line in text.split("\n"):
+        inform(f"error: {line}")
 
 
 def warn(text: str) -> None:
@@ -41,11 +54,12 @@ def show_table(
 ) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if index and numeric else "left", overflow="fold")
+        justify: JustifyMethod = "right" if index and numeric else "left"
+        table.add_column(printable(heading), justify=justify, overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     console = _console()
-    console.print(title, style="bold")
+    console.print(printable(title), style="bold")
     console.print(table)
     console.print()
 
@@ -53,9 +67,9 @@ def show_table(
 def show_provenance(provenance: "Provenance") -> None:
     for key in ("kind", "model", "hardware", "source"):
         if value := getattr(provenance, key):
-            say(f"{key}: {value}")
+            say(f"{key}: {' '.join(value.split())}")
     for caveat in provenance.caveats:
-        say(f"caveat: {caveat}")
+        say(f"caveat: {' '.join(caveat.split())}")
     say()
 
 

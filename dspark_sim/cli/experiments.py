@@ -19,6 +19,7 @@ from dspark_sim.cli.running import (
     simulating,
 )
 from dspark_sim.errors import InputError
+from dspark_sim.files.escapes import shell_word
 
 _MOST_PANELS_PRINTED = 4
 _MOST_SENTENCES_PRINTED = 12
@@ -47,17 +48,17 @@ def run(
     ] = False,
 ) -> None:
     """Run a sweep and draw its frontier."""
-    from dspark_sim.api import save
+    from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.experiment.results import run_sweep
     from dspark_sim.experiment.sweep import expand
     from dspark_sim.report.tables import class_table, short_table
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
-    with simulating("Simulating", sweep.inputs, folder, workers, scheduler) as (runner, report):
-        findings = run_sweep(sweep, runner, report, records, timeline)
-    save(findings, folder, not no_report, runner.store)
+    with simulating(sweep.inputs, workers, scheduler) as setup:
+        findings = workflows.run(
+            sweep, folder, setup, report=not no_report, records=records, timeline=timeline
+        )
 
     results = findings.results
     main_file = folder / ("summary.csv" if no_report else "report.html")
@@ -102,7 +103,7 @@ def init(
     if os.path.lexists(file):
         raise InputError(f"{file}: already exists. Give another name.")
     write_bytes(file, Path(__file__).with_name("starter.yaml").read_bytes())
-    say(f"Wrote {file}. Run it with: dspark-sim run {file}")
+    say(f"Wrote {file}. Run it with: dspark-sim run {shell_word(str(file))}")
 
 
 def schema(

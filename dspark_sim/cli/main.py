@@ -1,70 +1,57 @@
-"""The `dspark-sim` command."""
+"""The `dspark-sim` process: its streams, its interrupts and its exit status.
 
-import io
+The commands are imported inside `main`, so that Ctrl-C is handled while they load.
+"""
+
 import os
+import signal
 import sys
-from typing import Annotated
-
-import typer
-
-from dspark_sim import __version__
-from dspark_sim.cli import (
-    auditing,
-    drafters,
-    experiments,
-    fitting,
-    measuring,
-    planning,
-    profiles,
-    recording,
-    studies,
-    traces,
-    validation,
-)
-from dspark_sim.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command("run")(experiments.run)
-app.command("list")(experiments.list_bundled)
-app.command("init")(experiments.init)
-app.command("schema")(experiments.schema)
-traces.app.command("record")(recording.record)
-profiles.app.command("fit")(fitting.fit)
-profiles.app.command("measure")(measuring.measure)
-app.command("validate")(validation.validate)
-app.command("audit")(auditing.audit)
-app.add_typer(planning.app)
-app.add_typer(studies.app)
-app.add_typer(traces.app, name="trace")
-app.add_typer(drafters.app, name="drafter")
-app.add_typer(profiles.app, name="profile")
+
+def main() -> None:
+    """Exit status: 0 done, 1 a failed check or no feasible plan, 2 bad input, 130 interrupted."""
+    was_interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        raise KeyboardInterrupt
+
+    sys.unraisablehook = _exit_on_swallowed_interrupt
+    is_heard = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    try:
+        if is_heard:
+            signal.signal(signal.SIGINT, interrupt)
+        _run_command()
+    except BaseException as error:
+        # A library that is interrupted while it loads raises an error of its own instead.
+        if was_interrupted or isinstance(error, KeyboardInterrupt):
+            sys.exit(INTERRUPTED)
+        raise
+    finally:
+        if is_heard:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"dspark-sim {__version__}")
-        raise typer.Exit
+def _run_command() -> None:
+    from dspark_sim.cli.app import app
+    from dspark_sim.cli.console import show_error
+    from dspark_sim.cli.streams import guarded_streams
+    from dspark_sim.errors import InputError
 
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Predict how speculative decoding behaves in a serving cluster.
-
-    Start with: dspark-sim run quickstart
-    """
+    with guarded_streams() as output:
+        try:
+            try:
+                app(prog_name="dspark-sim")
+            except SystemExit:
+                output.raise_if_any_was_lost()
+                raise
+        except InputError as error:
+            show_error(str(error))
+            sys.exit(BAD_INPUT)
 
 
 def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
@@ -72,15 +59,3 @@ def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
     if unraisable.exc_type is KeyboardInterrupt:
         os._exit(INTERRUPTED)
     sys.__unraisablehook__(unraisable)
-
-
-def main() -> None:
-    """Exit status: 0 done, 1 a failed check or no feasible plan, 2 bad input, 130 interrupted."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal may not be able to show ± or γ
-    sys.unraisablehook = _exit_on_swallowed_interrupt
-    try:
-        app(prog_name="dspark-sim")
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(BAD_INPUT)

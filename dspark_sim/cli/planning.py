@@ -39,19 +39,18 @@ def plan(
     no_report: NoReport = False,
 ) -> None:
     """Find the fewest GPUs that meet the SLO."""
-    from dspark_sim.api import raise_if_any_failed, save_plan
+    from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.report.plan_tables import plan_tables
     from dspark_sim.studies.planning.planner import list_cases
-    from dspark_sim.studies.planning.results import run_plan
+    from dspark_sim.studies.planning.results import raise_if_any_failed
 
     fleet = [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
     inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
     cases = list_cases(inputs)
     folder = out or Path("results") / f"{inputs.name}-plan"
-    with simulating("Planning", inputs, folder, workers, scheduler) as (runner, report):
-        found, verdicts = run_plan(cases, runner, report)
-    save_plan(found, verdicts, folder, not no_report, runner.store)
+    with simulating(inputs, workers, scheduler) as setup:
+        found, verdicts = workflows.plan(cases, folder, setup, report=not no_report)
 
     show_opening(inputs, found.warnings, folder / "plan.csv")
     for table in plan_tables(found.table, verdicts):

@@ -1,8 +1,7 @@
-"""What `run` and `plan` share: their options, and what they say before and after simulating."""
+"""What the simulating commands share: their options, and what they say before and after."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +10,8 @@ import typer
 from dspark_sim.cli.console import inform, progress, say, warn
 
 if TYPE_CHECKING:
-    from dspark_sim.experiment.execute import Runner
     from dspark_sim.experiment.inputs import Inputs
+    from dspark_sim.workflows import Setup
 
 ExperimentName = Annotated[str, typer.Argument(help="A YAML file, or a bundled name.")]
 Overrides = Annotated[
@@ -29,27 +28,16 @@ NoReport = Annotated[bool, typer.Option("--no-report", help="Write tables only."
 
 
 @contextmanager
-def simulating(
-    task: str, inputs: "Inputs", folder: Path, workers: int | None, scheduler: str | None
-) -> Iterator[tuple["Runner", Callable[[int, int], None]]]:
-    """Yields the runner, and the function to report progress to."""
-    from dspark_sim.experiment.execute import Runner
-    from dspark_sim.experiment.folder import check_folder
+def simulating(inputs: "Inputs", workers: int | None, scheduler: str | None) -> Iterator["Setup"]:
+    """Yields a setup that reports to the terminal."""
     from dspark_sim.jit import on_first_compile
+    from dspark_sim.workflows import Setup
 
-    check_folder(folder)
-    runner = Runner(workers, scheduler, folder, inform)
     for name, file in inputs.log_files():
         say(f"Read {name}: {file.describe()}")
     compiling = on_first_compile(lambda: inform("Compiling the simulator; later runs skip this."))
-    try:
-        with progress() as update, compiling:
-            yield runner, partial(update, task)
-    except KeyboardInterrupt:
-        inform("Interrupted. What has finished is stored: the same command goes on from there.")
-        raise
-    if runner.reused:
-        inform(f"Reused {runner.reused:,} stored runs, and simulated {runner.simulated:,}.")
+    with progress() as update, compiling:
+        yield Setup(workers, scheduler, warn, inform, update)
 
 
 def show_opening(inputs: "Inputs", warnings: list[str], main_file: Path) -> None:
@@ -57,5 +45,5 @@ def show_opening(inputs: "Inputs", warnings: list[str], main_file: Path) -> None
         warn(warning)
     say()
     for note in inputs.settings.notes:
-        say(f"Note: {note}")
+        say(f"Note: {' '.join(note.split())}")
     say(f"Results: {main_file}\n")

@@ -1,13 +1,13 @@
 """`tune` and `check`."""
 
-from functools import partial
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from dspark_sim.cli.console import inform, progress, say, show_table, warn
+from dspark_sim.cli.console import say, show_table, warn
 from dspark_sim.cli.running import (
     ExperimentName,
     Overrides,
@@ -37,23 +37,18 @@ def tune(
     scheduler: Scheduler = None,
 ) -> None:
     """Find settings to paste into vLLM and SGLang."""
-    from dspark_sim.experiment.folder import save_results
+    from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.experiment.sweep import expand
     from dspark_sim.report import tuning_text
-    from dspark_sim.studies.tuning.candidates import choose_drafter
-    from dspark_sim.studies.tuning.results import run_tuning
 
     sweep = expand(open_experiment(experiment, overrides or ()))
-    drafter = choose_drafter(sweep, policy)
     folder = out or Path("results") / f"{sweep.inputs.name}-tune"
-    with simulating("Tuning", sweep.inputs, folder, workers, scheduler) as (runner, report):
-        tuning = run_tuning(sweep, drafter, runner, folder, report)
-    files = tuning.files | {"settings.txt": tuning_text.settings_bytes(tuning)}
-    save_results(folder, files, tuning.manifest, runner.store)
+    with simulating(sweep.inputs, workers, scheduler) as setup:
+        tuning = workflows.tune(sweep, policy, folder, setup)
 
     show_opening(sweep.inputs, tuning.warnings, folder / "settings.txt")
-    say("\n".join(tuning_text.opening(tuning)))
+    say(*tuning_text.opening(tuning))
     for advice in tuning.advice:
         say()
         for table in tuning_text.gain_tables(advice, sweep.load_axis):
@@ -79,24 +74,21 @@ def check(
     scheduler: Scheduler = None,
 ) -> None:
     """Has a policy got worse? Exit status 1 if one has."""
-    from dspark_sim.experiment.execute import Runner
+    from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.files.writing import write_bytes
-    from dspark_sim.jit import on_first_compile
+    from dspark_sim.files.writing import check_writable, write_bytes
     from dspark_sim.report.check_files import junit_bytes, markdown_bytes
     from dspark_sim.report.check_tables import check_tables, headline
-    from dspark_sim.studies.checking.gate import run_check
 
     inputs = open_experiment(experiment, overrides or ())
     _refuse_shared_files(
         {"the experiment": Path(inputs.document.origin), "--baseline": baseline}
         | {"--junit": junit, "--markdown": markdown}
     )
-    runner = Runner(workers, scheduler, inform=inform)
-    with progress() as report, on_first_compile(partial(inform, "Compiling the simulator.")):
-        found = run_check(
-            inputs, baseline, update, _share(tolerance), runner, partial(report, "Checking")
-        )
+    for given in filter(None, (junit, markdown)):
+        check_writable(given)
+    with simulating(inputs, workers, scheduler) as setup:
+        found = workflows.check(inputs, baseline, setup, update=update, tolerance=_share(tolerance))
     for warning in (*found.assumptions, *found.cautions):
         warn(warning)
     for table in check_tables(found):
@@ -118,7 +110,7 @@ def _share(text: str) -> float:
 
 
 def _refuse_shared_files(paths: dict[str, Path | None]) -> None:
-    owners: dict[Path, str] = {}
+    owners: dict[str, str] = {}
     for name, path in paths.items():
-        if path is not None and (owner := owners.setdefault(path.resolve(), name)) != name:
+        if path is not None and (owner := owners.setdefault(os.path.realpath(path), name)) != name:
             raise InputError(f"{path}: is given as {owner} and as {name}. Give each its own file.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from dspark_sim.cli.console import progress, say, show_table
+from dspark_sim.cli.console import progress, say, show_table, warn
 
 if TYPE_CHECKING:
     from dspark_sim.studies.validation.case import Case
@@ -22,6 +22,7 @@ def validate(
     workers: Annotated[int | None, Option(min=1, help="Processes [default: one a core].")] = None,
 ) -> None:
     """Print and draw simulated beside published results, and say what was fitted."""
+    from dspark_sim.files.locking import locked
     from dspark_sim.files.table import csv_bytes
     from dspark_sim.files.writing import write_files
     from dspark_sim.report.style import export
@@ -29,25 +30,26 @@ def validate(
     from dspark_sim.studies.validation.cases import CASES, run_cases
 
     names, cases = list(dict.fromkeys(case or CASES)), []
-    pending = run_cases(names, workers)
-    with progress() as update:
-        update("Cases", 0, len(names))
-        for finished in pending:
-            cases.append(finished)
-            update("Cases", len(cases), len(names))
-    files = {}
-    for own in cases:
-        _print_case(own)
-        files[f"{own.name}.csv"] = csv_bytes(points_frame(own))
-        files[f"{own.name}.png"] = export(case_figure(own), "png")
-    write_files(out, files)
+    with locked(out, warn):
+        pending = run_cases(names, workers)
+        with progress() as update:
+            update("Cases", 0, len(names))
+            for finished in pending:
+                cases.append(finished)
+                update("Cases", len(cases), len(names))
+        files = {}
+        for own in cases:
+            _print_case(own)
+            files[f"{own.name}.csv"] = csv_bytes(points_frame(own))
+            files[f"{own.name}.png"] = export(case_figure(own), "png")
+        write_files(out, files)
     say(f"Wrote every point, and the figures, to {out}.")
 
 
 def _print_case(case: "Case") -> None:
     from dspark_sim.report.validation import METRIC_LABELS, findings_rows, points_frame
 
-    say(f"{case.name}: {case.title}\nFitted: {case.fitted}\nAssumed: {case.assumed}\n")
+    say(f"{case.name}: {case.title}", f"Fitted: {case.fitted}", f"Assumed: {case.assumed}\n")
     frame = points_frame(case)
     metrics = list(frame["metric"].unique())
     rows = []

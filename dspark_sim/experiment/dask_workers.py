@@ -22,7 +22,9 @@ class DaskWorkers:
         try:
             import distributed
         except ImportError:
-            raise InputError("--scheduler needs Dask: pip install 'dspark-sim[dask]'.") from None
+            raise InputError(
+                "--scheduler needs Dask. In a checkout of dspark-sim, run `pip install '.[dask]'`."
+            ) from None
         self._distributed = distributed
         try:
             self._client = distributed.Client(

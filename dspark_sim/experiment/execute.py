@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 import joblib
@@ -21,22 +20,24 @@ _TOKENS_TO_REPAY_A_WORKER = 20_000_000  # about what one process simulates while
 
 
 class Runner:
-    """Outcomes do not depend on where jobs run. Without a `folder`, nothing is stored."""
+    """Outcomes do not depend on where jobs run. Without a `store`, nothing is stored."""
 
     def __init__(
         self,
         workers: int | None = None,
         scheduler: str | None = None,
-        folder: Path | None = None,
+        store: Store | None = None,
         inform: Callable[[str], None] = lambda text: None,
+        warn: Callable[[str], None] = lambda text: None,
     ) -> None:
         if workers is not None and workers < 1:
             raise InputError(f"workers is {workers}, but must be at least 1.")
         if workers is not None and scheduler is not None:
             raise InputError("--workers has no effect with --scheduler. Remove one of them.")
-        self.store = None if folder is None else Store(folder)
+        self.store = store
         self.reused = self.simulated = 0
         self._workers, self._scheduler, self._inform = workers, scheduler, inform
+        self._warn = warn
         self._elsewhere: Processes | DaskWorkers | None = None
         self._tokens = 0.0
 
@@ -73,7 +74,7 @@ class Runner:
             workers = self._workers or self._useful_workers(jobs)
             if workers > 1:
                 _compile_kernels(jobs[0])
-                self._elsewhere = Processes(min(workers, 4 * len(jobs)))
+                self._elsewhere = Processes(min(workers, 4 * len(jobs)), self._warn)
         if self._elsewhere is None:
             return ((job, attempt(job)) for job in jobs)
         return self._elsewhere.run(jobs)

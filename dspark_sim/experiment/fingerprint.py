@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from dspark_sim.experiment.scripts import Factory
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.log import RequestLog
@@ -37,6 +39,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._inputs: dict[int, tuple[Any, str]] = {}  # holding the object keeps its id its own
+        self._of_file = cache(_file_digest)
 
     def of(self, value: Any) -> str:
         if not isinstance(value, INPUT_TYPES):
@@ -57,7 +60,25 @@ class Fingerprints:
         if inspect.isfunction(value):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return _digest(_source(value), self.of([value.__defaults__, cells]))
-        return _digest(*map(_source, type(value).__mro__[:-1]), self.of(_state(value)))
+        files = map(self._of_file, _files_in(value.params)) if isinstance(value, Factory) else ()
+        return _digest(*map(_source, type(value).__mro__[:-1]), self.of(_state(value)), *files)
+
+
+def _files_in(params: Any) -> Iterator[str]:
+    """A policy's parameter that names a file, from the current folder, may be read by it."""
+    if isinstance(params, Mapping | list | tuple):
+        for item in params.values() if isinstance(params, Mapping) else params:
+            yield from _files_in(item)
+    elif isinstance(params, str) and os.path.isfile(params):  # noqa: PTH113 (it never raises)
+        yield params
+
+
+def _file_digest(name: str) -> str:
+    try:
+        with Path(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        raise UnknownSourceError from None
 
 
 def _state(value: Any) -> dict[str, Any]:

@@ -1,61 +1,105 @@
-"""The results folder. Only one that is empty, or holds nothing but earlier results, is written."""
+"""The results folder. Only one that is empty, or holds nothing but earlier results, is written.
+
+Its manifest is there only while the files that it lists are, all from one run.
+"""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.manifest import TOOL
 from dspark_sim.experiment.store import STORE, Store, is_store
-from dspark_sim.files.writing import PARTIAL_SUFFIX, write_files
+from dspark_sim.files.locking import LOCK, locked
+from dspark_sim.files.writing import (
+    is_partial,
+    remove_partials,
+    restore_interrupted,
+    staged_versions,
+    worded_errors,
+    write_together,
+)
 
 _MANIFEST = "manifest.json"
 _DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
 
 
-def check_folder(folder: Path) -> set[str]:
-    """The names of the earlier results in `folder`. Anything else in it is an error."""
-    if not os.path.lexists(folder):
-        parent = next(path for path in folder.absolute().parents if os.path.lexists(path))
-        _check_writable(parent)
-        return set()
-    _check_writable(folder)
-    names = {path.name for path in folder.iterdir()} - _DESKTOP_FILES
-    partials = {name for name in names if name.startswith(".") and name.endswith(PARTIAL_SUFFIX)}
-    earlier = {name for name in _listed_in_manifest(folder) & names if (folder / name).is_file()}
-    if is_store(folder / STORE):  # all that an interrupted run leaves
+@dataclass(frozen=True)
+class ResultsFolder:
+    path: Path
+    store: Store
+
+    def save(self, files: Mapping[str, bytes], manifest: dict[str, Any]) -> None:
+        """Replaces all earlier results: an old figure must not stand beside new numbers."""
+        names = {_MANIFEST, STORE, *files}
+        obsolete = sorted(_earlier_results(self.path) - names)
+        text = json.dumps(manifest | {"files": sorted(names)}, indent=2, ensure_ascii=False) + "\n"
+        # A file's name may hold bytes that are not UTF-8, and these become JSON's own escapes.
+        files = {**files, _MANIFEST: text.encode(errors="backslashreplace")}
+        self.store.tidy()
+        write_together(
+            {self.path / name: content for name, content in files.items()},
+            [self.path / name for name in obsolete],
+        )
+
+
+@contextmanager
+def open_results_folder(path: Path, warn: Callable[[str], None]) -> Iterator[ResultsFolder]:
+    """No other run can open it until the block ends."""
+    with locked(path, warn):
+        with worded_errors(path):
+            if _restore_earlier_results(path):
+                warn(f"{path}: a run was killed while saving. The folder is as before that save.")
+            _earlier_results(path)
+            remove_partials(path)
+        yield ResultsFolder(path, Store(path, warn))
+
+
+def _restore_earlier_results(folder: Path) -> bool:
+    """The manifest is staged last. If it is whole, and none is in place, renaming had begun."""
+    if os.path.lexists(folder / _MANIFEST):
+        return False
+    for staged in staged_versions(folder / _MANIFEST):
+        if names := _listed_in(staged):
+            in_order = [*sorted(names - {STORE, _MANIFEST}), _MANIFEST]
+            restore_interrupted(staged, [folder / name for name in in_order])
+            return True
+    return False
+
+
+def _earlier_results(folder: Path) -> set[str]:
+    """Their names. Anything else in the folder is an error."""
+    with worded_errors(folder):
+        present = [path for path in folder.iterdir() if not is_partial(path.name)]
+    listed, has_store = _listed_in(folder / _MANIFEST), is_store(folder / STORE)
+    earlier = {path.name for path in present if path.name in listed and path.is_file()}
+    if has_store:  # all that an interrupted run leaves
         earlier.add(STORE)
-    if foreign := sorted(names - partials - earlier):
+    foreign = sorted({path.name for path in present} - earlier - _DESKTOP_FILES - {LOCK})
+    if foreign and has_store and not listed:
+        raise InputError(
+            f"{folder / _MANIFEST}: is missing or damaged, so '{foreign[0]}' cannot be told from "
+            f"a file of yours, and nothing was written. Move away all but {STORE}, which keeps "
+            "what was simulated, or choose another --out."
+        )
+    if foreign:
         raise InputError(
             f"{folder}: holds '{foreign[0]}', which is not a result of {TOOL}, so nothing was "
-            "written. Choose a new or empty folder with --out."
+            "written. Move it away, or choose a new or empty folder with --out."
         )
     return earlier
 
 
-def save_results(
-    folder: Path, files: Mapping[str, bytes], manifest: dict[str, Any], store: Store | None
-) -> None:
-    earlier = check_folder(folder)
-    if store is not None:
-        files = {**files, STORE: store.tidy_bytes()}
-    manifest = manifest | {"files": sorted([_MANIFEST, *files])}
-    manifest_bytes = (json.dumps(manifest, indent=2, ensure_ascii=False) + "\n").encode()
-    write_files(folder, {_MANIFEST: manifest_bytes, **files})
-    for stale in earlier - {_MANIFEST, *files}:  # an old figure must not stand beside new numbers
-        (folder / stale).unlink(missing_ok=True)
-
-
-def _check_writable(folder: Path) -> None:
-    if not (folder.is_dir() and os.access(folder, os.R_OK | os.W_OK | os.X_OK)):
-        raise InputError(f"{folder}: is not a folder that can be written. Choose another --out.")
-
-
-def _listed_in_manifest(folder: Path) -> set[str]:
+def _listed_in(manifest_path: Path) -> set[str]:
+    """Empty unless it is a whole manifest, of files in its own folder."""
     try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        return set(manifest["files"]) if manifest["tool"] == TOOL else set()
-    except (OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads(manifest_path.read_bytes()) if manifest_path.is_file() else {}
+        names = set(manifest["files"])
+        is_plain = all(Path(name).name == name and name.strip(".") for name in names)
+        return names if manifest["tool"] == TOOL and _MANIFEST in names and is_plain else set()
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return set()

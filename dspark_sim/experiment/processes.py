@@ -2,12 +2,14 @@
 
 import signal
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import contextmanager
 from typing import Any
 
 from joblib.externals import loky
 
+from dspark_sim.errors import InputError
 from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
 
 _IDLE_S = 20  # then a worker leaves, as it must if its parent has been killed
@@ -15,9 +17,25 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _DIED = Failure("its process died, perhaps for want of memory. Shrink the run.")
 
 
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Workers inherit Ctrl-C as held back, or one that is still loading would print a traceback."""
+    can_hold = hasattr(signal, "pthread_sigmask")
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]) if can_hold else ()
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"worker processes cannot be started: {error.strerror}. Run with --workers 1."
+        ) from None
+    finally:
+        if can_hold:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
 class Processes:
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, workers: int, warn: Callable[[str], None]) -> None:
+        self._workers, self._warn = workers, warn
         self._pool: Any = None
 
     def run(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome | Failure]]:
@@ -28,6 +46,11 @@ class Processes:
                 suspects.append(job)
             else:
                 yield job, result
+        if suspects:
+            self._warn(
+                "A worker process died, perhaps for want of memory. The runs that were under way "
+                "are tried again, one at a time. If it happens often, lower --workers."
+            )
         yield from self._run(suspects, at_once=1)
 
     def close(self) -> None:
@@ -41,7 +64,8 @@ class Processes:
         while waiting or running:
             while waiting and len(running) < at_once:
                 job = waiting.popleft()
-                running[self._submit(job)] = job
+                with starting_workers():
+                    running[self._submit(job)] = job
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 job, error = running.pop(future), future.exception()
                 if error is None:

@@ -110,6 +110,12 @@ def built_in(definition: type, **params: Any) -> Factory:
     return Factory(Named(definition.__module__, definition.__name__, None, ""), params)
 
 
+def is_users(factory: object) -> bool:
+    """Whether it makes a policy whose code is not this package's."""
+    source = factory.source if isinstance(factory, Factory) else None
+    return not (isinstance(source, Named) and source.module.startswith("dspark_sim."))
+
+
 def short_name(reference: Any) -> str:
     return Path(name_of(reference).rpartition(":")[2]).name.removesuffix(".py")
 

@@ -5,67 +5,109 @@ checksum, as one cut short by a kill does, is simulated again.
 """
 
 import json
+import os
 import zlib
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from dspark_sim.errors import InputError
 from dspark_sim.experiment.fingerprint import Fingerprints, UnknownSourceError, code_version
 from dspark_sim.experiment.jobs import Job, Outcome
-from dspark_sim.files.writing import write_bytes
+from dspark_sim.experiment.scripts import is_users
+from dspark_sim.files.disk import read_bytes
+from dspark_sim.files.writing import worded_errors, write_bytes
 from dspark_sim.sim.pool import StepSizes
 
 STORE = "points.jsonl"
 _HEADER = b'{"tool": "dspark-sim", "version": 1}'
+_BYTES_TO_RECOGNISE = 2**16
 
 
 def is_store(path: Path) -> bool:
+    """By its header or, if that is damaged, by a line that passes its checksum."""
     try:
+        if not path.is_file():
+            return False
         with path.open("rb") as file:
-            return file.read(len(_HEADER)) == _HEADER
+            start = file.read(_BYTES_TO_RECOGNISE)
     except OSError:
         return False
+    return start.startswith(_HEADER) or any(map(_checked_entry, start.split(b"\n")))
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / STORE
+    """The caller holds the folder's lock."""
+
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+        self._path, self._warn = folder / STORE, warn
         self._fingerprints = Fingerprints()
         self._lines: dict[str, bytes] = {}
-        for line in self._path.read_bytes().split(b"\n")[1:] if is_store(self._path) else ():
-            try:
-                entry = json.loads(line)
-                if entry["code"] == code_version() and line == _line(
-                    entry["key"], entry["outcome"]
-                ):
-                    self._lines[entry["key"]] = line
-            except (ValueError, KeyError, TypeError, RecursionError):
-                continue
+        self._has_warned_of_policies = False
+        self._is_tidy = False  # the file has a header, and no damage for a new line to join
+        if self._path.exists():
+            self._load()
 
     def get(self, job: Job) -> Outcome | None:
         line = self._lines.get(self._key(job) or "")
         if line is None or job.records or job.timeline:
             return None
-        stored = json.loads(line)["outcome"]
-        return Outcome(**stored | {"step_sizes": [StepSizes(*s) for s in stored["step_sizes"]]})
+        script = job.scenario.policy.script
+        if script and is_users(script.new) and not self._has_warned_of_policies:
+            self._has_warned_of_policies = True
+            self._warn(
+                f"{self._path}: stored runs of a policy in Python were reused. Its source and the "
+                "files that its `params` name are unchanged, but nothing else that it reads was "
+                "checked. If any of that has changed, delete this file and run again."
+            )
+        return _outcome(json.loads(line)["outcome"])
 
     def put(self, job: Job, outcome: Outcome) -> None:
         if (key := self._key(job)) is None:
             return
         stored = {f.name: getattr(outcome, f.name) for f in fields(outcome) if not f.metadata}
-        self._lines[key] = _line(key, stored)
-        if not is_store(self._path):
-            write_bytes(self._path, _HEADER)
-        try:
-            with self._path.open("ab") as file:
-                file.write(b"\n" + self._lines[key])
-        except OSError as error:
-            cause = f"cannot be written: {error.strerror}. Make room, and run again."
-            raise InputError(f"{self._path}: {cause}") from None
+        self._lines[key] = _line(key, code_version(), stored)
+        if self._is_tidy and self._path.exists():
+            self._append(self._lines[key] + b"\n")
+        else:
+            self.tidy()
 
-    def tidy_bytes(self) -> bytes:
-        """The file in an order that does not depend on who finished first."""
-        return b"\n".join([_HEADER, *sorted(self._lines.values()), b""])
+    def tidy(self) -> None:
+        """Write the file in an order that does not depend on who finished first."""
+        write_bytes(self._path, b"\n".join([_HEADER, *sorted(self._lines.values()), b""]))
+        self._is_tidy = True
+
+    def _append(self, line: bytes) -> None:
+        with worded_errors(self._path):
+            size = self._path.stat().st_size
+            try:
+                with self._path.open("ab") as file:
+                    file.write(line)
+            except OSError:
+                os.truncate(self._path, size)
+                raise
+
+    def _load(self) -> None:
+        damaged = outdated = 0
+        for line in read_bytes(self._path).replace(b"\r\n", b"\n").split(b"\n"):
+            if line in (_HEADER, b""):
+                continue
+            if (entry := _checked_entry(line)) is None:
+                damaged += 1
+            elif entry["code"] != code_version():
+                outdated += 1
+            else:
+                self._lines[entry["key"]] = line
+        for count, cause in (
+            (damaged, "damaged or cut short"),
+            (outdated, "from another version of dspark-sim or of its libraries"),
+        ):
+            if count:
+                lines = "1 line is" if count == 1 else f"{count:,} lines are"
+                self._warn(
+                    f"{self._path}: {lines} {cause}, and will be dropped. What is needed is "
+                    "simulated again."
+                )
 
     def _key(self, job: Job) -> str | None:
         try:
@@ -74,6 +116,18 @@ class Store:
             return None
 
 
-def _line(key: str, outcome: object) -> bytes:
-    entry = {"key": key, "code": code_version(), "outcome": outcome}
+def _outcome(stored: Any) -> Outcome:
+    return Outcome(**stored | {"step_sizes": [StepSizes(*s) for s in stored["step_sizes"]]})
+
+
+def _checked_entry(line: bytes) -> dict[str, Any] | None:
+    try:
+        entry: dict[str, Any] = json.loads(line)
+        return entry if line == _line(entry["key"], entry["code"], entry["outcome"]) else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _line(key: str, code: str, outcome: object) -> bytes:
+    entry = {"key": key, "code": code, "outcome": outcome}
     return json.dumps(entry | {"crc32": zlib.crc32(json.dumps(entry).encode())}).encode()

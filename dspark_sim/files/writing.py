@@ -1,34 +1,178 @@
-"""Writes that never leave half a file."""
+"""Writes that never leave half a file, or files of two sets side by side.
+
+New content is staged under a hidden name beside its place, and then renamed.
+"""
 
 import contextlib
+import errno
 import os
-from collections.abc import Mapping
+import re
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from dspark_sim.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+_HIDDEN = re.compile(r"\.(?P<name>.+)\.(?P<token>[0-9a-f]+)(?P<old>-old)?\.partial", re.DOTALL)
+_LONGEST_NAME_BYTES = 200  # that leaves room for the rest of a hidden name
+_STALE_S = 600  # no live writer leaves a hidden file alone for this long
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    write_files(path.parent, {path.name: content})
+    """A link is followed. A pipe or a device is written to, and never replaced."""
+    with worded_errors(path):
+        if _is_stream(path):
+            path.write_bytes(content)
+        else:
+            write_together({Path(os.path.realpath(path)) if path.is_symlink() else path: content})
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write every file aside, then move them all into place: a full disk replaces none."""
-    partials = {name: folder / f".{name}.{os.getpid()}{PARTIAL_SUFFIX}" for name in files}
-    name = ""
+    write_together({folder / name: content for name, content in files.items()})
+
+
+def write_together(files: Mapping[Path, bytes], obsolete: Sequence[Path] = ()) -> None:
+    """Write all of `files` and remove `obsolete`, or after an error change nothing.
+
+    The old files all leave before a new one comes. The last of `files` leaves first and comes
+    last, so even after a kill it stands only beside a whole set.
+    """
+    swap, paths = _Swap(os.urandom(4).hex()), [*obsolete, *files]
+    displaced = paths if len(paths) > 1 else []  # a single rename needs no undoing
+    staged = [swap.new(path) for path in reversed(list(files))]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            partials[name].write_bytes(content)
-        for name, partial in partials.items():
-            partial.replace(folder / name)
+        for path, content in files.items():
+            with worded_errors(path):
+                _stage(path, swap.new(path), content)
+    except BaseException:
+        _remove(staged)
+        raise
+    try:
+        for path in reversed(displaced):
+            with worded_errors(path), contextlib.suppress(FileNotFoundError):
+                path.replace(swap.old(path))
+        for path in files:
+            with worded_errors(path):
+                swap.new(path).replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):  # then both sets stay, for `restore_interrupted`
+            swap.undo(list(files) if displaced else [], displaced)
+            _remove(staged)
+        raise
+    _remove(map(swap.old, displaced))
+
+
+def staged_versions(path: Path) -> list[Path]:
+    """The files that a killed writer meant to put at `path`."""
+    return [
+        file for file, name in _hidden(path.parent) if name["name"] == path.name and not name["old"]
+    ]
+
+
+def restore_interrupted(staged_last: Path, files: Sequence[Path]) -> None:
+    """Undo the killed `write_together` of `files`, of which `staged_last` is the last, staged."""
+    hidden = dict(_hidden(staged_last.parent))
+    swap = _Swap(hidden[staged_last]["token"])
+    own = [file.with_name(n["name"]) for file, n in hidden.items() if n["token"] == swap.token]
+    with worded_errors(staged_last.parent):
+        swap.undo(files, [*(path for path in own if path not in files), *files])
+        staged_last.unlink()
+
+
+def remove_partials(folder: Path) -> None:
+    """For a caller that knows itself to be the folder's only writer."""
+    _remove(file for file, _ in _hidden(folder))
+
+
+def is_partial(name: str) -> bool:
+    return bool(_HIDDEN.fullmatch(name))
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, before any long work, a file that plainly cannot be written."""
+    with worded_errors(path):
+        if _is_stream(path):
+            return
+        _refuse_folder(path)
+        parent = next(p for p in Path(os.path.realpath(path)).parents if os.path.lexists(p))
+        if not parent.is_dir():
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        if not os.access(parent, os.W_OK | os.X_OK):
+            raise OSError(errno.EACCES, "Its folder is read-only")
+
+
+@contextlib.contextmanager
+def worded_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
+        cause = error.strerror
+        if isinstance(error, FileExistsError | NotADirectoryError):
+            cause = "A file stands where a folder must be"
+        fix = "Make room and run again, or choose" if error.errno in _NO_ROOM else "Choose"
         raise InputError(
-            f"{folder / name}: cannot be written: {error.strerror}. Choose another place."
+            f"{path}: cannot be written: {cause}. What was there is kept. {fix} another place."
         ) from None
-    finally:
-        for partial in partials.values():
-            with contextlib.suppress(OSError):
-                partial.unlink()
+
+
+@dataclass(frozen=True)
+class _Swap:
+    """The hidden names of one write."""
+
+    token: str
+
+    def new(self, path: Path) -> Path:
+        return path.parent / f".{_short_name(path)}.{self.token}{PARTIAL_SUFFIX}"
+
+    def old(self, path: Path) -> Path:
+        return path.parent / f".{_short_name(path)}.{self.token}-old{PARTIAL_SUFFIX}"
+
+    def undo(self, written: Sequence[Path], displaced: Sequence[Path]) -> None:
+        """Every rename, backwards. It may be interrupted, and called again."""
+        for path in reversed(written):
+            if not self.new(path).exists() and path.exists():
+                path.replace(self.new(path))
+        for path in displaced:
+            if os.path.lexists(self.old(path)):
+                self.old(path).replace(path)
+
+
+def _stage(path: Path, staged: Path, content: bytes) -> None:
+    _refuse_folder(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):
+        own = (file for file, name in _hidden(path.parent) if name["name"] == _short_name(path))
+        _remove(file for file in own if time.time() - file.lstat().st_ctime > _STALE_S)
+    with staged.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())  # some disks admit only now that they are full
+
+
+def _hidden(folder: Path) -> list[tuple[Path, re.Match[str]]]:
+    names = filter(None, map(_HIDDEN.fullmatch, os.listdir(folder)))  # noqa: PTH208 (far faster)
+    return [(folder / name.string, name) for name in names]
+
+
+def _short_name(path: Path) -> str:
+    name = os.fsencode(path.name)
+    return path.name if len(name) <= _LONGEST_NAME_BYTES else f"{zlib.crc32(name):x}"
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _refuse_folder(path: Path) -> None:
+    if path.is_dir():
+        raise OSError(errno.EISDIR, "It is a folder")
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from dspark_sim.experiment.grid import describe
+from dspark_sim.files.escapes import printable
 from dspark_sim.report.tables import TextTable
 from dspark_sim.studies.paired import METRIC_NAMES, Change
 from dspark_sim.studies.tuning.results import Tuning
@@ -78,18 +79,27 @@ def settings_lines(advice: Advice) -> Iterator[str]:
         notes = [f"Over 1% worse than plain decoding at load {', '.join(losses)}."] * bool(losses)
         yield f"# {offer.name}: {offer.title}"
         yield offer.text
-        yield from (f"# {' '.join(note.split())}" for note in notes + offer.notes)
+        yield from map(_comment, notes + offer.notes)
         yield ""
-    yield from (f"# {' '.join(text.split())}" for text in advice.withheld)
+    yield from map(_comment, advice.withheld)
 
 
 def settings_bytes(tuning: Tuning) -> bytes:
-    lines = [f"# {' '.join(line.split())}" for line in opening(tuning)]
+    lines = list(map(_comment, opening(tuning)))
     for advice in tuning.advice:
         panel = describe(advice.loads[0].plain.point.panel)
-        lines += ["", *[f"# For {panel}"] * bool(panel), f"# {break_even(tuning, advice)}", ""]
+        lines += [
+            "",
+            *[_comment(f"For {panel}")] * bool(panel),
+            _comment(break_even(tuning, advice)),
+            "",
+        ]
         lines += settings_lines(advice)
     return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
 
 
 def _drafting_gain(load: Load) -> Change:

@@ -10,7 +10,7 @@ from dspark_sim.experiment.execute import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
 from dspark_sim.experiment.sweep import expand
-from dspark_sim.files.writing import write_bytes
+from dspark_sim.files.writing import check_writable, write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,
     Entry,
@@ -63,6 +63,8 @@ def run_check(
 ) -> Check:
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance is {tolerance:g}, but must be a share: 0.01 for 1%.")
+    if update:
+        check_writable(path)
     before = read_replaceable(path) if update else read_baseline(path)
     was_unreadable = before is None and path.exists()
     asked = {"seed": inputs.settings.seed, "repeats": inputs.settings.repeats}

@@ -88,6 +88,11 @@ def run_plan(cases: list[Case], runner: Runner, report: Progress) -> tuple[Plan,
     return plan, verdicts
 
 
+def raise_if_any_failed(verdicts: list[Verdict]) -> None:
+    if failures := [why_not(verdict) for verdict in verdicts if verdict.failure]:
+        raise InputError("\n".join(failures))
+
+
 def _cells(case: Case, trial: Trial | None) -> Values:
     """Who, on what fleet, at what load."""
     load = trial.point.load if trial else dict.fromkeys(case.point(case.stated).load)

@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from dspark_sim.experiment.contenders import Contender
+from dspark_sim.files.escapes import shell_word
 from dspark_sim.policies.engines import SGLANG_GRAPH_REQUESTS
 from dspark_sim.policies.policy import DEFAULT_LAGS, Policy
 from dspark_sim.profiles.exchange.exporting import export_doubts, export_table
@@ -102,7 +103,7 @@ def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: st
     planner = Profile.model_validate({"version": 1, **table.profile_fields(as_planner=True)})
 
     def path(name: str) -> str:
-        return shlex.quote(str(folder / f"{prefix}{name}"))
+        return shell_word(str(folder / f"{prefix}{name}"))
 
     simulated = replace(scenario, policy=Policy("sglang", trace.gamma)).engine
     files = {"sglang-table.json": f"{table.model_dump_json()}\n".encode()}

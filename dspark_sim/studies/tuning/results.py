@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.experiment.assumptions import listed
-from dspark_sim.experiment.execute import Progress, Runner
+from dspark_sim.experiment.execute import Runner
 from dspark_sim.experiment.grid import Values
 from dspark_sim.experiment.manifest import manifest_of
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.files.table import csv_bytes
 from dspark_sim.studies.paired import SPEED, THROUGHPUT
 from dspark_sim.studies.tuning.candidates import Drafter
-from dspark_sim.studies.tuning.trials import Trial, Trials
+from dspark_sim.studies.tuning.trials import StageProgress, Trial, Trials
 from dspark_sim.studies.tuning.tuner import BEST_LENGTH, Advice, Load, advise
 
 
@@ -58,19 +58,20 @@ class Tuning:
 
 
 def run_tuning(
-    sweep: Sweep, drafter: Drafter, runner: Runner, folder: Path, on_progress: Progress | None
+    sweep: Sweep, drafter: Drafter, runner: Runner, folder: Path, on_progress: StageProgress
 ) -> Tuning:
     """`folder` is where the files will be, for the flags that name them."""
     panels: dict[str, list[Point]] = {}
     for point in sorted(sweep.points, key=lambda point: point.load[sweep.load_axis]):
         if point.contender is sweep.baseline:
             panels.setdefault(repr(point.panel), []).append(point)
-    trials = Trials(sweep, runner, on_progress)
+    trials, advice = Trials(sweep, runner, on_progress), []
     with runner:
-        advice = [
-            advise(trials, drafter, points, folder, f"panel-{number}-" if len(panels) > 1 else "")
-            for number, points in enumerate(panels.values(), start=1)
-        ]
+        for number, points in enumerate(panels.values(), start=1):
+            prefix = ""
+            if len(panels) > 1:
+                prefix, trials.panel_note = f"panel-{number}-", f" panel {number} of {len(panels)}"
+            advice.append(advise(trials, drafter, points, folder, prefix))
     warnings = [*trials.assumptions(), *_cautions(sweep, advice)]
     return Tuning(sweep, drafter, trials.seeds, advice, list(dict.fromkeys(warnings)))
 

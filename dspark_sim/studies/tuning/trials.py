@@ -1,7 +1,8 @@
 """Runs on two seeds: one to choose settings on, and another to measure what they gain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.assumptions import list_assumptions
 from dspark_sim.experiment.comparison import is_overloaded
 from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.execute import Progress, Runner
+from dspark_sim.experiment.execute import Runner
 from dspark_sim.experiment.jobs import Failure, Outcome
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.studies.paired import (
@@ -21,6 +22,8 @@ from dspark_sim.studies.paired import (
     run_points,
 )
 from dspark_sim.studies.tuning.candidates import with_contender
+
+StageProgress = Callable[[str, int, int], None]  # stage, done, total
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class Trial:
 class Trials:
     sweep: Sweep
     runner: Runner
-    on_progress: Progress | None
+    on_progress: StageProgress
+    panel_note: str = ""  # tells one panel's stages from another's
     _done: list[Trial] = field(default_factory=list)
 
     @property
@@ -66,12 +70,17 @@ class Trials:
         return seed, (seed + 1) % 2**64
 
     def run(
-        self, loads: Sequence[Point], rows: Sequence[Sequence[Contender]], held_out: bool
+        self,
+        stage: str,
+        loads: Sequence[Point],
+        rows: Sequence[Sequence[Contender]],
+        held_out: bool,
     ) -> list[list[Trial]]:
         """Each load, with the contenders of its row."""
         points = [with_contender(p, c) for p, row in zip(loads, rows, strict=True) for c in row]
         settings = self.sweep.inputs.settings.model_copy(update={"seed": self.seeds[held_out]})
-        results, trials = run_points(points, settings, self.runner, self.on_progress), []
+        on_progress = partial(self.on_progress, f"Tuning{self.panel_note}: {stage}")
+        results, trials = run_points(points, settings, self.runner, on_progress), []
         for point, result in zip(points, results, strict=True):
             if isinstance(result, Failure):
                 place = self.sweep.place(point, with_panel=True)

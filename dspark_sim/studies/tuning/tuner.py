@@ -51,7 +51,7 @@ def advise(
 ) -> Advice:
     """`points` are the panel's loads, rising."""
     lengths = [drafter.fixed(k) for k in range(drafter.trace.gamma + 1)]
-    searches = trials.run(points, [lengths] * len(points), held_out=False)
+    searches = trials.run("lengths", points, [lengths] * len(points), held_out=False)
     chosen, withheld = _choose(trials, drafter, searches, folder, prefix)
 
     baseline = trials.sweep.baseline
@@ -67,7 +67,7 @@ def advise(
             {offer.name: trial for offer, trial in zip(chosen, rest, strict=False)},
         )
         for search, (plain, drafting, *rest) in zip(
-            searches, trials.run(points, rows, held_out=True), strict=True
+            searches, trials.run("gains", points, rows, held_out=True), strict=True
         )
     ]
     return Advice(prefix, loads, chosen, withheld)
@@ -99,7 +99,8 @@ def _choose(
         )
         return chosen, withheld
     variants = offers.sglang_offers(drafter, scenario, folder, prefix)
-    pairs = trials.run(points, [[own.contender for own in variants]] * len(points), held_out=False)
+    rows = [[own.contender for own in variants]] * len(points)
+    pairs = trials.run("SGLang's alignment", points, rows, held_out=False)
     gains = [aligned.gain_over(usual, usual.aim).mean for usual, aligned in pairs]
     return [*chosen, variants[bool(np.nansum(gains) > 0)]], withheld
 

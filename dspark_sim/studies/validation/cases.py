@@ -1,10 +1,12 @@
 """The validation cases, by name."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 
 import joblib
 
 from dspark_sim.errors import InputError, suggest
+from dspark_sim.experiment.processes import starting_workers
 from dspark_sim.studies.validation import paper, qwen3_5, qwen3_32b, v4_flash
 from dspark_sim.studies.validation.case import Case
 
@@ -20,6 +22,17 @@ def run_cases(names: Sequence[str], workers: int | None) -> Iterator[Case]:
     for name in names:
         if name not in CASES:
             raise InputError(f"--case: there is no case '{name}'. {suggest(name, CASES)}")
-    pool = joblib.Parallel(min(workers or joblib.cpu_count(), len(names)), return_as="generator")
-    cases: Iterator[Case] = pool(joblib.delayed(CASES[name])() for name in names)
-    return cases
+    return _run(names, min(workers or joblib.cpu_count(), len(names)))
+
+
+def _run(names: Sequence[str], workers: int) -> Iterator[Case]:
+    pool = joblib.Parallel(workers, return_as="generator")
+    try:
+        with starting_workers():
+            cases = pool(joblib.delayed(CASES[name])() for name in names)
+        yield from cases
+    except BrokenExecutor:
+        raise InputError(
+            "a worker process died, perhaps for want of memory, and nothing was written. Run "
+            "again with --workers 1."
+        ) from None

@@ -1,0 +1,133 @@
+"""From opened inputs to written results. The Python API and the command line both come here.
+
+Each study is imported when it is used, so that a sweep waits for none of them, nor for matplotlib.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from dspark_sim.errors import InputError
+from dspark_sim.experiment.execute import Runner
+from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.results import Findings, run_sweep
+from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.files.table import csv_bytes
+
+if TYPE_CHECKING:
+    from dspark_sim.studies.checking.gate import Check
+    from dspark_sim.studies.planning.planner import Verdict
+    from dspark_sim.studies.planning.results import Plan
+    from dspark_sim.studies.planning.trials import Case
+    from dspark_sim.studies.tuning.results import Tuning
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where to simulate, and whom to tell what happens. None of it changes a result."""
+
+    workers: int | None
+    scheduler: str | None
+    warn: Callable[[str], None]
+    inform: Callable[[str], None] = lambda text: None
+    on_progress: Callable[[str, int, int], None] = lambda task, done, total: None
+
+
+def run(
+    sweep: Sweep, out: Path | None, setup: Setup, *, report: bool, records: bool, timeline: bool
+) -> Findings:
+    with _simulating(out, setup) as (runner, folder):
+        on_progress = partial(setup.on_progress, "Simulating")
+        findings = run_sweep(sweep, runner, on_progress, records, timeline)
+        if folder is not None:
+            folder.save(_sweep_files(findings, report), findings.results.manifest)
+    return findings
+
+
+def plan(
+    cases: "list[Case]", out: Path | None, setup: Setup, *, report: bool
+) -> "tuple[Plan, list[Verdict]]":
+    from dspark_sim.studies.planning.results import run_plan
+
+    with _simulating(out, setup) as (runner, folder):
+        found, verdicts = run_plan(cases, runner, partial(setup.on_progress, "Planning"))
+        if folder is not None:
+            folder.save(_plan_files(found, verdicts, report), found.manifest)
+    return found, verdicts
+
+
+def tune(sweep: Sweep, policy: str | None, out: Path, setup: Setup) -> "Tuning":
+    from dspark_sim.report.tuning_text import settings_bytes
+    from dspark_sim.studies.tuning.candidates import choose_drafter
+    from dspark_sim.studies.tuning.results import run_tuning
+
+    drafter = choose_drafter(sweep, policy)
+    with _simulating(out, setup) as (runner, folder):
+        tuning = run_tuning(sweep, drafter, runner, out, setup.on_progress)
+        if folder is not None:
+            folder.save(tuning.files | {"settings.txt": settings_bytes(tuning)}, tuning.manifest)
+    return tuning
+
+
+def check(
+    inputs: Inputs, baseline: Path, setup: Setup, *, update: bool, tolerance: float
+) -> "Check":
+    from dspark_sim.studies.checking.gate import run_check
+
+    with _simulating(None, setup) as (runner, _):
+        on_progress = partial(setup.on_progress, "Checking")
+        return run_check(inputs, baseline, update, tolerance, runner, on_progress)
+
+
+@contextmanager
+def _simulating(out: Path | None, setup: Setup) -> Iterator[tuple[Runner, ResultsFolder | None]]:
+    if out is not None and "\0" in str(out):
+        raise InputError(f"{str(out)!r}: a path cannot hold a NUL. Choose another.")
+    with nullcontext() if out is None else open_results_folder(out, setup.warn) as folder:
+        store = folder.store if folder else None
+        runner = Runner(setup.workers, setup.scheduler, store, setup.inform, setup.warn)
+        try:
+            yield runner, folder
+        except KeyboardInterrupt:
+            if store is not None:
+                setup.inform("What has finished is stored: the same command goes on from there.")
+            raise
+    if runner.reused:
+        setup.inform(f"Reused {runner.reused:,} stored runs, and simulated {runner.simulated:,}.")
+
+
+def _sweep_files(findings: Findings, report: bool) -> dict[str, bytes]:
+    results = findings.results
+    files = _csv_files(
+        summary=results.summary,
+        gains=results.gains,
+        classes=results.classes,
+        timeline=results.timeline,
+    )
+    if results.requests is not None:
+        files["requests.parquet"] = results.requests.to_parquet(index=False)
+    if report:
+        from dspark_sim.report.page import render_report
+
+        files |= render_report(findings)
+    return files
+
+
+def _plan_files(found: "Plan", verdicts: "list[Verdict]", report: bool) -> dict[str, bytes]:
+    files = _csv_files(plan=found.table, trials=found.trials, classes=found.classes)
+    if report:
+        from dspark_sim.report.page import image_files
+        from dspark_sim.report.plan_figure import attainment_figure
+
+        files |= image_files({"attainment": attainment_figure(verdicts)})
+    return files
+
+
+def _csv_files(**tables: pd.DataFrame | None) -> dict[str, bytes]:
+    return {f"{name}.csv": csv_bytes(table) for name, table in tables.items() if table is not None}
