@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -84,12 +85,15 @@ def calibrate(
     if sts_in or sts_out:
         check_raw_is_known(before, trace)
     calibrated = _calibrated(before, trace, sts_in)
-    if out:
-        save_trace(calibrated, out)
-    if sts_out:
-        write_bytes(sts_out, sts_bytes(calibrated, trace))
-        if before.temperatures:
-            say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
+    with ExitStack() as undo:  # one file alone would make the same command refuse to run again
+        if out:
+            save_trace(calibrated, out)
+            undo.callback(out.unlink)
+        if sts_out:
+            write_bytes(sts_out, sts_bytes(calibrated, trace))
+        undo.pop_all()
+    if sts_out and before.temperatures:
+        say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
     if written:
         say(f"Wrote {' and '.join(map(str, written))}.")
     else:
@@ -129,8 +133,12 @@ def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
 
 
 def refuse_existing(path: Path) -> None:
+    """A place that cannot be written is refused too, before the work is done."""
+    from dspark_sim.files.writing import check_writable
+
     if os.path.lexists(path):
         raise InputError(f"{path}: already exists. Choose another --out, or delete it.")
+    check_writable(path)
 
 
 def open_trace(reference: str) -> tuple["Trace", Path]:
@@ -147,8 +155,14 @@ def open_trace(reference: str) -> tuple["Trace", Path]:
 def save_trace(trace: "Trace", path: Path) -> None:
     from dspark_sim.traces.files import write_trace
 
+    is_csv = path.suffix.lower() == ".csv"
+    for domain in dict.fromkeys(trace.domains) if is_csv else ():
+        if domain != domain.strip() or "\r" in domain:
+            raise InputError(
+                f"{path}: CSV would not keep the spaces of the domain {domain!r}. Write .parquet."
+            )
     write_trace(trace, path)
-    if path.suffix.lower() == ".csv":
+    if is_csv:
         warn(f"{path} holds no provenance or temperatures. Write .parquet to keep them.")
 
 

@@ -1,9 +1,11 @@
 """Tables from Parquet, JSON, or CSV as people and spreadsheets save it."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ from dspark_sim.files.disk import open_bytes, read_bytes, text_blocks
 from dspark_sim.files.json_lines import json_line_parts
 from dspark_sim.files.json_records import looks_like_json, read_records
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = r"'*[=+@\t\r-]"  # with apostrophes of its own too, so that adding one can be undone
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Table:
     cells: pd.DataFrame  # indexed by line, or by row (Parquet), from 1
     header_line: int | None = None  # None for Parquet
     metadata: dict[bytes, bytes] = field(default_factory=dict)
+    is_csv: bool = False
 
     def error(self, row: int | None, cause: str) -> InputError:
         """An error about the row with this offset, or about the columns."""
@@ -69,7 +72,10 @@ class Table:
     def labels(self, column: str) -> NDArray[Any]:
         cells = self.cells[column]
         self.require((cells.notna() & (cells.astype(str) != "")).to_numpy(), column, "filled in")
-        return cells.astype(str).str.normalize("NFC").to_numpy(dtype=object)
+        text = cells.astype(str)
+        if self.is_csv:  # as `csv_bytes` defused it
+            text = text.mask(text.str.match(f"'{_FORMULA}"), text.str[1:])
+        return text.str.normalize("NFC").to_numpy(dtype=object)
 
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
@@ -106,11 +112,13 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def defused(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+        return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
 
     text_columns = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
     safe = frame.assign(**{str(name): frame[name].map(defused) for name in text_columns})
-    return safe.to_csv(index=False, lineterminator="\n", float_format="%.9g").encode()
+    write = partial(safe.to_csv, index=False, lineterminator="\n", float_format="%.9g")
+    # Python before 3.13 leaves a carriage return unquoted, and it would start a new row.
+    return (write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text).encode()
 
 
 def as_numbers(cells: "pd.Series[Any]") -> NDArray[np.float64]:
@@ -153,7 +161,7 @@ def _parts(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
         return
     read = json_line_parts if first[1].lstrip().startswith("{") else csv_parts
     for header_line, cells in read(path, chain([first], blocks), known_columns):
-        yield Table(path, cells, header_line)
+        yield Table(path, cells, header_line, is_csv=read is csv_parts)
 
 
 def _read_parquet(path: Path, content: bytes) -> Table:
