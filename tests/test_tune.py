@@ -56,6 +56,13 @@ def after(flag):
     return [value for word, value in pairwise(pasted()) if word == flag]
 
 
+def test_every_stage_shows_its_progress_from_start_to_end(tune):
+    """Two loads and two repeats: of four lengths, two alignments, and five settings."""
+    logged = tune().err
+    for stage, runs in (("lengths", 16), ("SGLang's alignment", 8), ("gains", 20)):
+        assert all(f"Tuning: {stage}: {done} of {runs}\n" in logged for done in (0, runs))
+
+
 def test_lengths_gains_and_break_even_by_hand(tune):
     result = tune(workload=LOADS)
     assert table("lengths").query("best").k.tolist() == [3, 3, 2, 1, 0]

@@ -1,6 +1,7 @@
 """A sweep's warnings: its assumptions, and where its loads or gains mislead."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,16 @@ from dspark_sim.experiment.jobs import Outcome
 from dspark_sim.experiment.sweep import Sweep
 
 _WIDEST_LOAD_RATIO = 1.5
+_LEAST_ARRIVALS = 10
+# By a column that stands for those that are undefined with it.
+_ABSENCES = {
+    "mean_tpot_ms": (
+        "TPOT and speed per user are empty, and there is no frontier, where a repeat completed no "
+        "request of more than one token: {}. A one-token output meets any SLO on speed."
+    ),
+    "accept_len": "Accepted and verified lengths are empty where a repeat saw no decoding: {}.",
+    "output_tok_s": "Throughput is empty where a repeat's measured window had no length: {}.",
+}
 
 
 def list_warnings(
@@ -18,6 +29,7 @@ def list_warnings(
 ) -> list[str]:
     warnings = list_assumptions(sweep.inputs, sweep.points, outcomes)
     warnings += _about_load(sweep, summary)
+    warnings += _about_absences(sweep, summary)
     warnings += _about_unread_gains(panels)
     warnings += _about_interpolation(panels, sweep.load_axis)
     if sweep.inputs.settings.repeats == 1:
@@ -25,10 +37,19 @@ def list_warnings(
     return list(dict.fromkeys(warnings))
 
 
-def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
-    def where(selected: "pd.Series[bool]") -> str:
-        return listed([sweep.place(sweep.points[row]) for row in np.flatnonzero(selected)])
+def _places(sweep: Sweep, selected: "pd.Series[bool]") -> str:
+    return listed([sweep.place(sweep.points[row]) for row in np.flatnonzero(selected)])
 
+
+def _about_absences(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
+    """A point that failed, or had every request rejected, has a warning of its own."""
+    for column, text in _ABSENCES.items():
+        if (empty := summary[column].isna() & (summary["completed"] > 0)).any():
+            yield text.format(_places(sweep, empty))
+
+
+def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
+    where = partial(_places, sweep)
     limits = summary.reindex(columns=["queue_full", "timed_out"], fill_value=0)
     too_long = (summary["rejected"] - limits.sum(axis=1)).round(6)
     for counts, cause in (
@@ -56,6 +77,12 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
         yield (
             "Fewer requests were measured than twice the concurrency, so the run is too short "
             f"to show that load: {where(few)}. Raise `workload.requests`."
+        )
+    measured = summary["completed"] + summary["rejected"]
+    if (thin := summary["concurrency"].isna() & (measured < _LEAST_ARRIVALS)).any():
+        yield (
+            f"Fewer than {_LEAST_ARRIVALS} arrivals were measured, so throughput and latencies "
+            f"say little about that rate: {where(thin)}. Send more requests."
         )
 
 

@@ -104,6 +104,15 @@ def run_check(
     if was_unreadable:
         cautions.append("The old baseline could not be read, so it was not compared.")
     outcomes = [[] if isinstance(result, Failure) else result for result in results]
+    if idle := [
+        sweep.place(point, with_panel=True)
+        for point, repeats in zip(sweep.points, outcomes, strict=True)
+        if repeats and not any(outcome.metrics["completed"] for outcome in repeats)
+    ]:
+        cautions.append(
+            f"No request finishes for {listed(idle)}, so a baseline of this run guards nothing "
+            "there. Run the experiment to see why."
+        )
     return Check(
         inputs.name,
         tolerance,
