@@ -17,6 +17,7 @@ from dspark_sim.cli.profile_view import (
     print_profile,
 )
 from dspark_sim.errors import InputError
+from dspark_sim.files.escapes import printable
 
 app = typer.Typer(no_args_is_help=True, help="What a step costs.")
 
@@ -44,7 +45,7 @@ def show(
     path = locate("profile", profile)
     costs = read_profile(path)
     figure_path = out or Path(f"{path.stem}-costs.png")
-    save_figure(profile_figure(costs, path.stem), figure_path)
+    save_figure(profile_figure(costs, printable(path.stem)), figure_path)
     print_profile(costs, profile, loads, gamma, context)
     say(f"Plot: {figure_path}")
 

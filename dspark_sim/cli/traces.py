@@ -14,6 +14,7 @@ from typer import Argument, Option
 from dspark_sim.cli import importing, synthesis
 from dspark_sim.cli.console import say, show_provenance, show_table, warn
 from dspark_sim.errors import InputError
+from dspark_sim.files.escapes import printable
 from dspark_sim.report.text import number
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def inspect(
         from dspark_sim.report.input_figures import reliability_figure
         from dspark_sim.report.style import save_figure
 
-        save_figure(reliability_figure(content, path.stem), figure_path)
+        save_figure(reliability_figure(content, printable(path.stem)), figure_path)
     if as_json:
         print(json.dumps(_statistics(content), indent=2, allow_nan=False))
         return

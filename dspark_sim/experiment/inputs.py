@@ -14,6 +14,7 @@ from dspark_sim.experiment.settings import Experiment
 from dspark_sim.files.bundled import Kind, locate
 from dspark_sim.files.disk import sha256
 from dspark_sim.files.document import Document
+from dspark_sim.files.escapes import printable
 from dspark_sim.files.strict_yaml import KeyPath
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
@@ -105,7 +106,7 @@ def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
         document = Document(dict(source), name)
     else:
         path = locate("experiment", os.fspath(source))
-        name, document = path.stem, Document.read(path)
+        name, document = printable(path.stem), Document.read(path)
     document.check_version(newest=1)
     for assignment in [overrides] if isinstance(overrides, str) else overrides:
         document.override(assignment)
