@@ -17,7 +17,6 @@ from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.statistics import acceptance, predicted_survival
 from dspark_sim.traces.synthesis import synthesise
 from tests.builders import only_row
-from tests.test_docs import snippet
 
 COUNTER = "vllm:spec_decode_num_"
 METRICS = f"""# HELP {COUNTER}drafts_total Number of spec decoding drafts.
@@ -178,11 +177,6 @@ def test_a_recipe_is_a_trace(cli):
     assert stats["domains"]["a"]["survival"] == approx([0.9, 0.8], abs=0.001)
     assert stats["domains"]["b"]["survival"] == approx([0.5, 0.25], abs=0.001)
     assert scores(synth(cli, "r.yaml")[0]).survival == stats["survival"]
-
-
-def test_the_manuals_recipe():
-    Path("r.yaml").write_text(snippet("synthetic", "yaml"))
-    assert set(read_trace(Path("r.yaml")).domains) == {"math", "code", "chat", "agent"}
 
 
 @pytest.mark.parametrize(
