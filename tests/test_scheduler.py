@@ -47,11 +47,22 @@ def test_algorithm_1_is_optimal_on_convex_costs(confidence, increments):
 
 @pytest.mark.parametrize("spread", [(1, 1), (0.2, 0.2), (200, 1), (1, 8)])
 @pytest.mark.parametrize("requests", [1, 3, 40, 700])
-def test_any_batch_equals_a_plain_sort(requests, spread):
+@pytest.mark.parametrize("costs", ["ragged", "linear", "stairs", "flat", "dips"])
+def test_any_batch_equals_a_plain_sort(costs, requests, spread):
     rng = np.random.default_rng(requests)
     for _ in range(10):
         now, before = rng.beta(*spread, (2, requests, 7)).round(3)
-        step_ms = requests + np.cumsum(rng.exponential(0.2, 8 * requests + 1))
+        sizes, slope = np.arange(8 * requests + 1), rng.exponential(0.2)
+        step_ms = (
+            requests
+            + {
+                "ragged": np.cumsum(rng.exponential(0.2, len(sizes))),
+                "linear": slope * sizes,
+                "stairs": slope * 16 * np.ceil(sizes / 16),
+                "flat": 0 * sizes,
+                "dips": slope * sizes * rng.uniform(0.9, 1.1, len(sizes)),
+            }[costs]
+        )
         earlier = np.sort(np.cumprod(before, axis=1), axis=None)[::-1]
         tokens = requests + np.cumsum([0, *earlier[earlier >= 1e-6]])
         budget = np.argmax(tokens / step_ms[requests:][: len(tokens)])

@@ -1,4 +1,4 @@
-"""DSpark's prefix scheduler: verify the drafts that give the most expected tokens per unit time."""
+"""`prefix_schedule`: the simulator's scheduler, for arrays of the caller's own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,46 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.jit import kernel
-from dspark_sim.policies.ranking import Ranking, new_ranking, rank_drafts, select_drafts
-
-Floats = NDArray[np.float64]
-
-
-@kernel
-def choose_budget(
-    survival: Floats,
-    certain_tokens: int,
-    ms_by_drafts: Floats,
-    overhead_ms: float,
-    early_stop: bool,
-    ranking: Ranking,
-) -> int:
-    """How many drafts to verify in all, given their survivals [gamma, R].
-
-    A step with K drafts takes `overhead_ms + ms_by_drafts[K]`, and emits `certain_tokens` plus
-    the survivals of the K likeliest drafts, in expectation.
-    """
-    candidates = rank_drafts(survival, ranking)
-    expected_tokens = float(certain_tokens)
-    budget, best_rate = 0, expected_tokens / (overhead_ms + ms_by_drafts[0])
-    for count in range(1, candidates + 1):
-        expected_tokens += ranking.survival[count - 1]
-        rate = expected_tokens / (overhead_ms + ms_by_drafts[count])
-        if rate > best_rate:
-            budget, best_rate = count, rate
-        elif early_stop:
-            break
-    return budget
-
-
-@kernel
-def share_budget(
-    survival: Floats, budget: int, ranking: Ranking, drafts: NDArray[np.int32]
-) -> None:
-    """Fill `drafts` with each request's share of the `budget` likeliest."""
-    drafts[:] = 0
-    for request in ranking.request[: select_drafts(survival, budget, ranking)]:
-        drafts[request] += 1
+from dspark_sim.policies.buckets import Buckets, new_buckets
+from dspark_sim.policies.budget import Floats, Price, choose_budget, share_budget
 
 
 def prefix_schedule(
@@ -86,10 +48,22 @@ def prefix_schedule(
         raise InputError(f"step_ms must be positive from index {requests} to {most_tokens}.")
 
     drafts = np.zeros(requests, dtype=np.int32)
-    ranking = new_ranking(survival.size)
-    budget = choose_budget(budget_survival, requests, ms_by_drafts, 0.0, bool(early_stop), ranking)
-    share_budget(survival, budget, ranking, drafts)
+    price, buckets = Price(0.0, ms_by_drafts), new_buckets(survival.size)
+    _schedule(survival.ravel(), budget_survival.ravel(), price, bool(early_stop), buckets, drafts)
     return drafts.astype(np.int64)
+
+
+@kernel
+def _schedule(
+    survival: Floats,
+    budget_survival: Floats,
+    price: Price,
+    early_stop: bool,
+    buckets: Buckets,
+    drafts: NDArray[np.int32],
+) -> None:
+    budget = choose_budget(budget_survival, len(drafts), price, early_stop, buckets)
+    share_budget(survival, budget, buckets, drafts)
 
 
 def _survival(name: str, confidence: Any) -> Floats:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dspark_sim.jit import inner_kernel, kernel
-from dspark_sim.policies.prefix import choose_budget, share_budget
-from dspark_sim.policies.ranking import Ranking, new_ranking
+from dspark_sim.policies.buckets import Buckets, new_buckets
+from dspark_sim.policies.budget import Price, choose_budget, share_budget
 from dspark_sim.profiles.costs import Costs, overhead_ms
 
 VERIFY_ALL, THRESHOLD, PREFIX = range(3)
@@ -44,17 +44,13 @@ class Blocks(NamedTuple):
     lagged_row: NDArray[np.int32]  # of the block `lag` steps back, or NO_HISTORY
     offered: NDArray[np.int32]  # drafts that the token budget has room for
     drafts: NDArray[np.int32]  # the policy's answer
-    survival: NDArray[np.float64]  # [k, slots]
-    lagged_survival: NDArray[np.float64]
-    ranking: Ranking
+    survival: NDArray[np.float64]  # by position, then by slot
+    buckets: Buckets
 
 
 def new_blocks(slots: int, k: int) -> Blocks:
     row, lagged_row, offered, drafts = np.zeros((4, slots), dtype=np.int32)
-    survival, lagged_survival = np.zeros((2, k, slots))
-    return Blocks(
-        row, lagged_row, offered, drafts, survival, lagged_survival, new_ranking(slots * k)
-    )
+    return Blocks(row, lagged_row, offered, drafts, np.zeros(slots * k), new_buckets(slots * k))
 
 
 @kernel
@@ -85,31 +81,26 @@ def _stop_below_threshold(
 def _schedule_by_confidence(
     rule: Rule, batch: Batch, blocks: Blocks, confidence: NDArray[np.float32]
 ) -> int:
-    survival, drafts = blocks.survival[:, : batch.decodes], blocks.drafts[: batch.decodes]
-    _fill_survival(survival, blocks.row, blocks.offered, confidence)
-    budget_survival = survival
-    if rule.lag:
-        budget_survival = blocks.lagged_survival[:, : batch.decodes]
-        _fill_survival(budget_survival, blocks.lagged_row, blocks.offered, confidence)
+    survival, drafts = blocks.survival[: batch.decodes * rule.k], blocks.drafts[: batch.decodes]
+    budget_rows = blocks.lagged_row if rule.lag else blocks.row
+    _fill_survival(blocks, budget_rows, batch.decodes, rule.k, confidence)
     if not rule.counts_prefill:
         batch = Batch(batch.decodes, batch.decodes, batch.decodes, batch.decodes, 0, 0)
-    budget = choose_budget(
-        budget_survival,
-        batch.certain_tokens,
-        rule.planner.ms_by_tokens[batch.base_tokens :],
+    price = Price(
         overhead_ms(rule.planner, batch.requests, batch.context_tokens, batch.prefill_pairs),
-        rule.early_stop,
-        blocks.ranking,
+        rule.planner.ms_by_tokens[batch.base_tokens :],
     )
+    budget = choose_budget(survival, batch.certain_tokens, price, rule.early_stop, blocks.buckets)
     tier = _tier_for(rule.tiers, batch.decodes + budget)
     whole_blocks_tier = _tier_for(rule.tiers, batch.decodes * (rule.k + 1))
     if len(rule.tiers) and whole_blocks_tier in (tier, 0):
         _verify_all(batch, blocks)
         tier = whole_blocks_tier
     else:
-        share_budget(
-            survival, tier - batch.decodes if rule.align else budget, blocks.ranking, drafts
-        )
+        if rule.lag:
+            _fill_survival(blocks, blocks.row, batch.decodes, rule.k, confidence)
+        budget = tier - batch.decodes if rule.align else budget
+        share_budget(survival, budget, blocks.buckets, drafts)
     return max(0, tier - batch.decodes - int(drafts.sum())) if tier else 0
 
 
@@ -130,16 +121,14 @@ def _verify_all(batch: Batch, blocks: Blocks) -> None:
 
 @inner_kernel
 def _fill_survival(
-    survival: NDArray[np.float64],
-    rows: NDArray[np.int32],
-    offered: NDArray[np.int32],
-    confidence: NDArray[np.float32],
+    blocks: Blocks, rows: NDArray[np.int32], decodes: int, k: int, confidence: NDArray[np.float32]
 ) -> None:
-    for slot in range(survival.shape[1]):
-        product = 1.0
-        for position in range(survival.shape[0]):
-            if position >= offered[slot]:
+    """A request without history counts as certain to be accepted."""
+    for slot in range(decodes):
+        product, row, offered = 1.0, rows[slot], blocks.offered[slot]
+        for position in range(k):
+            if position >= offered:
                 product = 0.0
-            elif rows[slot] != NO_HISTORY:
-                product *= confidence[rows[slot], position]
-            survival[position, slot] = product
+            elif row != NO_HISTORY:
+                product *= confidence[np.uint32(row), position]
+            blocks.survival[np.uint32(position * decodes + slot)] = product
