@@ -1,38 +1,41 @@
-"""Compiling kernels with numba, and keeping them between runs."""
+"""Compiling kernels with numba."""
 
 import contextlib
-import hashlib
-import os
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import register_jitable
+
+from dspark_sim.kernel_cache import KernelCache, one_process_at_a_time
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_KERNEL_PACKAGES = ("policies", "profiles", "sim", "traces")
+# Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
+# which would otherwise take most of a small step.
 _OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that allocates nothing.
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions={"nopython": True, **_OPTIONS})
+        self._cache = KernelCache(function)
 
-    Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
-    which would otherwise take most of a small step.
-    """
-    compiled = numba.njit(function, **_OPTIONS)
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder(users_folder))
-    try:
-        with contextlib.suppress(RuntimeError, AttributeError):  # nowhere to write, or JIT is off
-            compiled.enable_caching()
-    finally:
-        numba.config.CACHE_DIR = users_folder
-    return cast(Function, compiled)
+    def compile(self, signature: Any) -> Any:
+        """A process that waits for its turn then finds what the one before it compiled."""
+        if self._cache.holds(signature, self.targetctx):
+            return super().compile(signature)
+        with global_compiler_lock, one_process_at_a_time():
+            return super().compile(signature)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing, and keep it for later runs."""
+    return function if numba.config.DISABLE_JIT else cast(Function, _Kernel(function))
 
 
 def inner_kernel(function: Function) -> Function:
@@ -42,19 +45,9 @@ def inner_kernel(function: Function) -> Function:
 
 def compiled_for(function: Any, *arguments: Any) -> Any:
     """A kernel's entry for arguments like these. It spares each call a walk over their types."""
+    if numba.config.DISABLE_JIT:
+        return function
     return function.compile(tuple(map(numba.typeof, arguments)))
-
-
-@cache
-def _cache_folder(users_folder: str) -> Path:
-    """Named by the kernels' source, because numba misses a changed callee in another file."""
-    digest = hashlib.sha256(f"bounds checks: {numba.config.BOUNDSCHECK}".encode())
-    here = Path(__file__)
-    sources = [path for name in _KERNEL_PACKAGES for path in (here.parent / name).glob("*.py")]
-    for source in [here, *sorted(sources)]:
-        digest.update(source.read_bytes())
-    root = users_folder or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(root) / "dspark-sim" / digest.hexdigest()[:16]
 
 
 @contextlib.contextmanager
