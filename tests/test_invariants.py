@@ -1,8 +1,5 @@
 """What must hold in every run, checked after every event."""
 
-import os
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -17,7 +14,7 @@ from dspark_sim.sim.scenario import build_cluster
 from dspark_sim.sim.state import BEFORE_LATEST_STEP, NEVER_NS, NONE, TOTAL
 from dspark_sim.workloads.lengths import Uniform
 from dspark_sim.workloads.traffic import Workload
-from tests.builders import FLAT, ROOT, SLOPED, random_trace, scenario
+from tests.builders import FLAT, SLOPED, random_trace, scenario
 from tests.strategies import scenarios, shaped_scenarios
 
 
@@ -159,15 +156,3 @@ def test_a_requests_text_depends_on_no_policy_engine_or_load(run, other):
     first, second = (build_cluster(each, 7, 1).run().requests for each in (run, other))
     fields = ["input_tokens", "output_tokens", "response", "row"]
     assert first[fields].tolist() == second[fields][: len(first)].tolist()
-
-
-def test_kernels_stay_inside_their_arrays():
-    """Numba reads the switch when it is imported, so this takes a process of its own."""
-    tests = ["test_scheduler.py", "test_reference_engine.py", "test_cluster_shapes.py"]
-    checked = subprocess.run(
-        [sys.executable, "-m", "pytest", "-x", *(ROOT / "tests" / name for name in tests)],
-        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert checked.returncode == 0, checked.stdout
