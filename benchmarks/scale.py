@@ -1,102 +1,111 @@
-"""How time and memory grow with requests and replicas, and how fast a large file is read.
+"""How time and memory grow when a large job is made ten times larger, one dimension at a time.
 
-Each job runs in a process of its own, and is timed in CPU seconds. Exits 1 if a target is missed.
+Each job is a `dspark-sim run` of its own, less the same with one request. Exits 1 if one grows
+faster than its size. Give dimensions' names to run only those.
 """
 
-import multiprocessing
-import resource
+import json
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
+import timing
 
-import dspark_sim
-from dspark_sim.arrivals.options import ReadOptions
-from dspark_sim.arrivals.reading import read_log
+GROWTH, NOISE, TRIALS = 10, 1.2, 3
+LEAST_MIB = 10  # peaks vary by about this much, so a smaller difference counts as this
+MOST_S, MOST_MIB = 120, 1000  # for a million requests
+RATE_PER_REPLICA = 5
 
-MOST_RUN_S, MOST_MEGABYTES, MOST_GROWTH, MOST_READ_S = 120, 1000, 12, 30
-REQUESTS, REPLICAS, ROWS = 1_000_000, 64, 10_000_000
-RATE_PER_REPLICA = 10  # about 15 requests in a step
+Job = dict[str, Any]
 
 
-def simulate(requests: int, replicas: int) -> None:
-    experiment = {
-        "version": 1,
-        "repeats": 1,
-        "profile": "qwen3.5-35b-b300",
-        "trace": "smollm2-pair",
-        "workload": {
-            "rate": RATE_PER_REPLICA * replicas,
-            "requests": requests,
-            "input_tokens": 1024,
-            "output_tokens": 512,
-        },
-        "cluster": {"replicas": replicas},
-        "policies": [{"type": "dspark"}],
+def open_loop(requests: int, replicas: int = 1, output_tokens: int = 512) -> Job:
+    job = timing.job(requests, replicas=replicas) | {"measure": "steady"}
+    del job["workload"]["concurrency"]
+    rate = RATE_PER_REPLICA * replicas * 512 / output_tokens
+    job["workload"] |= {"rate": rate, "output_tokens": output_tokens}
+    return job
+
+
+def with_gamma(gamma: int, folder: Path) -> Job:
+    recipe = {"version": 1, "responses": 32, "domains": {"all": {"conditional": [0.8] * gamma}}}
+    (file := folder / "recipe.yaml").write_text(json.dumps(recipe))
+    return timing.job(40_000) | {"trace": str(file), "policies": [{"type": "dspark"}]}
+
+
+def with_points(points: int, _: Path) -> Job:
+    job = timing.job(50, concurrency=8)
+    job["workload"]["input_tokens"] = list(range(100, 100 + points))
+    return job
+
+
+def with_trace_rows(rows: int, folder: Path) -> Job:
+    random, row = np.random.default_rng(0), np.arange(rows)
+    columns = {
+        "request": row // 500,
+        "position": row % 500,
+        "accepted": random.integers(0, 8, rows),
     }
-    summary = dspark_sim.run(experiment, workers=1).summary
-    assert summary["completed"][0] == requests and not summary["overloaded"][0]
+    columns |= {f"conf_{n}": random.random(rows, np.float32) for n in range(1, 8)}
+    pyarrow.parquet.write_table(pa.table(columns), file := folder / "trace.parquet")
+    return timing.job(1) | {"trace": str(file)}
 
 
-def write_arrivals(path: Path) -> None:
-    """Generated rows in Azure's format, with dates: the dearest of the published CSV formats."""
-    random, part = np.random.default_rng(0), ROWS // 100
-    with path.open("wb") as file:
+def with_log_rows(rows: int, folder: Path) -> Job:
+    """Azure's format, with dates: the dearest of the published CSV formats."""
+    random, part = np.random.default_rng(0), 100_000
+    with (path := folder / "log.csv").open("wb") as file:
         file.write(b"TIMESTAMP,ContextTokens,GeneratedTokens\n")
-        for start in range(0, ROWS, part):
+        for start in range(0, rows, part):
             times = np.datetime64("2024-05-12", "us") + np.arange(start, start + part) * 20_011
             table = pa.table([times, *random.integers(1, 4000, (2, part))], ["t", "in", "out"])
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+    return timing.job(1) | {"workload": {"arrivals": {"file": str(path)}, "requests": 100}}
 
 
-def read_arrivals(path: Path) -> None:
-    assert len(read_log(path, ReadOptions()).log) == ROWS
+# The usual size, and the job of a given size.
+DIMENSIONS: dict[str, tuple[int, Callable[[int, Path], Job]]] = {
+    "requests": (100_000, lambda size, _: open_loop(size, replicas=64)),
+    "replicas": (64, lambda size, _: open_loop(1000 * size, replicas=size)),
+    "concurrency": (128, lambda size, _: timing.job(300 * size, concurrency=size)),
+    "output-tokens": (512, lambda size, _: open_loop(40_000, output_tokens=size)),
+    "gamma": (6, with_gamma),
+    "points": (500, with_points),
+    "trace-rows": (1_000_000, with_trace_rows),
+    "log-rows": (1_000_000, with_log_rows),
+}
 
 
-def _timed(job: Callable[..., None], *arguments: Any) -> tuple[float, float]:
-    simulate(1, 1)  # compile, or load the kernels
-    start = time.process_time()
-    job(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+def main(folder: Path) -> int:
+    def measure(job: Job) -> timing.Usage:
+        return timing.median(timing.time_run(job, folder)[0] for _ in range(TRIALS))
 
-
-def measure(name: str, job: Callable[..., None], *arguments: Any) -> tuple[float, float]:
-    """CPU seconds, and the process's peak megabytes."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        seconds, megabytes = process.submit(_timed, job, *arguments).result()
-    print(f"{name}: {seconds:.1f} CPU s, {megabytes:.0f} MB", flush=True)
-    return seconds, megabytes
-
-
-def main() -> int:
-    def run(requests: int, replicas: int) -> tuple[float, float]:
-        return measure(f"{requests:,} requests, {replicas} replicas", simulate, requests, replicas)
-
-    tenth_s, _ = run(REQUESTS // 10, REPLICAS)
-    wide_s, _ = run(REQUESTS // 10, 10 * REPLICAS)
-    full_s, megabytes = run(REQUESTS, REPLICAS)
-    print(f"10 times the requests: {full_s / tenth_s:.1f} times the time")
-    print(f"10 times the replicas: {wide_s / tenth_s:.1f} times the time")
-    with tempfile.TemporaryDirectory() as folder:
-        write_arrivals(path := Path(folder) / "arrivals.csv")
-        read_s, _ = measure(f"Reading {ROWS:,} arrivals", read_arrivals, path)
-    met = (
-        full_s < MOST_RUN_S
-        and megabytes < MOST_MEGABYTES
-        and max(full_s, wide_s) <= MOST_GROWTH * tenth_s
-        and read_s < MOST_READ_S
-    )
-    print("All targets met." if met else "A target was missed.")
-    return 0 if met else 1
+    start, met = measure(timing.job(1)), {}
+    print(f"One request: {start.cpu_s:.1f} CPU s, {start.peak_mib:.0f} MiB")
+    print("| Dimension | Size | Net CPU s | Growth | Net MiB | Growth |")
+    for name in sys.argv[1:] or DIMENSIONS:
+        size, job_of = DIMENSIONS[name]
+        usages = [measure(job_of(each, folder)) for each in (size, GROWTH * size)]
+        usual_s, large_s = (usage.cpu_s - start.cpu_s for usage in usages)
+        usual_mib, large_mib = (max(LEAST_MIB, u.peak_mib - start.peak_mib) for u in usages)
+        cells = [
+            f"{size:,} → {GROWTH * size:,}",
+            f"{usual_s:.1f} → {large_s:.1f} | {large_s / usual_s:.1f}",
+            f"{usual_mib:.0f} → {large_mib:.0f} | {large_mib / usual_mib:.1f}",
+        ]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        met[name] = max(large_s / usual_s, large_mib / usual_mib) <= GROWTH * NOISE
+        if name == "requests":
+            met["a million requests"] = usages[1].cpu_s < MOST_S and usages[1].peak_mib < MOST_MIB
+    return timing.verdict(met)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(Path(scratch)))

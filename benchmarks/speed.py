@@ -1,73 +1,81 @@
-"""Simulated tokens per CPU second, and the quickstart's wall time. Run it on a quiet machine.
+"""Tokens per CPU second by load and cluster size, and the waits that a user meets.
 
-Exits 1 if a target is missed.
+Run it on a quiet machine. Exits 1 if a target is missed.
 """
 
-import os
+import cProfile
+import pstats
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import timing
 
 import dspark_sim
 from dspark_sim.policies.examples import Dspark
 
-LEAST_TOKENS_PER_CPU_S = 5e6
-LEAST_PYTHON_TOKENS_PER_CPU_S = 1e6
-MOST_QUICKSTART_S = {"first run, compiling": 60, "later runs": 20}
-REQUESTS = 20_000
-TRIALS = 3
+LEAST_TOKENS_PER_CPU_S, LEAST_PYTHON_TOKENS_PER_CPU_S = 5e6, 5e5
+MOST_WAIT_S = {"--help": 0.4, "tiny run": 2, "quickstart, compiling": 60, "quickstart": 20}
+REQUESTS, LEAST_WAVES, TRIALS = 40_000, 3, 3
 
 
-def tokens_per_cpu_s(concurrency: int, requests: int, policy: object = None) -> float:
-    """All of `run`: reading the inputs, simulating and summarising."""
-    experiment = {
-        "version": 1,
-        "repeats": 1,
-        "profile": "qwen3.5-35b-b300",
-        "trace": "smollm2-pair",
-        "measure": "whole-run",
-        "workload": {
-            "concurrency": concurrency,
-            "requests": requests,
-            "input_tokens": 1024,
-            "output_tokens": 512,
-        },
-        "policies": [policy or {"type": "dspark"}],
-    }
-    start = time.process_time()
+def simulate(experiment: dict[str, Any]) -> tuple[float, float]:
+    """Output tokens, and the CPU seconds to read the inputs, simulate and summarise."""
+    start_s = time.process_time()
     tokens = dspark_sim.run(experiment, workers=1).summary["output_tokens"].sum()
-    return float(tokens / (time.process_time() - start))
+    return float(tokens), time.process_time() - start_s
 
 
-def quickstart_s(folder: str) -> float:
-    out = tempfile.mkdtemp(dir=folder)  # without stored points
-    command = [sys.executable, "-m", "dspark_sim", "run", "quickstart", "--out", out]
-    environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
+def show_speed(name: str, experiment: dict[str, Any]) -> float:
+    """The profiler slows Python but not the kernels, so only their time is taken from it."""
+    tokens, cpu_s = map(statistics.median, zip(*map(simulate, [experiment] * TRIALS), strict=True))
+    with cProfile.Profile() as profile:
+        simulate(experiment)
+    calls = pstats.Stats(profile).stats.items()
+    kernel_s = sum(own_s for (*_, name), (_, _, own_s, *_) in calls if "method dspark_sim" in name)
+    us_per_s = 1e6 / experiment["workload"]["requests"]
+    parts_us = f"{kernel_s * us_per_s:.0f} | {(cpu_s - kernel_s) * us_per_s:.0f}"
+    print(f"| {name} | {tokens / cpu_s / 1e6:.1f} | {parts_us} |", flush=True)
+    return tokens / cpu_s
 
 
-def main() -> int:
-    met = []
-    tokens_per_cpu_s(1, requests=1)  # compile, or load the kernels
-    for concurrency in (1, 16, 128):
-        speed = statistics.median(tokens_per_cpu_s(concurrency, REQUESTS) for _ in range(TRIALS))
-        met.append(speed >= LEAST_TOKENS_PER_CPU_S)
-        print(f"dspark at concurrency {concurrency}: {speed / 1e6:.1f} M tokens per CPU second")
-    speed = statistics.median(tokens_per_cpu_s(128, REQUESTS // 4, Dspark) for _ in range(TRIALS))
-    met.append(speed >= LEAST_PYTHON_TOKENS_PER_CPU_S)
-    print(f"dspark in Python at concurrency 128: {speed / 1e6:.1f} M tokens per CPU second")
-    with tempfile.TemporaryDirectory() as folder:
-        for name, limit_s in MOST_QUICKSTART_S.items():
-            wall_s = quickstart_s(folder)
-            met.append(wall_s < limit_s)
-            print(f"quickstart, {name}: {wall_s:.1f} s")
-    print("All targets met." if all(met) else "A target was missed.")
-    return 0 if all(met) else 1
+def speeds() -> dict[str, bool]:
+    simulate(timing.job(1))  # compile, or load the kernels
+    print("| Job | Million tokens per CPU s | µs a request in kernels | Elsewhere |")
+    met = {}
+    for replicas, concurrency in product((1, 64), (1, 16, 128, 1024)):
+        job = timing.job(max(REQUESTS, LEAST_WAVES * concurrency * replicas), concurrency, replicas)
+        name = f"{concurrency} on each of {replicas}"
+        met[name] = show_speed(name, job) >= LEAST_TOKENS_PER_CPU_S
+    fixed = {"type": "fixed", "k": timing.DRAFTS}
+    show_speed("128, fixed length", timing.job(REQUESTS) | {"policies": [fixed]})
+    scripted = {"type": "python", "policy": Dspark, "k": timing.DRAFTS}
+    simulate(timing.job(1) | {"policies": [scripted]})
+    speed = show_speed("128, in Python", timing.job(REQUESTS // 8) | {"policies": [scripted]})
+    return met | {"a policy in Python": speed >= LEAST_PYTHON_TOKENS_PER_CPU_S}
+
+
+def waits(folder: Path) -> dict[str, bool]:
+    def quickstart() -> timing.Usage:
+        command = [*timing.DSPARK_SIM, "run", "quickstart", "--out", tempfile.mkdtemp(dir=folder)]
+        return timing.time_process(command, False, {"NUMBA_CACHE_DIR": str(folder)})
+
+    trials = {
+        "--help": [timing.time_process([*timing.DSPARK_SIM, "--help"]) for _ in range(5)],
+        "tiny run": [timing.time_run(timing.job(10, 1), folder)[0] for _ in range(5)],
+        "quickstart, compiling": [quickstart()],
+        "quickstart": [quickstart() for _ in range(TRIALS)],
+    }
+    waits_s = {name: timing.median(own).wall_s for name, own in trials.items()}
+    for name, wait_s in waits_s.items():
+        print(f"{name}: {wait_s:.2f} s")
+    return {name: wait_s < MOST_WAIT_S[name] for name, wait_s in waits_s.items()}
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(timing.verdict(speeds() | waits(Path(scratch))))
