@@ -19,6 +19,7 @@ from dspark_sim.measure.models import load_pair
 from dspark_sim.measure.prompts import read_prompt_files
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.training.corpus import choose_prompts
+from dspark_sim.metrics.service import service
 from dspark_sim.metrics.summary import summarise
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.files import read_profile
@@ -73,7 +74,8 @@ def main() -> None:
             cluster = build_cluster(scenario, 0, repeat)
             cluster.requests["input_tokens"] = [len(prompt) for prompt in encoded]
             cluster.requests["output_tokens"] = outputs
-            metrics = summarise(cluster.run(), workload, 1, None)
+            records = cluster.run()
+            metrics = summarise(records, service(records, workload), workload, 1)
             repeats.append([metrics["output_tok_s"], metrics["accept_len"]])
         tok_s, accept_len = np.mean(repeats, axis=0)
         print(

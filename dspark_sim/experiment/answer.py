@@ -7,7 +7,7 @@ import pandas as pd
 
 from dspark_sim.experiment.comparison import Curve, Panel, held_back
 from dspark_sim.metrics.frontier import Gain
-from dspark_sim.metrics.summary import Slo
+from dspark_sim.metrics.service import Slo
 
 
 def answer(

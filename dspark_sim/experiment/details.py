@@ -10,7 +10,7 @@ from dspark_sim.sim.timeline import Timeline
 from dspark_sim.workloads.traffic import NS_PER_S
 
 
-def request_table(served: Service, scenario: Scenario, has_slo: bool) -> pd.DataFrame:
+def request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
     """The measured requests, in the order in which they were sent."""
     sent, done = served.requests, served.served
     fates = [done, sent["queue_full"], sent["timed_out"]]
@@ -29,7 +29,7 @@ def request_table(served: Service, scenario: Scenario, has_slo: bool) -> pd.Data
         "ttft_ms": np.where(done, served.ttft_ms, np.nan),
         "tpot_ms": np.where(done & (sent["output_tokens"] > 1), served.tpot_ms, np.nan),
     }
-    table = pd.DataFrame(columns | ({"met_slo": served.met} if has_slo else {}))
+    table = pd.DataFrame(columns | ({"met_slo": served.met} if served.is_judged else {}))
     return table.astype({"replica": "Int32", "rank": "Int32"})
 
 

@@ -60,8 +60,8 @@ def attempt(job: Job) -> Outcome | Failure:
     except Exception as error:  # whatever it is, the other points go on
         return Failure.of(error)
     finally:
-        if job.scenario.workload.total_requests > _MANY_REQUESTS:
-            gc.collect()  # a cluster is a cycle, and its records must not wait for the next job's
+        # A cluster is a cycle, and its arrays must not pile up. Young objects are cheap to collect.
+        gc.collect(2 if job.scenario.workload.total_requests > _MANY_REQUESTS else 1)
 
 
 def _simulate(job: Job) -> Outcome:
@@ -74,16 +74,15 @@ def _simulate(job: Job) -> Outcome:
         is_own_probe = probe.workload == workload
         probed = records if is_own_probe else build_cluster(probe, job.seed, job.repeat).run()
         score = overload_score(probed, probe.workload)
-    metrics = summarise(records, workload, scenario.gpus, None, job.slos)
     served = service(records, workload, job.slos)
     return Outcome(
-        metrics,
+        summarise(records, served, workload, scenario.gpus),
         optional_metrics(served),
         summarise_classes(records, served, len(workload.classes)),
         miss_causes(served, records.window_counts),
         score,
         [sizes for sizes in (records.step_sizes, records.prefill_step_sizes) if sizes],
         lifetime_s(served) if workload.is_timed else 0.0,
-        request_table(served, scenario, any(job.slos)) if job.records else None,
+        request_table(served, scenario) if job.records else None,
         timeline_table(timeline, scenario) if timeline else None,
     )

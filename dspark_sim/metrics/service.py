@@ -40,13 +40,14 @@ class Service(NamedTuple):
     fast: Flags
     prompt: Flags
     has_slo: Flags
+    is_judged: bool  # some class has an SLO, though none of its requests may have been drawn
 
     @property
     def met(self) -> Flags:
         return self.served & self.fast & self.prompt
 
 
-def service(records: Records, workload: Workload, slos: Sequence[Slo | None]) -> Service:
+def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:
     """`slos` has one entry for each class, or one in all if there are no classes."""
     sent = records.requests[workload.measured]
     held_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS * workload.is_open
@@ -63,9 +64,8 @@ def service(records: Records, workload: Workload, slos: Sequence[Slo | None]) ->
     )[:, sent["request_class"]]
     fast, prompt = tpot_ms <= tpot_limit_ms, held_ms + ttft_ms <= ttft_limit_ms
     has_slo = np.array([slo is not None for slo in slos])[sent["request_class"]]
-    return Service(
-        sent, ~sent["rejected"], held_ms, ttft_ms, tpot_ms, ttft_limit_ms, fast, prompt, has_slo
-    )
+    times_ms = (held_ms, ttft_ms, tpot_ms, ttft_limit_ms)
+    return Service(sent, ~sent["rejected"], *times_ms, fast, prompt, has_slo, any(slos))
 
 
 def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
-from dspark_sim.metrics.service import Flags, Service, service
-from dspark_sim.metrics.service import Slo as Slo
+from dspark_sim.metrics.service import Flags, Service
 from dspark_sim.sim.cluster import Records
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
@@ -28,17 +26,9 @@ _WITH_INTERVALS = (
 )
 
 
-def summarise(
-    records: Records,
-    workload: Workload,
-    gpus: int,
-    slo: Slo | None,
-    class_slos: Sequence[Slo | None] = (),
-) -> Metrics:
+def summarise(records: Records, served: Service, workload: Workload, gpus: int) -> Metrics:
     """Latencies are those of the measured requests; rates are those of the window."""
-    slos = class_slos or [slo] * max(1, len(workload.classes))
-    served, counts = service(records, workload, slos), records.window_counts
-    everyone = np.ones_like(served.served)
+    counts, everyone = records.window_counts, np.ones_like(served.served)
     duration_s, output_tok_s = _window(records)
     totals = _totals(served, everyone)
     metrics = {
@@ -53,7 +43,7 @@ def summarise(
         "verify_len": _ratio(counts["verified_tokens"], counts["rounds"]),
         "wasted_fraction": _ratio(counts["rejected_drafts"], counts["verified_tokens"]),
     }
-    return metrics | (_against_slo(records, served, everyone) if any(slos) else {})
+    return metrics | (_against_slo(records, served, everyone) if served.is_judged else {})
 
 
 def summarise_classes(records: Records, served: Service, classes: int) -> list[Metrics]:
@@ -93,6 +83,8 @@ def ci95(values: Sequence[float] | NDArray[np.float64]) -> float:
     """Half the width of Student's 95% interval for the mean."""
     if len(values) < 2:
         return math.nan
+    from scipy.special import stdtrit  # slow to load
+
     spread = np.std(np.subtract(values, values[0]), ddof=1)  # exactly 0 for equal values
     return float(stdtrit(len(values) - 1, 0.975) * spread / math.sqrt(len(values)))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit
 
 from dspark_sim.policies import engines
 from dspark_sim.policies.protocol import DraftPolicy
@@ -85,6 +84,8 @@ class Policy:
         if self.is_bound:
             outcomes = trace.accepted[:, None] > np.arange(self.k)
             return replace(trace, confidence=outcomes.astype(np.float32))
+        from scipy.special import expit, logit  # slow to load
+
         assert trace.confidence is not None
         raw = expit(logit(trace.confidence) * np.array(trace.temperatures or 1.0))
         return replace(trace, confidence=raw.astype(np.float32), temperatures=None)

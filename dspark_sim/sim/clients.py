@@ -38,7 +38,7 @@ class Clients:
         self._measured = workload.measured
         self._departed = 0
         self._first_pending = workload.warm_up  # the measured requests before it have left
-        self._vacancy: simpy.Event | None = None
+        self._vacancy: Moment | None = None
         self._watching = False
         if not workload.warm_up:
             self._mark_window_edge()
@@ -52,7 +52,7 @@ class Clients:
     def depart(self) -> None:
         self._departed += 1
         if self._vacancy is not None:
-            self._vacancy.succeed()
+            self._vacancy.at(self._env.now, Phase.SEND)
             self._vacancy = None
 
         edges = self.window_edges
@@ -72,11 +72,10 @@ class Clients:
         due_ns, sent_ns, too_long = (self._requests[f] for f in ("due_ns", "sent_ns", "rejected"))
         for index in range(len(due_ns)):
             if cap is not None and self.sent - self._departed >= cap:
-                self._vacancy = env.event()
+                self._vacancy = Moment(env)
                 yield self._vacancy
-                yield Moment(env, int(env.now), Phase.SEND)
             if due_ns.item(index) > env.now:
-                yield Moment(env, due_ns.item(index), Phase.SEND)
+                yield Moment(env).at(due_ns.item(index), Phase.SEND)
             sent_ns[index] = env.now
             self.sent += 1
             if too_long[index]:
@@ -91,7 +90,7 @@ class Clients:
         """Deadlines come in the order of sending, so only the oldest request needs watching."""
         while (index := self._first_in_flight(index)) < self.sent:
             deadline_ns = self._requests["sent_ns"].item(index) + timeout_ns
-            yield Moment(self._env, deadline_ns, Phase.TIME_OUT)
+            yield Moment(self._env).at(deadline_ns, Phase.TIME_OUT)
             if self._first_in_flight(index) == index:
                 self._requests["timed_out"][index] = True
                 self._abort(index)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import Self
 
 import simpy
-from simpy.events import EventPriority
 
 
 class Phase(IntEnum):
@@ -20,12 +20,12 @@ class Phase(IntEnum):
 
 
 class Moment(simpy.Event):
-    """A timeout that ends at an absolute time, in one phase of that instant."""
+    """An event at an absolute time, in one phase of that instant."""
 
-    def __init__(self, env: simpy.Environment, time_ns: int, phase: Phase) -> None:
-        super().__init__(env)
-        self._ok, self._value = True, None  # born triggered, as simpy.Timeout is
-        env.schedule(self, EventPriority(phase), time_ns - env.now)
+    def at(self, time_ns: float, phase: Phase) -> Self:
+        self._ok, self._value = True, None  # triggered from now on, as simpy.Timeout is
+        self.env.schedule(self, phase, time_ns - self.env.now)  # type: ignore[arg-type]
+        return self
 
     def then(self, action: Callable[[int], None], subject: int) -> None:
         self.callbacks.append(lambda _: action(subject))

@@ -95,7 +95,7 @@ class Cluster:
             return
         # Even a free transfer waits until every step that ends now has ended.
         arrival_ns = int(self.env.now) + round(delay_ms * NS_PER_MS)
-        Moment(self.env, arrival_ns, Phase.SEND).then(partial(self._arrive, stage), index)
+        Moment(self.env).at(arrival_ns, Phase.SEND).then(partial(self._arrive, stage), index)
 
     def _arrive(self, stage: Stage, index: int) -> None:
         if not self._timed_out[index] and not stage.pool.submit(index, stage.route(index)):

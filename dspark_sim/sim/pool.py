@@ -71,7 +71,7 @@ class Pool:
             end_ns = self._end_ns.item(replica)
             if end_ns >= NEVER_NS:
                 raise InputError("the run would last for centuries. Check the profile's times.")
-            Moment(self._env, end_ns, Phase.STEP_END).then(self._end_step, replica)
+            Moment(self._env).at(end_ns, Phase.STEP_END).then(self._end_step, replica)
 
     def counts_now(self) -> NDArray[np.float64]:
         """The fields of COUNTS so far. A step in progress counts by the share that has passed."""

@@ -45,7 +45,7 @@ class Timeline:
     def _watch(self) -> ProcessGenerator:
         env, interval_ns = self._cluster.env, NS_PER_MS
         while True:
-            yield Moment(env, (len(self._samples) + 1) * interval_ns, Phase.SAMPLE)
+            yield Moment(env).at((len(self._samples) + 1) * interval_ns, Phase.SAMPLE)
             self._samples.append([_sample(pool, int(env.now)) for pool in self._cluster.pools])
             if len(self._samples) == _MOST_SAMPLES:
                 self._samples, interval_ns = self._samples[1::2], 2 * interval_ns

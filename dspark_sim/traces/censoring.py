@@ -7,7 +7,6 @@ ones; where there are confidences, the rate is therefore regressed on them.
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 _Floats = NDArray[np.float64]
 
@@ -33,6 +32,8 @@ def survival_chances(
 
     A position that no round tested keeps the rate, or the regression, of the one before.
     """
+    from scipy.special import expit  # scipy is slow to load, and few traces need it
+
     chances = np.empty((len(accepted), gamma))
     surviving = np.ones(len(accepted))
     rate: float | _Floats = 0.0
@@ -51,6 +52,8 @@ def survival_chances(
 
 def _features(confidence: NDArray[np.float32], position: int) -> _Floats:
     """What schedulers trim by: the draft's confidence, and the survival of those before it."""
+    from scipy.special import logit
+
     own = np.clip(confidence[:, position].astype(np.float64), _SUREST, 1 - _SUREST)
     before = np.maximum(confidence[:, :position].prod(axis=1, dtype=np.float64), _SUREST)
     return np.column_stack([np.ones(len(own)), logit(own), np.log(before)])
@@ -58,7 +61,8 @@ def _features(confidence: NDArray[np.float32], position: int) -> _Floats:
 
 def _regress(features: _Floats, passed: NDArray[np.bool_], prior: _Floats) -> _Floats:
     """Logistic regression, drawn weakly towards `prior`."""
-    from scipy.optimize import minimize  # slow to load, and few traces need it
+    from scipy.optimize import minimize
+    from scipy.special import expit
 
     def loss(weights: _Floats) -> tuple[float, _Floats]:
         log_odds, drift = features @ weights, weights - prior

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.jit import kernel
+from dspark_sim.jit import inner_kernel
 from dspark_sim.traces.trace import Trace
 
 # Each request picks its responses with a Lehmer generator of its own (MINSTD), so that its text
@@ -85,7 +85,7 @@ def place_cursors(
     requests["response_picker"] = 1 + draws[:, 1] * (_MODULUS - 2)
 
 
-@kernel
+@inner_kernel
 def advance_cursor(request: Any, tape: Tape, rows: int) -> None:
     """Move on by `rows`, carrying over the seam into another response of the same domain."""
     request.row += rows

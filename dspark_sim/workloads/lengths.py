@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from scipy.special import ndtri
 
 from dspark_sim.schema import WHOLE, Section, invalid
 
@@ -42,6 +41,8 @@ class LogNormal(_Clipped):
     std: Annotated[float, Field(gt=0, le=MAX_TOKENS)]
 
     def quantile(self, share: Floats) -> Floats:
+        from scipy.special import ndtri  # slow to load
+
         variance = np.log1p((self.std / self.mean) ** 2)
         tokens = self.mean * np.exp(np.sqrt(variance) * ndtri(share) - variance / 2)
         return np.asarray(np.clip(tokens, self.min, self.max))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspark_sim.metrics.service import service
 from dspark_sim.metrics.summary import Metrics, summarise
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
@@ -83,7 +84,7 @@ def simulate(
         if run.listed_lengths:
             cluster.requests["input_tokens"], cluster.requests["output_tokens"] = run.listed_lengths
         records = cluster.run()
-        metrics = summarise(records, run.workload, profile.gpus, slo=None)
+        metrics = summarise(records, service(records, run.workload), run.workload, profile.gpus)
         repeats.append(metrics | records.step_sizes._asdict())
     return {
         name: float((np.max if name.startswith("most_") else np.mean)([r[name] for r in repeats]))
