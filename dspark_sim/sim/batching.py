@@ -5,8 +5,18 @@ from dspark_sim.policies.rules import NO_HISTORY, Batch, Blocks, Rule
 from dspark_sim.sim.chunked import schedule_chunked
 from dspark_sim.sim.prefill_first import schedule_prefill_first
 from dspark_sim.sim.prefix_cache import evict
-from dspark_sim.sim.queues import someone_is_due
-from dspark_sim.sim.state import Engine, Rank, known_tokens
+from dspark_sim.sim.queues import skip_empty_turns, someone_is_due
+from dspark_sim.sim.state import BEFORE_LATEST_STEP, TOTAL, Engine, PoolState, Rank, known_tokens
+
+
+@inner_kernel
+def begin_step(pool: PoolState, engine: Engine, replica: int) -> None:
+    """Once for the replica, before its ranks form their batches."""
+    if engine.pipeline_steps:
+        skip_empty_turns(pool, engine, replica)
+    pool.counts[replica, BEFORE_LATEST_STEP] = pool.counts[replica, TOTAL]
+    pool.counts[replica, TOTAL].steps += 1
+    pool.replicas[replica].step_ns = pool.replicas[replica].leaving = 0
 
 
 @inner_kernel

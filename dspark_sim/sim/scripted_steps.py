@@ -14,9 +14,11 @@ from dspark_sim.policies.rules import Batch
 from dspark_sim.policies.scripted import CheckedPolicy
 from dspark_sim.profiles.costs import Costs, overhead_ms
 from dspark_sim.sim.agenda import book_next_step, next_step
-from dspark_sim.sim.batching import form_batch
+from dspark_sim.sim.batching import begin_step, form_batch
+from dspark_sim.sim.charging import charge
+from dspark_sim.sim.committing import commit
 from dspark_sim.sim.state import NEVER_NS, NONE, NS_PER_MS, PoolState, rank_of
-from dspark_sim.sim.step import Setup, begin, charge, commit
+from dspark_sim.sim.step import Setup
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _open(
 ) -> tuple[Batch, int]:
     """The rank's batch, and where in its running requests that starts."""
     if number == replica:  # its first rank
-        begin(pool, setup.engine, replica)
+        begin_step(pool, setup.engine, replica)
     rank = rank_of(pool, replica, number)
     return form_batch(rank, setup.engine, setup.rule, setup.blocks, now_ns), rank.own.batch_start
 
@@ -179,15 +181,14 @@ def _charge(
     extra_ms: float,
     now_ns: int,
 ) -> None:
-    charge(
-        rank_of(pool, replica, number), setup.costs, batch, setup.blocks.drafts, 0, extra_ms, now_ns
-    )
+    rank = rank_of(pool, replica, number)
+    charge(rank, setup.costs, batch, setup.blocks.drafts, 0, now_ns, extra_ms)
 
 
 @kernel
 def _close(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> tuple[int, bool, int, int]:
     """The step's length, whether others must hear of its end, and when and where the next is."""
-    commit(pool, setup, replica)
+    commit(pool, setup.engine, setup.tape, replica)
     book_next_step(pool, replica, now_ns)
     own, (next_ns, next_replica) = pool.replicas[replica], next_step(pool)
     return own.step_ns, own.leaving > 0 or own.end_ns >= NEVER_NS, next_ns, next_replica
