@@ -3,12 +3,15 @@
 The commands are imported inside `main`, so that Ctrl-C is handled while they load.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 100_000  # at Python's default, collecting is a fifth of start-up
 
 
 def main() -> None:
@@ -20,6 +23,8 @@ def main() -> None:
         was_interrupted = True
         raise KeyboardInterrupt
 
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # the collections at exit would only delay it
     sys.unraisablehook = _exit_on_swallowed_interrupt
     is_heard = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:

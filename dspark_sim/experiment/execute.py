@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Self
 
-import joblib
-
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.dask_workers import DaskWorkers
 from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
-from dspark_sim.experiment.processes import Processes
+from dspark_sim.experiment.processes import Processes, usable_cores
 from dspark_sim.experiment.store import Store
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
@@ -88,7 +86,7 @@ class Runner:
         }
         self._tokens += sum(tokens[id(job.scenario.workload)] for job in jobs)
         wanted = int(self._tokens / _TOKENS_TO_REPAY_A_WORKER)
-        return max(1, min(wanted, int(joblib.cpu_count())))
+        return min(wanted, usable_cores()) if wanted > 1 else 1
 
 
 def _compile_kernels(job: Job) -> None:

@@ -7,8 +7,6 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-from joblib.externals import loky
-
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
 
@@ -31,6 +29,13 @@ def starting_workers() -> Iterator[None]:
     finally:
         if can_hold:
             signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+def usable_cores() -> int:
+    """Within the limits of any container."""
+    import joblib  # slow to load, and a small run needs no pool
+
+    return int(joblib.cpu_count())
 
 
 class Processes:
@@ -74,6 +79,8 @@ class Processes:
                     yield job, _DIED if isinstance(error, BrokenExecutor) else Failure.of(error)
 
     def _submit(self, job: Job) -> "Future[Outcome | Failure]":
+        from joblib.externals import loky
+
         while True:
             if self._pool is None:
                 self._pool = loky.ProcessPoolExecutor(

@@ -101,7 +101,10 @@ def _schedule_by_confidence(
             _fill_survival(blocks, blocks.row, batch.decodes, rule.k, confidence)
         budget = tier - batch.decodes if rule.align else budget
         share_budget(survival, budget, blocks.buckets, drafts)
-    return max(0, tier - batch.decodes - int(drafts.sum())) if tier else 0
+    padding = tier - batch.decodes
+    for count in drafts:
+        padding -= count
+    return max(0, padding)
 
 
 @inner_kernel
