@@ -18,7 +18,7 @@ import timing
 import dspark_sim
 from dspark_sim.policies.examples import Dspark
 
-LEAST_TOKENS_PER_CPU_S, LEAST_PYTHON_TOKENS_PER_CPU_S = 5e6, 5e5
+LEAST_TOKENS_PER_CPU_S, LEAST_PYTHON_TOKENS_PER_CPU_S = 5e6, 1e6
 MOST_WAIT_S = {"--help": 0.4, "tiny run": 2, "quickstart, compiling": 60, "quickstart": 20}
 REQUESTS, LEAST_WAVES, TRIALS = 40_000, 3, 3
 
