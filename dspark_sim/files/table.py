@@ -72,10 +72,11 @@ class Table:
     def labels(self, column: str) -> NDArray[Any]:
         cells = self.cells[column]
         self.require((cells.notna() & (cells.astype(str) != "")).to_numpy(), column, "filled in")
-        text = cells.astype(str)
+        codes, distinct = cells.astype(str).factorize()  # few labels, on many rows
+        text = pd.Series(distinct)
         if self.is_csv:  # as `csv_bytes` defused it
             text = text.mask(text.str.match(f"'{_FORMULA}"), text.str[1:])
-        return text.str.normalize("NFC").to_numpy(dtype=object)
+        return text.str.normalize("NFC").to_numpy(dtype=object)[codes]
 
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
