@@ -14,6 +14,7 @@ PROMISED_FILES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*policy in Python were reused")
 @pytest.mark.parametrize("name", PROMISED_FILES)
 def test_a_guide_leads_to_its_answer(name, reader):
     reader.follow(read_page(name), name)

@@ -12,11 +12,15 @@ import yaml
 from pydantic import BaseModel
 
 import dspark_sim
+from dspark_sim.arrivals import formats
 from dspark_sim.experiment import policy_settings
+from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.checking.baseline import Baseline
+from dspark_sim.studies.fit.records import Benchmark
+from dspark_sim.studies.planning.planner import list_cases
 from dspark_sim.traces.files import _Metadata
 from dspark_sim.traces.recipe import Recipe
 from tests.builders import ROOT, simulate
@@ -207,6 +211,24 @@ def test_exit_statuses():
 )
 def test_bundled_inputs(kind, link):
     assert set(section(link).names("Name")) == set(bundled(kind))
+
+
+def test_the_bundled_plan_has_a_case_for_each_policy():
+    assert len(list_cases(open_experiment("capacity"))) == 3
+
+
+def test_the_columns_of_benchmark_runs_are_ones_that_a_fit_reads():
+    assert set(section("profiles/fitting.md#files").names("Column")) <= set(Benchmark.model_fields)
+
+
+def test_each_format_of_arrivals():
+    rows = section("reference/traffic.md#formats").rows("Format")
+    documented = {row[0].split()[0].lower(): row for row in rows}
+    assert documented.keys() == {known.name.lower() for known in formats._FORMATS}
+    for known in formats._FORMATS:
+        *_, time, block = documented[known.name.lower()]
+        assert known.time_unit in (None, time)
+        assert known.hash_block_tokens == (int(block) if block.isdecimal() else None)
 
 
 def test_pages_that_the_source_names_exist():
