@@ -125,7 +125,7 @@ def test_keys_defaults_and_choices(link):
             assert stated == (defaults.pop() if len(defaults) == 1 else None), key
         if (link, key) != ("policies.md#keys", "type"):
             choices = {choice for field in own for choice in choices_of(field.annotation)}
-            assert choices <= set(code_in(" ".join(rows[key]))), key
+            assert choices <= {code.strip('"') for code in code_in(" ".join(rows[key]))}, key
 
 
 def test_each_policy_type_and_its_keys():
