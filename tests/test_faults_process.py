@@ -61,6 +61,18 @@ def test_a_killed_worker_of_validate(cli, monkeypatch):
     assert not Path("out").exists()
 
 
+def test_the_first_worker_is_deaf_to_ctrl_c_from_its_start():
+    code = """
+import signal
+from joblib.externals import loky
+from dspark_sim.experiment.processes import starting_workers
+with starting_workers():
+    mask = loky.ProcessPoolExecutor(1).submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])
+print(signal.SIGINT in mask.result(), signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []))
+"""
+    assert python(code).stdout == "True False\n"
+
+
 def test_workers_that_cannot_start(cli, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))

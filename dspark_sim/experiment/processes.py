@@ -1,10 +1,11 @@
 """Running jobs in a pool of processes on this machine."""
 
+import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dspark_sim.errors import InputError
@@ -18,17 +19,29 @@ _DIED = Failure("its process died, perhaps for want of memory. Shrink the run.")
 @contextmanager
 def starting_workers() -> Iterator[None]:
     """Workers inherit Ctrl-C as held back, or one that is still loading would print a traceback."""
-    can_hold = hasattr(signal, "pthread_sigmask")
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]) if can_hold else ()
     try:
-        yield
+        with _interrupts_held_back() if os.name == "posix" else nullcontext():
+            yield
     except OSError as error:
         raise InputError(
             f"worker processes cannot be started: {error.strerror}. Run with --workers 1."
         ) from None
+
+
+@contextmanager
+def _interrupts_held_back() -> Iterator[None]:
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
+
+    # A pool would start these two helpers itself, and starting one can let interrupts in again.
+    resource_tracker.ensure_running()
+    loky_resource_tracker.ensure_running()
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
     finally:
-        if can_hold:
-            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
 def usable_cores() -> int:
