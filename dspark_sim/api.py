@@ -1,6 +1,8 @@
 """The public functions. Like the commands, they open the inputs and call `workflows`."""
 
+import inspect
 import os
+import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -115,7 +117,7 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
         ax: where to draw. The default is a new pyplot figure.
         panel: which combination of the swept settings, other than the load and the policies.
     """
-    from dspark_sim.report.sweep_figures import draw_frontiers
+    from dspark_sim.report.sweep_figures import plot_panel
 
     if not isinstance(results, Results):
         raise InputError(
@@ -128,9 +130,7 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
         from matplotlib import pyplot
 
         ax = pyplot.subplots()[1]
-    draw_frontiers(ax, results._panels[panel])
-    for text in ax.legend().get_texts():
-        text.set_parse_math(False)
+    plot_panel(ax, results._panels[panel])
     return ax
 
 
@@ -139,4 +139,7 @@ def _path(out: str | os.PathLike[str] | None) -> Path | None:
 
 
 def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
+    """Points at the line that called this module, however deep the cause lies."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    outermost = max(depth for depth, file in enumerate(files) if file == files[0])
+    warnings.warn(text, stacklevel=outermost + 2)

@@ -2,8 +2,12 @@ import re
 from html.parser import HTMLParser
 from itertools import combinations
 from pathlib import Path
+from xml.etree import ElementTree
 
+import matplotlib
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
 from matplotlib.text import Annotation
 
 import dspark_sim
@@ -11,16 +15,25 @@ from dspark_sim.experiment.execute import Runner
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.results import run_sweep
 from dspark_sim.experiment.sweep import expand
-from dspark_sim.report.sweep_figures import frontier_figure
-from tests.builders import SLOPED, experiment, random_trace
+from dspark_sim.report import lettering
+from dspark_sim.report.page import render_report
+from dspark_sim.report.point_notes import point_warnings
+from dspark_sim.report.style import export
+from dspark_sim.report.sweep_figures import frontier_figure, load_figure
+from dspark_sim.report.tables import points_table
+from tests.builders import FLAT, SLOPED, experiment, random_trace
 
 LOADS = {"concurrency": [1, 2, 4, 16, 64], "requests": 64, "input_tokens": 16, "output_tokens": 64}
 HOSTILE_NAMES = ["<script>alert(1)</script>", "=cmd()", r"$x_1\nope$", "_hidden", "[/bold] :smile:"]
 
 
+def findings_of(profile=SLOPED, **settings):
+    settings = experiment(profile, random_trace(), **{"workload": LOADS} | settings)
+    return run_sweep(expand(open_experiment(settings)), Runner(1))
+
+
 def figure_of(**settings):
-    sweep = expand(open_experiment(experiment(SLOPED, random_trace(), workload=LOADS, **settings)))
-    return frontier_figure(run_sweep(sweep, Runner(1), lambda done, total: None))
+    return frontier_figure(findings_of(**settings))
 
 
 def tags_of(page):
@@ -45,7 +58,7 @@ def test_users_text_stays_text(cli):
     dspark_sim.run(experiment(profile, **hostile), out="out")
     page = Path("out/report.html").read_text()
     tags = tags_of(page)
-    assert "script" not in dict(tags) and "&lt;script&gt;" in page
+    assert [tag for tag, _ in tags].count("script") == 1 and HOSTILE_NAMES[0] not in page
     links = [value for _, found in tags for key, value in found.items() if key in ("src", "href")]
     assert links and all(link.startswith(("data:", "#")) for link in links)
     for name in ("summary.csv", "gains.csv"):
@@ -75,3 +88,88 @@ def test_a_report_is_drawn_whatever_the_results(settings):
     results = dspark_sim.run(experiment(policies=policies, **settings), out="out", timeline=True)
     assert results.answer and not re.search(r"\bnan\b", " ".join(results.answer))
     assert not re.search(r">[^<]*\bnan\b", Path("out/report.html").read_text())
+
+
+def test_the_same_results_give_the_same_bytes():
+    findings = findings_of(policies=[{"type": "mtp"}, {"type": "dspark"}])
+    assert render_report(findings) == render_report(findings)
+
+
+def test_every_panel_agrees_with_the_legend():
+    findings = findings_of(
+        policies=[{"type": "none"}, {"type": "fixed", "k": [1, 4]}],
+        cluster={"replicas": [1, 2]},
+    )
+    for panel, number in zip(findings.panels, (1, 2), strict=True):
+        vars(panel)["featured"] = panel.curves[number]  # each has another best policy
+    figure = frontier_figure(findings)
+    legend = figure.legends[0]
+    entries = zip(legend.get_texts(), legend.get_lines(), strict=True)
+    colours = {text.get_text(): line.get_color() for text, line in entries}
+    for axes, panel in zip(figure.axes, findings.panels, strict=True):
+        lines, names = axes.get_legend_handles_labels()
+        assert dict(zip(names, (line.get_color() for line in lines), strict=True)) == colours
+        assert axes.get_title().endswith(panel.featured.contender.label)
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_and_many_names_stay_inside_and_leave_the_axes_their_room():
+    policies = [{"name": "W" * 80, "type": "threshold", "threshold": [n / 70 for n in range(7)]}]
+    crowded = figure_of(policies=policies, title="W" * 80, workload=LOADS | {"concurrency": 1})
+    boxes = [artist.get_window_extent() for artist in (*crowded.legends, *crowded.texts)]
+    boxes.append(crowded.axes[0].get_tightbbox())
+    assert all(crowded.bbox.contains(*box.min) and crowded.bbox.contains(*box.max) for box in boxes)
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert crowded.axes[0].bbox.width / crowded.dpi > 4
+    assert len({text.get_text() for text in crowded.legends[0].get_texts()}) == 7
+
+
+def test_wrapping_keeps_the_end_and_spells_out_control_characters():
+    assert lettering.wrapped("abcdefghijklmnop", 4, most_lines=3) == "abcd\nefgh\n…nop"
+    assert lettering.wrapped("投机解码", 4) == "投机\n解码"
+    assert lettering.wrapped("a\x1bb") == r"a\x1bb"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "has_font"), [("\N{SCRIPT SMALL G}", True), ("投机", False)])
+def test_other_scripts_get_an_installed_font_or_a_note(monkeypatch, name, has_font):
+    stix = FT2Font(str(Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")))
+    monkeypatch.setattr(lettering, "_installed_fonts", lambda: [stix])
+    monkeypatch.setattr(lettering, "_family_with", lettering._family_with.__wrapped__)
+    figure = figure_of(policies=[{"name": name, "type": "none"}])
+    assert ("STIXGeneral" in figure.legends[0].get_texts()[0].get_fontfamily()) == has_font
+    assert ("no installed font" in " ".join(figure.get_supxlabel().split())) != has_font
+    left_to_the_viewer = "".join(ElementTree.fromstring(export(figure, "svg")).itertext())
+    assert (name in left_to_the_viewer) != has_font
+
+
+def test_markers_on_an_axis_are_whole():
+    figure = load_figure(findings_of())
+    export(figure, "svg")
+    (nothing_wasted,) = figure.axes[2].get_lines()
+    assert not nothing_wasted.get_ydata().any() and not nothing_wasted.get_clip_on()
+
+
+def test_plot_keeps_every_name_and_explains_hollow_markers():
+    results = findings_of(FLAT, policies=[{"name": "_hidden", "type": "none"}]).results
+    assert not results.summary.on_frontier.all()
+    legend = dspark_sim.plot(results, Figure().subplots()).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["_hidden (baseline)"]
+    assert legend.get_title().get_text().startswith("Hollow")
+
+
+def test_a_point_gets_only_its_own_warnings():
+    findings = findings_of(
+        SLOPED | {"verify": {"tokens": [1, 64], "ms": [5, 6]}},
+        policies=[{"type": "none"}, {"type": "mtp"}],
+        workload=LOADS | {"concurrency": [1, 64]},
+    )
+    starts = [[text.split()[0] for text in texts] for texts in point_warnings(findings)]
+    assert starts == [[], ["Too", "Some"], ["Drafting"], ["Too", "Drafting", "Some"]]
+
+
+def test_a_rare_rejection_is_not_rounded_away():
+    findings = findings_of()
+    findings.panels[0].baseline.rows["rejected"] = 1 / 3
+    table = points_table(findings.panels[0], "concurrency", point_warnings(findings))
+    assert table.rows[0][table.headings.index("rejected")] == "0.333"

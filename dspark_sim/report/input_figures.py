@@ -7,7 +7,16 @@ from matplotlib.figure import Figure
 
 from dspark_sim.profiles.costs import interpolate, verify_ms
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.report.style import ACCENT, COLOURS, MUTED, doubling_x_axis, house_style
+from dspark_sim.report.style import (
+    ACCENT,
+    COLOURS,
+    MUTED,
+    add_caption,
+    add_title,
+    doubling_x_axis,
+    house_style,
+    y_from_zero,
+)
 from dspark_sim.traces.statistics import acceptance, predicted_survival, reliability
 from dspark_sim.traces.trace import Trace
 
@@ -30,14 +39,13 @@ def reliability_figure(trace: Trace, name: str) -> Figure:
         axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8, linestyle="--")
         for shown, line, face in ((counts >= _FEW, "o-", None), (counts < _FEW, "o", "white")):
             axes.plot(mean[shown], observed[shown], line, color=COLOURS[0], ms=3.5, mfc=face)
+        axes.set_xlabel("Predicted survival" if position >= trace.gamma - columns else "")
+        axes.set_ylabel("" if position % columns else "Observed survival")
         auc_text = "undefined" if auc is None else f"{auc:.3f}"
         axes.set_title(f"Position {position + 1}\nAUC {auc_text}, ECE {ece:.1%}", fontsize=9.5)
-    figure.suptitle(f"{name} ({trace.provenance.kind}): {len(rows):,} visited anchors", wrap=True)
-    figure.supxlabel(
-        f"Predicted survival (bars: share of anchors; hollow: under {_FEW})", fontsize=10
-    )
-    estimated = "" if trace.censored is None else "\n(censored rounds estimated)"
-    figure.supylabel(f"Observed survival{estimated}", fontsize=10, ha="left", ma="center")
+    add_title(figure, f"{name} ({trace.provenance.kind}): {len(rows):,} visited anchors")
+    key = f"Bars: share of anchors. Hollow: under {_FEW} anchors. Dashed: perfect calibration."
+    add_caption(figure, key if trace.censored is None else f"{key} Censored rounds are estimated.")
     return figure
 
 
@@ -54,7 +62,8 @@ def profile_figure(profile: Profile, name: str) -> Figure:
     verify.plot(sizes, profile.verify.ms, ".", color=ACCENT, markersize=3.5, label="listed")
     if profile.graph_limit:
         verify.axvline(profile.graph_limit, color=MUTED, linestyle="--", label="graph limit")
-    verify.set(xlabel="Tokens in the step", ylabel="Verify time (ms)", ylim=(0, None))
+    verify.set(xlabel="Tokens in the step", ylabel="Verify time (ms)")
+    y_from_zero(verify)
     doubling_x_axis(verify)
     verify.legend()
 
@@ -63,12 +72,14 @@ def profile_figure(profile: Profile, name: str) -> Figure:
         requests = np.array([1, *curve.requests])
         draft.plot(requests, interpolate(curve.requests, curve.ms, requests), color=colour)
         draft.plot(curve.requests, curve.ms, marker, color=colour, markersize=3, label=kind)
-    draft.set(xlabel="Requests in the step", ylabel="Draft time per pass (ms)", ylim=(0, None))
+    draft.set(xlabel="Requests in the step", ylabel="Draft time per pass (ms)")
+    y_from_zero(draft)
     if curves:
         draft.legend()
     else:
         draft.text(0.5, 0.5, "No draft cost", ha="center", transform=draft.transAxes)
     origin = profile.provenance
     facts = ", ".join(filter(None, [origin.kind, origin.model, origin.hardware]))
-    figure.suptitle(f"{name} ({facts})", wrap=True)
+    add_title(figure, f"{name} ({facts})")
+    add_caption(figure, "Markers: the sizes that the profile lists.")
     return figure

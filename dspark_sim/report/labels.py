@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 _DISTANCES_PT = (3, 8, 16, 28, 44, 64, 90)
 _LEADER_FROM_PT = 8
@@ -24,30 +24,32 @@ class LabelPlacer:
 
     def __init__(self, axes: Axes) -> None:
         self._axes = axes
-        self._ink = np.empty((0, 2))  # points along everything drawn
+        self._ink: list[NDArray[np.float64]] = []  # points along everything drawn
         self._boxes: list[Bbox] = []
         self._px_per_pt = axes.figure.dpi / 72
 
     def avoid(self, points: ArrayLike, joined: bool = True) -> None:
         """Keep labels off these data points [N, 2], and off the line through them."""
-        corners = self._axes.transData.transform(np.asarray(points, dtype=np.float64))
+        corners = self._axes.transData.transform(np.reshape(points, (-1, 2)))
         corners = corners[np.isfinite(corners).all(axis=1)]
         marker = _MARKER_OUTLINE_PT * self._px_per_pt
-        pieces = [self._ink, *(corner + marker for corner in corners)]
+        self._ink.append((corners[:, None] + marker).reshape(-1, 2))
         for start, end in pairwise(corners) if joined else ():
-            pieces.append(np.linspace(start, end, int(math.dist(start, end) / _SAMPLE_PX)))
-        self._ink = np.concatenate(pieces)
+            self._ink.append(np.linspace(start, end, int(math.dist(start, end) / _SAMPLE_PX)))
 
     def place(self, label: Annotation, optional: bool = False) -> None:
         """Move `label` to the best free spot. An optional one must be close and cover nothing."""
         size = np.array(label.get_window_extent().padded(self._px_per_pt).size)
         anchor = self._axes.transData.transform(label.xy)
+        reach = size + _DISTANCES_PT[0 if optional else -1] * self._px_per_pt
+        self._ink = [np.concatenate(self._ink)]
+        nearby = self._ink[0][(np.abs(self._ink[0] - anchor) <= reach).all(axis=1)]
         spots = []
         for distance, direction in product(_DISTANCES_PT[: 1 if optional else None], _DIRECTIONS):
             clearance = direction / np.abs(direction).max() * size / 2
             centre = anchor + direction * distance * self._px_per_pt + clearance
             box = Bbox([centre - size / 2, centre + size / 2])
-            covered = box.count_contains(self._ink)
+            covered = box.count_contains(nearby)
             leader = np.linspace(anchor, np.clip(anchor, box.min, box.max), 50)
             covered += sum(other.count_contains(leader) for other in self._boxes) * _CROSSING_WEIGHT
             if self._is_free(box) and not (optional and covered):
@@ -61,7 +63,8 @@ class LabelPlacer:
         if distance >= _LEADER_FROM_PT:
             ends = [anchor, np.clip(anchor, box.min, box.max)]
             leader = self._axes.transData.inverted().transform(ends)
-            self._axes.plot(*leader.T, color=label.get_color(), linewidth=0.5, zorder=5)
+            colour, owners = label.get_color(), label.get_gid()
+            self._axes.plot(*leader.T, color=colour, linewidth=0.5, zorder=5, gid=owners)
             self.avoid(leader)
 
     def _is_free(self, box: Bbox) -> bool:

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dspark_sim.experiment.grid import describe
-from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, Style, frame, wrapped
-from dspark_sim.report.style import MUTED, doubling_x_axis, house_style, line_style
+from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, frame
+from dspark_sim.report.lettering import wrapped
+from dspark_sim.report.style import MUTED, Style, doubling_x_axis, house_style, line_style
 from dspark_sim.studies.planning.planner import Verdict
 from dspark_sim.studies.planning.trials import Trial
 
@@ -27,7 +28,7 @@ def attainment_figure(verdicts: list[Verdict]) -> Figure:
     targets = [(n, slo.attainment) for n, slo in enumerate(settings.slos) if slo][:_MOST_CLASSES]
 
     rows, columns = min(len(panels), MOST_PANELS), len(targets)
-    figure = Figure(figsize=(3.6 + 3.8 * columns, 1.2 + 3.4 * rows))
+    figure = Figure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.4 * rows))
     grid = figure.subplots(rows, columns, squeeze=False)
     for row, (title, own) in zip(grid, panels.items(), strict=False):
         for axes, (number, target) in zip(row, targets, strict=True):
@@ -46,6 +47,8 @@ def attainment_figure(verdicts: list[Verdict]) -> Figure:
         "Grey line: the target. Ring: the plan. Hollow: overloaded. "
         "Bars: one-sided 95% bounds over repeats."
     )
+    if (classes := sum(map(bool, settings.slos))) > len(targets):
+        key += f" Only the first {len(targets)} of {classes} classes are drawn."
     frame(figure, inputs, styles, key, len(panels))
     return figure
 
@@ -86,6 +89,7 @@ def _draw(axes: Axes, verdict: Verdict, number: int, style: Style) -> list[float
         ring: Style = {"markersize": 11, "fillstyle": "none", "color": style["color"]}
         at = (x_of(chosen), chosen.attainment[1, number])
         axes.plot(*at, "o", **ring)
-        text: Style = {"textcoords": "offset points", "ha": "center", "color": style["color"]}
-        axes.annotate(f"{at[0]:,g}", at, (0, 8), fontsize=8, **text)
+        label = f"{at[0]:,g}"
+        if all(text.get_text() != label for text in axes.texts):  # policies may share a plan
+            axes.annotate(label, at, (0, 8), fontsize=8, textcoords="offset points", ha="center")
     return list(x)

@@ -1,7 +1,9 @@
 """Results as tables of text, for the terminal and the page."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -16,15 +18,15 @@ _METRICS = (
     ("user_tok_s", "tok/s/user", ",.1f"),
     ("p99_tpot_ms", "p99 TPOT (ms)", ",.2f"),
     ("mean_ttft_ms", "mean TTFT (ms)", ",.1f"),
-    ("accept_len", "accepted", ".2f"),
-    ("verify_len", "verified", ".2f"),
+    ("accept_len", "accepted (tok/step)", ".2f"),
+    ("verify_len", "verified (tok/step)", ".2f"),
     ("wasted_fraction", "wasted", ".1%"),
     ("slo_attainment", "SLO met", ".1%"),
     ("cached_fraction", "cached", ".1%"),
     ("preemptions", "preempted", ",.0f"),
     ("rejected", "rejected", ",.0f"),
 )
-_SHOWN_WITH_INTERVALS = ("output_tok_s_per_gpu", "user_tok_s", "mean_ttft_ms", "slo_attainment")
+_CLASS_INTERVALS = ("user_tok_s", "mean_ttft_ms", "slo_attainment")  # more would not fit a terminal
 _SHORT_TABLE_LOADS = 3
 
 
@@ -48,20 +50,22 @@ def short_table(panel: Panel, load_axis: str) -> TextTable:
     return TextTable(title, ["policy", *loads], rows)
 
 
-def points_table(panel: Panel, load_axis: str) -> TextTable:
+def points_table(panel: Panel, load_axis: str, warnings: list[list[str]]) -> TextTable:
+    """`warnings` are by row of the summary. The page's script relies on the order of columns."""
     metrics = [metric for metric in _METRICS if metric[0] in panel.baseline.rows]
     rows = [
         [
             curve.contender.label,
             f"{row[load_axis]:g}",
-            *(_with_interval(row, column, spec) for column, _, spec in metrics),
+            *(_cell(row, column, spec, with_interval=True) for column, _, spec in metrics),
             "overloaded" if row["overloaded"] else "yes" if row["on_frontier"] else "no",
+            " ".join(warnings[index]),
         ]
         for curve in panel.curves
-        for _, row in curve.rows.iterrows()
+        for index, row in zip(curve.rows.index, curve.rows.to_dict("records"), strict=True)
     ]
-    headings = ["policy", load_axis, *(heading for _, heading, _ in metrics), "on frontier"]
-    return TextTable(panel.title, headings, rows)
+    headings = [heading for _, heading, _ in metrics]
+    return TextTable(panel.title, ["policy", load_axis, *headings, "on frontier", "warnings"], rows)
 
 
 def class_table(findings: Findings) -> TextTable:
@@ -74,9 +78,9 @@ def class_table(findings: Findings) -> TextTable:
         [
             sweep.place(sweep.points[index // classes_per_point], with_panel=True),
             row["class"],
-            *(_with_interval(row, column, spec) for column, _, spec in metrics),
+            *(_cell(row, column, spec, column in _CLASS_INTERVALS) for column, _, spec in metrics),
         ]
-        for index, (_, row) in enumerate(classes.iterrows())
+        for index, row in enumerate(classes.to_dict("records"))
     ]
     return TextTable("", ["point", "class", *(heading for _, heading, _ in metrics)], rows)
 
@@ -109,6 +113,8 @@ def _both_axes(row: "pd.Series[float]") -> str:
     return f"{cells[0]} at {cells[1]:>5}"
 
 
-def _with_interval(row: "pd.Series[float]", column: str, spec: str) -> str:
-    ci95 = row[f"{column}_ci95"] if column in _SHOWN_WITH_INTERVALS else math.nan
+def _cell(row: Mapping[Any, Any], column: str, spec: str, with_interval: bool) -> str:
+    ci95 = row.get(f"{column}_ci95", math.nan) if with_interval else math.nan
+    if 0 < row[column] < 10 and spec == ",.0f":
+        spec = ".3g"  # a mean of 0.3 rejections is not 0
     return number(row[column], spec) + ("" if math.isnan(ci95) else f" ±{ci95:{spec}}")

@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.results import Findings
 from dspark_sim.experiment.sweep import Point
-from dspark_sim.report.frame import frame, wrapped
+from dspark_sim.report.frame import frame
+from dspark_sim.report.lettering import wrapped
 from dspark_sim.report.style import MUTED, house_style, line_style, plain_numbers
 
 _MOST_COLUMNS = 4
@@ -39,7 +40,7 @@ def timeline_figure(findings: Findings) -> Figure:
         for n, label in enumerate(labels)
     }
 
-    figure = Figure(figsize=(4.2 + 3.4 * len(titles), 8.4))
+    figure = Figure(figsize=(2.2 + 2.25 * len(titles), 7.8))
     grid = figure.subplots(len(_ROWS), len(titles), squeeze=False, sharex="col")
     for column, title in zip(grid.T, titles, strict=True):
         for point, number, pool in columns[title]:
@@ -54,7 +55,7 @@ def timeline_figure(findings: Findings) -> Figure:
         for axes in column:
             axes.set_ylim(0, max(1, axes.get_ylim()[1]))
             axes.yaxis.set_major_formatter(plain_numbers())
-        column[0].set_title(wrapped(title))
+        column[0].set_title(wrapped(title, 26))
         column[-1].set_xlabel("Time (s)")
     for axes, heading in zip(grid[:, 0], _ROWS.values(), strict=True):
         axes.set_ylabel(heading)
