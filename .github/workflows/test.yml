@@ -19,4 +19,6 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: make test
+      - run: .ci/run
+        env:
+          CHROMIUM: google-chrome # the runner's own
