@@ -164,7 +164,7 @@ def test_falling_behind_the_arrivals_fails_once(check):
     assert (result.status, "OVERLOADED" in result.out) == (1, True)
     check("--update")
     result = check()
-    assert (result.status, "Overloaded: none at rate=35" in result.err) == (0, True)
+    assert (result.status, "Overloaded: the policy none at rate=35" in result.err) == (0, True)
 
 
 @pytest.mark.parametrize(

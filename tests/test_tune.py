@@ -63,6 +63,12 @@ def test_every_stage_shows_its_progress_from_start_to_end(tune):
         assert all(f"Tuning: {stage}: {done} of {runs}\n" in logged for done in (0, runs))
 
 
+@pytest.mark.parametrize(("repeats", "verb"), [(2, "still pays"), (1, "may still pay")])
+def test_a_gain_is_claimed_only_beyond_its_noise(tune, repeats, verb):
+    result = tune(workload=SMALL | {"concurrency": 2}, repeats=repeats)
+    assert f"Speculation {verb} at the highest" in result.out
+
+
 def test_lengths_gains_and_break_even_by_hand(tune):
     result = tune(workload=LOADS)
     assert table("lengths").query("best").k.tolist() == [3, 3, 2, 1, 0]

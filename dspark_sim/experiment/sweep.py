@@ -49,8 +49,14 @@ class Sweep:
         return {"policy": point.contender.name, **load, **point.panel, **own}
 
     def place(self, point: Point, with_panel: bool = False) -> str:
-        place = f"{point.contender.label} at {self.load_axis} {point.load[self.load_axis]:g}"
+        load = f"{self.load_axis} {point.load[self.load_axis]:g}"
+        place = policy_at(point.contender.label, load)
         return f"{place} ({describe(point.panel)})" if with_panel and point.panel else place
+
+
+def policy_at(label: str, place: str) -> str:
+    """For a sentence, where "Overloaded: none at rate 40" would say the opposite."""
+    return f"{'the policy none' if label == 'none' else label} at {place}"
 
 
 def expand(inputs: Inputs) -> Sweep:

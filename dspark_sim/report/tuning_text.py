@@ -41,8 +41,7 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
 
     def evidence(load: Load) -> str:
         gain, length = _drafting_gain(load), load.drafting.point.contender.policy.k
-        is_confirmed = (gain.mean if load.length else -gain.mean) > gain.ci95
-        doubt = "" if is_confirmed else ", too close to call"
+        doubt = "" if _is_confirmed(load) else ", too close to call"
         if math.isnan(gain.ci95):
             doubt = ", from one repeat"
         return f"length {length} gives {gain.describe()} at {load.value:g}{doubt}"
@@ -51,7 +50,8 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
     if not paying:
         text = f"Speculation at a fixed length pays at no {axis} tried: {evidence(loads[0])}."
     elif (last := loads[paying[-1]]) is loads[-1]:
-        text = f"Speculation still pays at the highest {axis} tried: {evidence(last)}."
+        verb = "still pays" if _is_confirmed(last) else "may still pay"
+        text = f"Speculation {verb} at the highest {axis} tried: {evidence(last)}."
     else:
         after = loads[paying[-1] + 1]
         text = (
@@ -100,6 +100,12 @@ def settings_bytes(tuning: Tuning) -> bytes:
 
 def _comment(text: str) -> str:
     return f"# {printable(text)}"
+
+
+def _is_confirmed(load: Load) -> bool:
+    """Whether the second seed bears out the choice of drafting or not, beyond its noise."""
+    gain = _drafting_gain(load)
+    return (gain.mean if load.length else -gain.mean) > gain.ci95
 
 
 def _drafting_gain(load: Load) -> Change:

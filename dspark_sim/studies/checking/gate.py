@@ -9,7 +9,7 @@ from dspark_sim.experiment.assumptions import list_assumptions, listed
 from dspark_sim.experiment.execute import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.sweep import expand, policy_at
 from dspark_sim.files.writing import check_writable, write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,
@@ -49,7 +49,7 @@ class Check:
 
     def raise_if_any_failed(self) -> None:
         if errors := [finding for finding in self.findings if finding.status is Status.ERROR]:
-            places = listed([f"{error.policy} at {error.place}" for error in errors])
+            places = listed([policy_at(error.policy, error.place) for error in errors])
             raise InputError(f"No results for {places}; no baseline was written. {errors[0].cause}")
 
 
@@ -136,12 +136,12 @@ def _cautions(
         )
     if now.repeats == 1:
         yield "One repeat gives no measure of noise, so the tolerance alone decides."
-    if unsure := [f"{f.policy} at {f.place}" for f in findings if f.status is Status.UNSURE]:
+    if unsure := [policy_at(f.policy, f.place) for f in findings if f.status is Status.UNSURE]:
         yield (
             f"Too noisy to tell, and so not failed: {listed(unsure)}. Raise `repeats` or "
             "`workload.requests`, and --update on the code that the baseline came from."
         )
-    if overloaded := [f"{e.policy} at {e.place}" for e in now.points if is_overloaded(e)]:
+    if overloaded := [policy_at(e.policy, e.place) for e in now.points if is_overloaded(e)]:
         yield (
             f"Overloaded: {listed(overloaded)}. Speed and attainment there depend on the run's "
             "length, so they compare only while that stays the same."
