@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -76,7 +75,7 @@ class Table:
         text = pd.Series(distinct)
         if self.is_csv:  # as `csv_bytes` defused it
             text = text.mask(text.str.match(f"'{_FORMULA}"), text.str[1:])
-        return text.str.normalize("NFC").to_numpy(dtype=object)[codes]
+        return np.asarray(text.str.normalize("NFC"), dtype=object).take(codes)
 
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
@@ -117,9 +116,11 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
     text_columns = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
     safe = frame.assign(**{str(name): frame[name].map(defused) for name in text_columns})
-    write = partial(safe.to_csv, index=False, lineterminator="\n", float_format="%.9g")
-    # Python before 3.13 leaves a carriage return unquoted, and it would start a new row.
-    return (write(quoting=csv.QUOTE_ALL) if "\r" in (text := write()) else text).encode()
+    options: dict[str, Any] = {"index": False, "lineterminator": "\n", "float_format": "%.9g"}
+    text: str = safe.to_csv(**options)
+    if "\r" in text:  # Python before 3.13 leaves it unquoted, and it would start a new row
+        text = safe.to_csv(quoting=csv.QUOTE_ALL, **options)
+    return text.encode()
 
 
 def as_numbers(cells: "pd.Series[Any]") -> NDArray[np.float64]:
