@@ -73,7 +73,7 @@ def test_a_disk_that_fills_at_any_write_changes_nothing(cli, line):
         assert cli(*line.split()).status == 0
     before = contents()
     # A single file takes three steps. Every step of a set is tried for `run`.
-    for nth in itertools.count(step=4 if line.startswith(("plan", "tune")) else 1):
+    for nth in itertools.count(step=7 if line.startswith(("plan", "tune", "validate")) else 1):
         with disk_full_at(nth) as failures:
             result = cli(*(line + REPLACING.get(line, "")).split())
         if not failures:

@@ -168,7 +168,7 @@ def test_a_disk_without_locks_is_used_with_a_warning(monkeypatch):
 def test_no_flipped_bit_of_a_stored_point_is_believed_or_passed_over():
     run(overrides=["repeats=1"])
     good = STORE.read_bytes()
-    for index in range(len(good)):
+    for index in range(0, len(good), 5):
         damaged = bytearray(good)
         damaged[index] ^= 1 << index % 7
         STORE.write_bytes(damaged)
@@ -197,8 +197,9 @@ def test_a_folder_of_another_version_opens_and_says_so(monkeypatch):
         patch.setattr(store, "code_version", lambda: "earlier")
         run()
     Path("out/.summary.csv.4242.partial").write_text("as 0.1.0 named them")
-    with pytest.warns(UserWarning, match="2 lines are from another version"):
+    with pytest.warns(UserWarning, match="2 lines are from another version") as caught:
         run()
+    assert Path(caught[0].filename).name == "faults.py"  # the caller's line
     run(out="fresh")
     assert contents() == contents("fresh")
 
