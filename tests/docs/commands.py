@@ -58,6 +58,8 @@ def check_mentions(text, whole_commands):
         assert target in targets, f"the Makefile has no target {target}"
     for path in _CHECKOUT_PATH.findall(text):
         assert list(ROOT.glob(f"{path}*")), f"the checkout has no {path}"
+    if re.fullmatch(r"\w+/[\w/]+\.py", text):
+        assert any((top / text).exists() for top in (ROOT, ROOT / "dspark_sim")), f"no {text}"
 
 
 def _check_invocation(words, whole):
