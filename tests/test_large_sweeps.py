@@ -106,7 +106,8 @@ def test_only_what_changed_is_simulated_again(simulated, monkeypatch):
         Path("a.csv").write_text(f"time,input_tokens,output_tokens\n0,{tokens},5\n")
         assert count("workload={arrivals: {file: a.csv, time_unit: s}}") == 1
     monkeypatch.setattr(store, "code_version", lambda: "another")
-    assert count() == 1
+    with pytest.warns(UserWarning, match="another version"):
+        assert count() == 1
 
 
 def test_the_codes_version_follows_its_source(monkeypatch):
@@ -146,7 +147,8 @@ def test_a_damaged_point_is_simulated_again(simulated, damage):
     run(settings)
     before = contents("out")
     STORE.write_bytes(damage(STORE.read_bytes()))
-    run(settings)
+    with pytest.warns(UserWarning, match="1 line is damaged"):
+        run(settings)
     assert len(simulated) == 3 and contents("out") == before
 
 

@@ -18,7 +18,7 @@ def locked(folder: Path, warn: Callable[[str], None]) -> Iterator[None]:
     """Makes the folder if need be, and removes it again if nothing is written to it."""
     made = list(takewhile(lambda path: not os.path.lexists(path), [folder, *folder.parents]))
     try:
-        with worded_errors(folder):
+        with worded_errors(folder, "another place with --out"):
             descriptor = _acquire(folder, warn)
         try:
             yield

@@ -106,7 +106,7 @@ def check_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def worded_errors(path: Path) -> Iterator[None]:
+def worded_errors(path: Path, instead: str = "another place") -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -115,7 +115,7 @@ def worded_errors(path: Path) -> Iterator[None]:
             cause = "A file stands where a folder must be"
         fix = "Make room and run again, or choose" if error.errno in _NO_ROOM else "Choose"
         raise InputError(
-            f"{path}: cannot be written: {cause}. What was there is kept. {fix} another place."
+            f"{path}: cannot be written: {cause}. What was there is kept. {fix} {instead}."
         ) from None
 
 
