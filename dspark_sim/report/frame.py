@@ -1,7 +1,6 @@
 """The title, legend and caption that keep the inputs' origin with a figure of results."""
 
 import math
-from itertools import islice
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -25,7 +24,8 @@ _LEGEND_ROWS, _MOST_LEGEND_ENTRIES = 20, 60
 
 def frame(figure: Figure, inputs: Inputs, styles: Styles, key: str, panels: int = 1) -> None:
     """The figure grows by what is added, so that long or many names take no room from the axes."""
-    named = dict(islice(styles.items(), _MOST_LEGEND_ENTRIES))
+    on_top = sorted(styles, key=lambda name: -styles[name].get("zorder", 0))[:_MOST_LEGEND_ENTRIES]
+    named = {name: style for name, style in styles.items() if name in on_top}
     columns = math.ceil(len(named) / _LEGEND_ROWS)
     legend = add_legend(figure, named, loc="outside right center", ncols=columns, handlelength=2.8)
     choose_fonts(legend)
@@ -36,7 +36,7 @@ def frame(figure: Figure, inputs: Inputs, styles: Styles, key: str, panels: int 
     if panels > MOST_PANELS:
         sentences.append(f"Only the first {MOST_PANELS} of {panels} panels are drawn.")
     if len(named) < len(styles):
-        sentences.append(f"The legend names the first {len(named)} of {len(styles)} policies.")
+        sentences.append(f"The legend names {len(named)} of {len(styles)} policies.")
     texts = [add_title(figure, inputs.settings.title)] if inputs.settings.title else []
     texts.append(add_caption(figure, " ".join(sentences)))
     heights = [text.get_window_extent().height / figure.dpi for text in texts]

@@ -44,24 +44,29 @@ class LabelPlacer:
         reach = size + _DISTANCES_PT[0 if optional else -1] * self._px_per_pt
         self._ink = [np.concatenate(self._ink)]
         nearby = self._ink[0][(np.abs(self._ink[0] - anchor) <= reach).all(axis=1)]
-        spots = []
+        best, least_cost = None, math.inf
         for distance, direction in product(_DISTANCES_PT[: 1 if optional else None], _DIRECTIONS):
+            if distance >= least_cost:
+                break
             clearance = direction / np.abs(direction).max() * size / 2
             centre = anchor + direction * distance * self._px_per_pt + clearance
             box = Bbox([centre - size / 2, centre + size / 2])
             covered = box.count_contains(nearby)
-            leader = np.linspace(anchor, np.clip(anchor, box.min, box.max), 50)
+            if (optional and covered) or not self._is_free(box):
+                continue
+            leader = np.linspace(anchor, _leader_end(anchor, box), 50)
             covered += sum(other.count_contains(leader) for other in self._boxes) * _CROSSING_WEIGHT
-            if self._is_free(box) and not (optional and covered):
-                spots.append((distance + _COST_PER_COVERED_SAMPLE * covered, distance, centre, box))
-        if not spots:
+            cost = distance + _COST_PER_COVERED_SAMPLE * covered
+            if cost < least_cost and not (optional and covered):
+                best, least_cost = (distance, centre, box), cost
+        if best is None:
             label.remove()
             return
-        _, distance, centre, box = min(spots, key=lambda spot: spot[0])
+        distance, centre, box = best
         self._boxes.append(box)
         label.xyann = tuple((centre - anchor) / self._px_per_pt)
         if distance >= _LEADER_FROM_PT:
-            ends = [anchor, np.clip(anchor, box.min, box.max)]
+            ends = [anchor, _leader_end(anchor, box)]
             leader = self._axes.transData.inverted().transform(ends)
             colour, owners = label.get_color(), label.get_gid()
             self._axes.plot(*leader.T, color=colour, linewidth=0.5, zorder=5, gid=owners)
@@ -71,3 +76,10 @@ class LabelPlacer:
         frame = self._axes.bbox
         inside = frame.contains(*box.min) and frame.contains(*box.max)
         return inside and not any(box.overlaps(other) for other in self._boxes)
+
+
+def _leader_end(anchor: NDArray[np.float64], box: Bbox) -> NDArray[np.float64]:
+    """On the side that faces the anchor. A line to a corner would seem to pass the text by."""
+    if box.containsx(anchor[0]):
+        return np.clip(anchor, box.min, box.max)
+    return np.array([np.clip(anchor[0], box.x0, box.x1), (box.y0 + box.y1) / 2])

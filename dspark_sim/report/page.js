@@ -31,7 +31,8 @@
     if (cells.at(-1).textContent) add(tip, "p", cells.at(-1).textContent, "warning");
     const covered = others.filter((p) => p !== point && Math.hypot(p.x - point.x, p.y - point.y) < 1);
     if (covered.length) {
-      add(tip, "p", `${covered.length} more at this spot: use the arrow keys or the legend.`, "quiet");
+      const more = covered.length > 1 ? ` and ${covered.length - 1} more` : "";
+      add(tip, "p", `Also at this spot: ${policyName(covered[0])}${more}.`, "quiet");
     }
   }
 

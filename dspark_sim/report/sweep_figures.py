@@ -45,7 +45,7 @@ def frontier_figure(findings: Findings) -> Figure:
     panels = findings.panels[:MOST_PANELS]
     columns = 1 if len(panels) == 1 else 2
     lines = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(5.7, 4.6) if columns == 1 else (9.4, 4 * lines))
+    figure = Figure(figsize=(6.1, 4.7) if columns == 1 else (9.4, 4 * lines))
     styles = policy_styles(panels[0])
     all_axes = [figure.add_subplot(lines, columns, index + 1) for index in range(len(panels))]
     for axes, panel in zip(all_axes, panels, strict=True):

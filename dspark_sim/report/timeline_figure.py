@@ -6,9 +6,10 @@ from matplotlib.figure import Figure
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.results import Findings
 from dspark_sim.experiment.sweep import Point
+from dspark_sim.report.curves import policy_styles
 from dspark_sim.report.frame import frame
 from dspark_sim.report.lettering import wrapped
-from dspark_sim.report.style import MUTED, house_style, line_style, plain_numbers
+from dspark_sim.report.style import MUTED, house_style, plain_numbers, y_from_zero
 
 _MOST_COLUMNS = 4
 _ROWS = {
@@ -33,15 +34,14 @@ def timeline_figure(findings: Findings) -> Figure:
             columns.setdefault(own, []).append((point, number, pool))
     picks = np.unique(np.linspace(0, len(columns) - 1, _MOST_COLUMNS).round().astype(int))
     titles = [list(columns)[pick] for pick in picks]
-    labels = dict.fromkeys(point.contender.label for point in sweep.points)
-    plain = {"marker": "", "linestyle": "-"}
     styles = {
-        label: line_style(n) | (plain if n < 6 else {"marker": ""})
-        for n, label in enumerate(labels)
+        label: style | {"marker": "none", "linewidth": 1.1}
+        for label, style in policy_styles(findings.panels[0]).items()
     }
 
     figure = Figure(figsize=(2.2 + 2.25 * len(titles), 7.8))
     grid = figure.subplots(len(_ROWS), len(titles), squeeze=False, sharex="col")
+    has_kv_limit = False
     for column, title in zip(grid.T, titles, strict=True):
         for point, number, pool in columns[title]:
             rows = timeline[(timeline["point"] == number) & (timeline["pool"] == pool)]
@@ -51,15 +51,18 @@ def timeline_figure(findings: Findings) -> Figure:
                 axes.plot(means["time_s"], means[name], **styles[point.contender.label])
         owner = point.scenario.prefill_pool if pool == "prefill" else point.scenario
         if owner and owner.kv_tokens:
-            column[2].axhline(owner.kv_tokens, color=MUTED, linewidth=0.8, linestyle="--")
+            column[2].axhline(owner.kv_tokens, color=MUTED, linewidth=3, alpha=0.35)
+            has_kv_limit = True
         for axes in column:
-            axes.set_ylim(0, max(1, axes.get_ylim()[1]))
+            y_from_zero(axes)
             axes.yaxis.set_major_formatter(plain_numbers())
         column[0].set_title(wrapped(title, 26))
         column[-1].set_xlabel("Time (s)")
     for axes, heading in zip(grid[:, 0], _ROWS.values(), strict=True):
         axes.set_ylabel(heading)
-    key = "The first repeat. Waiting is a pool's total; the rest are per rank. Dashed: the KV pool."
+    key = "The first repeat. Waiting is a pool's total; the rest are per rank."
+    if has_kv_limit:
+        key += " Grey band: the size of the KV pool."
     if len(titles) < len(columns):
         key += f" timeline.csv holds all {len(columns)} columns."
     frame(figure, sweep.inputs, styles, key)
