@@ -43,6 +43,13 @@ def _printable(text: str) -> str:
     return text
 
 
+def _whole_characters(text: str) -> str:
+    if half := re.search(r"[\ud800-\udfff]", text):
+        raise invalid(f"{half[0]!a} is half a character. Complete or remove it.")
+    return text
+
+
 WHOLE = BeforeValidator(_plain_integer)
 Count = Annotated[int, Field(ge=1, le=10**12), WHOLE]
+Text = Annotated[str, AfterValidator(_whole_characters)]  # JSON can spell what nothing can write
 Label = Annotated[str, Field(max_length=80), AfterValidator(_printable)]

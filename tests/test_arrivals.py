@@ -238,7 +238,7 @@ def test_a_grid_of_times_suggests_its_jitter(read):
         (AZURE.replace("2023-11-17 00:00:01.0000000", "00:01.0"), "line 4.*a date and a time"),
         (AZURE.replace("11-17 00", "13-17 00"), "line 4.*a date and a time"),
         ("# mine\n" + json_lines(1, chat_id=0), "line 1: is not JSON"),
-        (json_lines(1, chat_id=0)[:-5], "line 4: is not a JSON object"),
+        (json_lines(1, chat_id=0)[:-5], "line 4: is not JSON"),
         (json_lines(1, chat_id=0).replace('"output_length": 55, ', ""), "line 3.*output_length"),
     ],
     ids=count(),

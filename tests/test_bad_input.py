@@ -59,7 +59,7 @@ def refused(cli):
         ("concurrency: [1, 4]", "rate: .nan", 5, "finite"),
         ("concurrency: [1, 4]", "rate: -1", 5, "greater than"),
         ("concurrency: [1, 4]", "requests: 5", 4, "has no load"),
-        ("output_tokens: 8", "requests: 1e13", 6, "less than or equal"),
+        ("output_tokens: 8", "requests: 1e13", 6, "over the limit of 10,000,000. Lower it"),
         ("output_tokens: 8", "concurrency: 2", 6, "already set on line 5"),
         ("output_tokens: 8", "output_tokens: {type: normal}", 6, "lognormal"),
         ("output_tokens: 8", "output_tokens: {type: uniform, min: 9, max: 2}", 6, "above `max`"),

@@ -8,8 +8,9 @@ from pathlib import Path
 from dspark_sim.arrivals.options import ReadOptions, TimeUnit
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.files.delimited import column_name
-from dspark_sim.files.disk import text_blocks
-from dspark_sim.files.table import Table, is_parquet
+from dspark_sim.files.disk import first_text
+from dspark_sim.files.parquet import is_parquet
+from dspark_sim.files.table import Table
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def known_columns(options: ReadOptions) -> list[str]:
 def refuse_sessions(path: Path) -> None:
     """By the JSON keys at the start of a text file. `detect` does the same by a table's columns."""
     if not is_parquet(path):
-        start = next(text_blocks(path), (1, ""))[1][:100_000]
-        _refuse_session_keys(path, set(re.findall(r'"(\w+)"\s*:', start)))
+        _refuse_session_keys(path, set(re.findall(r'"(\w+)"\s*:', first_text(path))))
 
 
 def _refuse_session_keys(path: Path, found: Collection[str]) -> None:

@@ -32,7 +32,9 @@ def read_prefixes(
     ids = np.concatenate([ids[:count] for ids, count in zip(lists, full, strict=True) if count])
     # Equal blocks after different beginnings have different KV, so each hash sums the row so far.
     place = positions_within(full)
-    salted = pd.util.hash_array(ids if ids.dtype.kind in "iuf" else ids.astype(str).astype(object))
+    if ids.dtype.kind not in "iuf":
+        ids = np.array([ascii(str(one)) for one in ids], dtype=object)
+    salted = pd.util.hash_array(ids)
     mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _ODD_CONSTANT)
     sums = np.cumsum(mixed)
     return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
@@ -41,7 +43,10 @@ def read_prefixes(
 def _as_list(cell: Any) -> Any:
     """None if it is not a flat list. In CSV, a list is written as in JSON."""
     try:
-        ids = np.asarray(json.loads(cell) if isinstance(cell, str) else cell)
+        ids = json.loads(cell) if isinstance(cell, str) else cell
+        # NumPy would pad every text to the length of the longest.
+        has_text = isinstance(ids, list) and not {int, float}.issuperset(map(type, ids))
+        ids = np.asarray(ids, dtype=object if has_text else None)
     except (ValueError, RecursionError):
         return None
     return ids if ids.ndim == 1 else None

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from dspark_sim.files.dates import DateOrder
+from dspark_sim.limits import MOST_SECONDS
 from dspark_sim.schema import WHOLE, Label, Section
 
 TimeUnit = Literal["day", "h", "min", "s", "ms", "us", "ns"]
-MOST_SECONDS = 4e8  # twelve years
 
 
 def _as_text(value: Any) -> Any:

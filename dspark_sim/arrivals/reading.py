@@ -19,7 +19,7 @@ from dspark_sim.arrivals.times import TimeReader
 from dspark_sim.errors import InputError
 from dspark_sim.files.delimited import column_name
 from dspark_sim.files.table import Table, stream_table
-from dspark_sim.workloads.lengths import MAX_TOKENS
+from dspark_sim.limits import MAX_TOKENS, REQUEST_LOG
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog
 
 Need = Literal["required", "optional", "unused"]
@@ -141,7 +141,7 @@ class _Scan:
 def _scan(
     path: Path, options: ReadOptions, need: Need, needs_hashes: bool, origin_ns: int
 ) -> _Scan:
-    parts = stream_table(path, known_columns(options))
+    parts = stream_table(path, known_columns(options), REQUEST_LOG)
     first = next(parts)
     layout, times = detect(first, options), None
     windowed = options.start_s or options.duration_s

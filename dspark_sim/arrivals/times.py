@@ -6,9 +6,10 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.arrivals.options import MOST_SECONDS, TimeUnit
+from dspark_sim.arrivals.options import TimeUnit
 from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
 from dspark_sim.files.table import Table
+from dspark_sim.limits import MOST_SECONDS
 from dspark_sim.workloads.log import NS_PER_S
 
 _UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
@@ -31,9 +32,11 @@ class TimeReader:
             self.unit, times = None, self._from_dates(table)
         else:
             times = self._from_numbers(table)
-        near = np.abs(times) <= MOST_SECONDS * NS_PER_S
-        table.require(near, self._column, "within twelve years of the first row")
         return times.astype(np.int64)
+
+    def _require_near(self, table: Table, offsets_ns: NDArray[np.float64]) -> None:
+        near = np.abs(offsets_ns) <= MOST_SECONDS * NS_PER_S
+        table.require(near, self._column, "within twelve years of the first row")
 
     def _from_numbers(self, table: Table) -> NDArray[np.float64]:
         values = table.numbers(self._column)
@@ -45,7 +48,10 @@ class TimeReader:
             )
         if self._first_number is None:
             self._first_number = values[0]
-        return np.rint((values - self._first_number) * _UNIT_NS[self.unit])
+        with np.errstate(over="ignore"):
+            offsets_ns = np.rint((values - self._first_number) * _UNIT_NS[self.unit])
+        self._require_near(table, offsets_ns)
+        return np.asarray(offsets_ns)
 
     def _from_dates(self, table: Table) -> NDArray[np.int64]:
         """Only the gaps matter, so 01/02/2024 is ambiguous only if its readings differ in them."""
@@ -67,6 +73,9 @@ class TimeReader:
                 f"'{table.cells[self._column].iloc[row]}' could start with the day or the month. "
                 "Set `date_order` beside `file` to day-first or month-first.",
             )
+        # In floats: the difference of two dates can overflow, and then look small.
+        first_ns = self._first_date_ns[self._orders[0]]
+        self._require_near(table, (one + first_ns).astype(np.float64) - first_ns)
         return one
 
 

@@ -7,6 +7,7 @@ from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment import scripts
 from dspark_sim.experiment.grid import Values, combinations, describe, swept_keys
 from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.oversize import check_point_count
 from dspark_sim.experiment.policy_settings import PARAM_PREFIX
 from dspark_sim.files.strict_yaml import KeyPath
 from dspark_sim.policies.policy import DEFAULT_LAGS, Policy, Script
@@ -46,16 +47,20 @@ class Contender:
 
 
 def list_contenders(inputs: Inputs) -> list[Contender]:
+    check_point_count(inputs)
     contenders: dict[str, Contender] = {}
+    names: set[str] = set()
     for index, settings in enumerate(inputs.settings.policies):
         own, options = {}, settings.options
         for values in combinations(options):
             contender = _contender(inputs, ("policies", index), values, swept_keys(options))
             own[contender.label] = contender  # `mode: sync` makes several lags one contender
-        if taken := sorted({c.name for c in own.values()} & {c.name for c in contenders.values()}):
+        own_names = {contender.name for contender in own.values()}
+        if taken := sorted(own_names & names):
             cause = f"two policies are named '{taken[0]}'. Give each a `name` of its own."
             raise inputs.document.error(("policies", index), cause)
         contenders |= own
+        names |= own_names
     return list(contenders.values())
 
 

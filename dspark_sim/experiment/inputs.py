@@ -11,6 +11,7 @@ from dspark_sim.arrivals.reading import read_log
 from dspark_sim.errors import InputError
 from dspark_sim.experiment import scripts
 from dspark_sim.experiment.settings import Experiment
+from dspark_sim.files.bounded import check_python_settings
 from dspark_sim.files.bundled import Kind, locate
 from dspark_sim.files.disk import sha256
 from dspark_sim.files.document import Document
@@ -91,7 +92,8 @@ class Inputs:
         except InputError as error:
             raise self.document.error(named_at, str(error)) from None
         if (kind, path) not in self.files:
-            self.files[kind, path] = InputFile(kind, reference, sha256(path), read(path))
+            content = read(path)
+            self.files[kind, path] = InputFile(kind, reference, sha256(path), content)
         return self.files[kind, path].content  # type: ignore[return-value]
 
 
@@ -103,6 +105,7 @@ def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
             if settings.policy is not None:  # dumping would take a dataclass apart
                 entry["policy"] = settings.policy
     elif isinstance(source, Mapping):
+        check_python_settings(source, name)
         document = Document(dict(source), name)
     else:
         path = locate("experiment", os.fspath(source))

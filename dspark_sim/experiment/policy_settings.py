@@ -15,11 +15,11 @@ from pydantic import (
 from dspark_sim.experiment.grid import Options, options_of
 from dspark_sim.experiment.scripts import name_of
 from dspark_sim.experiment.setting_types import Reference, Swept, Unswept
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.policies.policy import MAX_LAG, PolicyType, SglangTable
 from dspark_sim.policies.uniform import EmaSlot
 from dspark_sim.profiles.profile import DraftKind
 from dspark_sim.schema import WHOLE, Label, Section, invalid
-from dspark_sim.traces.trace import MAX_GAMMA
 
 PARAM_PREFIX = "params."
 _PLANNING = ("k", "planner_profile", "confidences")

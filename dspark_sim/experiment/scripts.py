@@ -13,6 +13,7 @@ from typing import Any
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.user_code import load_afresh, load_module
 from dspark_sim.files.disk import read_text
+from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.policies.protocol import DraftPolicy
 from dspark_sim.policies.scripted import describe
 
@@ -74,7 +75,7 @@ def find(reference: Any, folder: Path) -> Named | Given:
     text = None
     if location.endswith(".py"):
         path = folder / Path(location).expanduser()
-        location, text = str(path), read_text(path)
+        location, text = str(path), read_text(path, SETTINGS_FILE)
     elif not attribute:
         location, attribute = _entry_point(reference)
     module, digest = _guarded(lambda: load_afresh(location, text), reference)

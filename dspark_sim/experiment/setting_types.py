@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, GetPydanticSchema, Tag
 
+from dspark_sim.limits import MOST_SWEPT_VALUES
 from dspark_sim.metrics.service import Slo
 from dspark_sim.schema import invalid
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
@@ -16,6 +17,8 @@ T = TypeVar("T")
 def _as_list(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.tolist()
+    if isinstance(value, range):
+        value = value[: MOST_SWEPT_VALUES + 1]  # enough to be refused
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
@@ -33,7 +36,7 @@ def _one_or_many(core_schema: Any, handler: Any) -> Any:
 
 Swept = Annotated[
     list[T],
-    Field(min_length=1, max_length=1000),
+    Field(min_length=1, max_length=MOST_SWEPT_VALUES),
     BeforeValidator(_as_list),
     AfterValidator(_distinct),
     GetPydanticSchema(get_pydantic_json_schema=_one_or_many),

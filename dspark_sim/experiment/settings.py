@@ -7,12 +7,12 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from dspark_sim.experiment.policy_settings import PolicyEntry
 from dspark_sim.experiment.setting_types import Reference, References, SloSetting, Swept
 from dspark_sim.experiment.workload_settings import WorkloadSettings
+from dspark_sim.limits import MOST_BATCH_REQUESTS, MOST_REPEATS, MOST_REPLICAS, MOST_STEP_TOKENS
 from dspark_sim.metrics.service import Slo
 from dspark_sim.profiles.profile import Milliseconds
 from dspark_sim.schema import WHOLE, Count, Label, Section, invalid
 from dspark_sim.sim.routers import RouterName
 
-MOST_REPLICAS = 4096
 _Ranks = Annotated[int, Field(ge=1, le=512), WHOLE]
 _Price = Annotated[float, Field(gt=0, le=1e9)]
 
@@ -20,8 +20,8 @@ _Price = Annotated[float, Field(gt=0, le=1e9)]
 class EngineSettings(Section):
     prefill: Swept[Literal["first", "chunked", "none"]] = ["chunked"]
     """`chunked` is vLLM's rule and `first` SGLang's. With `none`, prompts arrive computed."""
-    max_num_seqs: Swept[Annotated[int, Field(ge=1, le=100_000), WHOLE]] = [1024]
-    max_num_batched_tokens: Swept[Annotated[int, Field(ge=1, le=10_000_000), WHOLE]] = [8192]
+    max_num_seqs: Swept[Annotated[int, Field(ge=1, le=MOST_BATCH_REQUESTS), WHOLE]] = [1024]
+    max_num_batched_tokens: Swept[Annotated[int, Field(ge=1, le=MOST_STEP_TOKENS), WHOLE]] = [8192]
     block_size: Swept[Annotated[int, Field(ge=1, le=65_536), WHOLE]] = [16]
     kv_tokens: Swept[Count] | None = None
     """Per replica. The default is the profile's, else unlimited."""
@@ -120,7 +120,7 @@ class Experiment(Section):
     notes: list[str] = []
     """Assumptions to repeat beside the results."""
     seed: Annotated[int, Field(ge=0, lt=2**64), WHOLE] = 0
-    repeats: Annotated[int, Field(ge=1, le=1000), WHOLE] = 3
+    repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS), WHOLE] = 3
     profile: References
     """A list is swept."""
     trace: Reference

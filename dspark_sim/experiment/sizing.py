@@ -7,13 +7,11 @@ import numpy as np
 
 from dspark_sim.experiment.grid import Values
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.workload_settings import MOST_MEASURED_REQUESTS
+from dspark_sim.limits import MOST_MEASURED_REQUESTS, MOST_REQUESTS, MOST_SECONDS
 from dspark_sim.profiles.costs import verify_ms
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.sim.state import NEVER_NS
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import (
-    NS_PER_S,
     OPEN_LOOP_REQUESTS,
     Period,
     RequestClass,
@@ -21,9 +19,8 @@ from dspark_sim.workloads.traffic import (
     request_counts,
 )
 
-_MOST_REQUESTS = 30_000_000  # in one run, warm-up and cool-down included
 _LONG_PROBE = 100_000
-_MOST_SECONDS = NEVER_NS / NS_PER_S / 10
+_TOO_SLOW = f"makes years of arrivals, over the limit of {MOST_SECONDS:,.0f} s. Raise it."
 
 
 def workloads(
@@ -49,9 +46,14 @@ def workloads(
 
     def sized(requests: int | None, steady: bool) -> Workload:
         counts = request_counts(in_flight, output_tokens, rate is None, requests, steady)
-        if sum(counts) > _MOST_REQUESTS or sum(counts) / (rate or math.inf) > _MOST_SECONDS:
-            cause = f"needs {sum(counts):,} requests, or years of arrivals. Shrink the run."
-            raise inputs.document.error(("workload",), cause)
+        if sum(counts) > MOST_REQUESTS:
+            raise inputs.document.error(
+                ("workload",),
+                f"needs {sum(counts):,} requests with its warm-up and cool-down, over the limit of "
+                f"{MOST_REQUESTS:,}. Lower the load or `requests`, or cap the longest outputs.",
+            )
+        if sum(counts) / (rate or math.inf) > MOST_SECONDS:
+            raise inputs.document.error(("workload", "rate"), _TOO_SLOW)
         return replace(traffic, requests=counts[0], warm_up=counts[1], cool_down=counts[2])
 
     measured = sized(values["requests"], steady=inputs.settings.measure == "steady")
@@ -106,8 +108,8 @@ def _timed(inputs: Inputs, values: Values, traffic: Workload) -> Workload:
         if requests > len(log):
             cause = f"is {requests:,}, but the file gives {len(log):,}. Lower it or remove it."
             raise error(("workload", "requests"), cause)
-        if (log.duration_s(requests) + traffic.jitter_s) / traffic.speed_up > _MOST_SECONDS:
-            raise error(("workload", "load_multiplier"), "makes years of arrivals. Raise it.")
+        if (log.duration_s(requests) + traffic.jitter_s) / traffic.speed_up > MOST_SECONDS:
+            raise error(("workload", "load_multiplier"), _TOO_SLOW)
     if requests > MOST_MEASURED_REQUESTS:
         cause = f"has {requests:,} requests, over the limit of {MOST_MEASURED_REQUESTS:,}. {fix}"
         raise error(("workload", at), cause)

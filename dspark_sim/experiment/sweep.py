@@ -15,13 +15,18 @@ from dspark_sim.experiment.grid import (
     swept_keys,
 )
 from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.oversize import (
+    check_memory,
+    check_point_count,
+    check_run_tokens,
+    check_sweep_tokens,
+    run_tokens,
+)
 from dspark_sim.experiment.sizing import workloads
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import PrefillPool, Scenario
 from dspark_sim.workloads.traffic import Workload
 
-_MOST_POINTS = 20_000
-MOST_RANKS = 32_768
 _COLUMN_NAMES = {"output_tokens": "workload.output_tokens"}  # a metric has the short name
 
 
@@ -32,6 +37,7 @@ class Point:
     panel: Values  # the swept settings that are neither the load axis nor the policy's
     scenario: Scenario
     overload_probe: Scenario | None  # for an open loop: the run that tells if it keeps up
+    tokens: float = 0.0  # that one repeat simulates
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,14 @@ def expand(inputs: Inputs) -> Sweep:
     open_axis = "load_multiplier" if settings.workload.is_timed else "rate"
     by_arrivals = open_axis in swept or settings.workload.concurrency is None
     load_axis = open_axis if by_arrivals else "concurrency"
-    points = []
+    points, tokens = [], 0.0
     for values in combinations(options):
         panel = panel_of(values, [key for key in swept if key != load_axis])
         points += make_points(inputs, contenders, values, panel)
-    points.sort(key=lambda point: contenders.index(point.contender))
+        tokens += len(contenders) * settings.repeats * points[-1].tokens
+        check_sweep_tokens(inputs, tokens)
+    order = {contender: index for index, contender in enumerate(contenders)}
+    points.sort(key=lambda point: order[point.contender])
     baseline = choose_baseline(inputs, contenders)
     return Sweep(inputs, points, baseline, load_axis, policy_columns(inputs))
 
@@ -80,12 +89,7 @@ def shared_options(inputs: Inputs) -> Options:
     settings = inputs.settings
     options = {"profile": settings.profiles}
     options |= options_of(settings.engine, settings.cluster, settings.workload)
-    policies = sum(combination_count(policy.options) for policy in settings.policies)
-    if (count := combination_count(options) * policies) > _MOST_POINTS:
-        cause = (
-            f"the lists make {count:,} points, over the limit of {_MOST_POINTS:,}. Shorten them."
-        )
-        raise inputs.document.error((), cause)
+    check_point_count(inputs, combination_count(options))
     for reference in settings.profiles:
         inputs.profile(reference, ("profile",))
     return options
@@ -110,6 +114,8 @@ def make_points(
     """Every policy gets the same requests."""
     profile = inputs.profile(values["profile"], ("profile",))
     workload, probe = workloads(inputs, values, profile, slowest_tok_s)
+    tokens = run_tokens(workload, values)
+    check_run_tokens(inputs, tokens)
     load = {"concurrency": workload.concurrency, "rate": workload.mean_rate}
     if workload.is_timed:
         load["load_multiplier"] = values["load_multiplier"] or 1.0
@@ -117,16 +123,14 @@ def make_points(
     for contender in contenders:
         scenario = _scenario(inputs, contender, values, profile, workload)
         overload_probe = None if probe is None else replace(scenario, workload=probe)
-        points.append(Point(contender, load, panel, scenario, overload_probe))
+        check_memory(inputs, overload_probe or scenario)
+        points.append(Point(contender, load, panel, scenario, overload_probe, tokens))
     return points
 
 
 def _scenario(
     inputs: Inputs, contender: Contender, values: Values, profile: Profile, workload: Workload
 ) -> Scenario:
-    if (ranks := values["replicas"] * values["dp_ranks"]) > MOST_RANKS:
-        cause = f"makes {ranks:,} ranks in all, over the limit of {MOST_RANKS:,}. Lower it."
-        raise inputs.document.error(("cluster", "dp_ranks"), cause)
     return Scenario(
         trace=contender.trace,
         profile=profile,

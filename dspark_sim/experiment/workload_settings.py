@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dspark_sim.arrivals.options import MOST_SECONDS, ReadOptions
+from dspark_sim.arrivals.options import ReadOptions
 from dspark_sim.experiment.setting_types import (
     Domains,
     LengthSetting,
@@ -14,10 +14,8 @@ from dspark_sim.experiment.setting_types import (
     Swept,
     Unswept,
 )
+from dspark_sim.limits import MOST_CONCURRENCY, MOST_MEASURED_REQUESTS, MOST_SECONDS
 from dspark_sim.schema import WHOLE, Label, Section, invalid
-
-MOST_CONCURRENCY = 500_000
-MOST_MEASURED_REQUESTS = 10_000_000
 
 # A key, another that it cannot stand beside, and what to do.
 _CLASHES = (
@@ -44,7 +42,7 @@ def _as_section(value: Any) -> Any:
 
 
 class PeriodSettings(Section):
-    duration_s: Annotated[float, Field(gt=0, le=MOST_SECONDS / 1000)]
+    duration_s: Annotated[float, Field(ge=1e-9, le=MOST_SECONDS / 1000)]
     rate: Annotated[float, Field(ge=0, le=1e9)]
 
 

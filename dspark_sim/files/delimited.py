@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dspark_sim.errors import InputError
+from dspark_sim.limits import MOST_COLUMNS
 
 Blocks = Iterator[tuple[int, str]]  # runs of whole lines, with the number of the first
 
@@ -25,6 +26,13 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
+def check_columns(path: Path, count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"{path}: is over the limit of {MOST_COLUMNS:,} columns. Keep those that are read."
+        )
+
+
 def csv_parts(
     path: Path, blocks: Blocks, known_columns: Sequence[str]
 ) -> Iterator[tuple[int, pd.DataFrame]]:
@@ -34,6 +42,7 @@ def csv_parts(
     header_line, delimiter = _find_header(path, text, known_columns)
     lines = io.StringIO(text)
     line, headings = next(_rows(path, islice(lines, header_line - 1, None), header_line, delimiter))
+    check_columns(path, len(headings))
     header = [column_name(heading) for heading in headings]
     width = max(index for index, name in enumerate(header) if name) + 1
     names = [name or f"unnamed_{index + 1}" for index, name in enumerate(header[:width])]
@@ -110,7 +119,8 @@ def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[i
     best = (0, 0, "")
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_SEARCH_LINES), start=1):
         for delimiter in ",;\t|":
-            headings = {column_name(cell.strip(' "\n')) for cell in line.split(delimiter)}
+            cells = line.split(delimiter, MOST_COLUMNS)
+            headings = {column_name(cell.strip(' "\n')) for cell in cells}
             named = len(headings.intersection(known_columns)) if len(headings) > 1 else 0
             if named > best[0]:
                 best = (named, number, delimiter)

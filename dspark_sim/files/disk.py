@@ -1,61 +1,69 @@
-"""Reads that fail with a clear message."""
+"""Reads that fail with a clear message, and that stop at a limit."""
 
 import codecs
 import contextlib
 import gzip
 import hashlib
 import io
+import os
+import select
+import stat
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dspark_sim import limits
 from dspark_sim.errors import InputError
+from dspark_sim.limits import GB, MB, REQUEST_LOG, WHOLE_FILE, FileLimit
 
 BLOCK_CHARACTERS = 2**23
+_START_CHARACTERS = 100_000
+_SAVE_IT = "Save it to a file, and give that."
 
 
-@contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    try:
-        with path.open("rb") as file:
-            if file.peek().startswith(b"version https://git-lfs"):
-                cause = "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
-                raise InputError(f"{path}: {cause}")
-            yield file
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path}: is not a whole gzip file ({error}). Copy it again.") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+def check_size(path: Path, size: int, limit: FileLimit, verb: str = "is") -> None:
+    if size > limit.most_bytes:
+        most = _in_units(limit.most_bytes)
+        raise InputError(f"{path}: {verb} over the limit of {most} for {limit.kind}. {limit.fix}")
 
 
-def read_bytes(path: Path) -> bytes:
-    with open_bytes(path) as file:
+def check_rows(path: Path, rows: int, limit: FileLimit) -> None:
+    if limit.most_rows and rows > limit.most_rows:
+        most = f"{limit.most_rows:,} rows"
+        raise InputError(f"{path}: is over the limit of {most} for {limit.kind}. {limit.fix}")
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell the format by. The file is then read again, so a pipe is refused."""
+    with _open(path, None) as file:
+        return file.read(512)
+
+
+def first_text(path: Path) -> str:
+    """As `first_bytes`."""
+    with _open(path, None) as raw:
+        return next(_decoded(path, raw, WHOLE_FILE, _START_CHARACTERS), (1, ""))[1]
+
+
+def read_bytes(path: Path, limit: FileLimit = WHOLE_FILE) -> bytes:
+    with _open(path, limit) as file:
         return file.read()
 
 
-def read_text(path: Path) -> str:
-    return "".join(text for _, text in text_blocks(path))
+def read_text(path: Path, limit: FileLimit = WHOLE_FILE) -> str:
+    return "".join(text for _, text in text_blocks(path, limit))
 
 
-def text_blocks(path: Path) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first line and with `\\n` for line endings.
+def text_blocks(path: Path, limit: FileLimit) -> Iterator[tuple[int, str]]:
+    """Runs of text, each with the number of its first line and with `\\n` for line endings.
 
-    The file is UTF-8, or UTF-16 with a byte-order mark, and may be gzipped.
+    They are whole lines if `limit` counts rows. The file is UTF-8, or UTF-16 with a byte-order
+    mark, and may be gzipped.
     """
-    with open_bytes(path) as raw:
-        file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
-        is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        stream = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
-        line, text = 1, ""
-        try:
-            while text := stream.read(BLOCK_CHARACTERS) + stream.readline():
-                text.encode()  # fails on bytes that could not be decoded
-                yield line, text
-                line += text.count("\n")
-        except UnicodeError as error:
-            line += text.count("\n", 0, error.start) if type(error) is UnicodeEncodeError else 0
-            raise InputError(f"{path}, line {line}: is not UTF-8 text. Save it as UTF-8.") from None
+    with _open(path, limit) as raw:
+        yield from _decoded(path, raw, limit, BLOCK_CHARACTERS)
 
 
 def checked_unicode(text: str, place: str) -> str:
@@ -68,6 +76,106 @@ def checked_unicode(text: str, place: str) -> str:
     return text
 
 
+def written_name(path: Path) -> str:
+    """A file's name as text that can be saved: a name need not be UTF-8."""
+    return path.name.encode(errors="replace").decode()
+
+
 def sha256(path: Path) -> str:
-    with open_bytes(path) as file:
+    """Of a file that has been read, and so is within its own limit."""
+    with _open(path, REQUEST_LOG) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def _open(path: Path, limit: FileLimit | None) -> Iterator[io.BufferedReader]:
+    """Without a limit, only the start will be read."""
+    try:
+        with open(path, "rb", opener=_without_waiting) as opened:
+            status, file = os.fstat(opened.fileno()), opened
+            if stat.S_ISREG(status.st_mode):
+                if limit:
+                    check_size(path, status.st_size, limit)
+            elif limit:
+                file = _drained(path, opened.fileno(), limit)
+            else:
+                raise InputError(f"{path}: is a pipe or a device, but is read twice. {_SAVE_IT}")
+            if file.peek().startswith(b"version https://git-lfs"):
+                cause = "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
+                raise InputError(f"{path}: {cause}")
+            yield file
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path}: is not a whole gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+
+
+def _without_waiting(name: str, flags: int) -> int:
+    """Opening a named pipe would wait for a writer."""
+    return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _drained(path: Path, descriptor: int, limit: FileLimit) -> Any:
+    """All that a pipe or a device gives, as a file."""
+    content, deadline_s = io.BytesIO(), time.monotonic() + limits.MOST_PIPE_SECONDS
+    while (left_s := deadline_s - time.monotonic()) > 0:
+        if not select.select([descriptor], [], [], left_s)[0]:
+            break
+        if not content.write(os.read(descriptor, MB)):
+            content.seek(0)
+            return io.BufferedReader(content)
+        check_size(path, content.tell(), limit)
+        check_size(path, content.tell(), FileLimit("a pipe", _SAVE_IT, limits.MOST_PIPE_BYTES))
+    raise InputError(
+        f"{path}: did not end within the limit of {limits.MOST_PIPE_SECONDS} s for a pipe. "
+        f"{_SAVE_IT}"
+    )
+
+
+def _decoded(
+    path: Path, raw: io.BufferedReader, limit: FileLimit, characters: int
+) -> Iterator[tuple[int, str]]:
+    file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+    is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    stream = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
+    line, text = 1, ""
+    try:
+        while text := stream.read(characters):
+            if limit.most_rows:
+                text += _rest_of_line(path, stream, line, text)
+            _check_unpacked(path, raw.tell(), file.tell(), limit)
+            text.encode()  # fails on bytes that could not be decoded
+            yield line, text
+            line += text.count("\n")
+            check_rows(path, line - 2, limit)  # less a header
+    except UnicodeError as error:
+        line += text.count("\n", 0, error.start) if type(error) is UnicodeEncodeError else 0
+        raise InputError(f"{path}, line {line}: is not UTF-8 text. Save it as UTF-8.") from None
+    finally:
+        stream.close()
+
+
+def _rest_of_line(path: Path, stream: io.TextIOBase, first_line: int, text: str) -> str:
+    most = limits.MOST_LINE_CHARACTERS
+    room = most - (len(text) - text.rfind("\n") - 1)
+    rest = stream.readline(max(0, room) + 1)
+    if len(rest.rstrip("\n")) > room:
+        line = first_line + text.count("\n")
+        raise InputError(
+            f"{path}, line {line}: is over the limit of {most:,} characters for a line. Put one "
+            "row on each line."
+        )
+    return rest
+
+
+def _check_unpacked(path: Path, packed: int, unpacked: int, limit: FileLimit) -> None:
+    check_size(path, unpacked, limit, "unpacks to")
+    if unpacked > max(limits.FREE_GZIP_BYTES, limits.MOST_GZIP_RATIO * packed):
+        raise InputError(
+            f"{path}: unpacks to over the limit of {limits.MOST_GZIP_RATIO} times its size. If "
+            "that is right, unpack it yourself."
+        )
+
+
+def _in_units(size: int) -> str:
+    return f"{size / GB:g} GB" if size >= GB else f"{size / MB:g} MB"

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_text
 from dspark_sim.files.strict_yaml import KeyPath, parse_yaml
+from dspark_sim.limits import MOST_LEVELS, SETTINGS_FILE
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -28,7 +29,7 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        data, lines = parse_yaml(read_text(path), str(path))
+        data, lines = parse_yaml(read_text(path, SETTINGS_FILE), str(path))
         return cls(data, str(path), path.parent, lines)
 
     def override(self, assignment: str) -> None:
@@ -37,6 +38,8 @@ class Document:
         dotted, equals, text = assignment.partition("=")
         if not (equals and all(dotted.split("."))):
             raise InputError(f"{flag}: write it as KEY=VALUE, such as workload.concurrency=[1,8].")
+        if dotted.count(".") >= MOST_LEVELS:
+            raise InputError(f"{flag}: is over the limit of {MOST_LEVELS} levels. Check the key.")
         value, _ = parse_yaml(text, flag)
         self.data, path = _replaced(self.data, dotted.strip().split("."), value, flag)
         self.overrides[path] = flag
@@ -86,6 +89,12 @@ class Document:
             return self.error(path[:-1], f"the key '{path[-1]}' is required. Add it.")
         if path[-1:] == ("[key]",):
             return self.error(path[:-2], f"the key {error['input']!r} is not text. Quote it.")
+        if (most := error.get("ctx", {}).get("le", 0)) > 1:
+            cause = f"is {_shown(error['input'])}, over the limit of {_shown(most)}. Lower it."
+            return self.error(path, cause)
+        if error["type"] == "too_long":
+            most = error["ctx"]["max_length"]
+            return self.error(path, f"is over the limit of {most:,} items. Shorten it.")
         rule = re.sub(r"^\w+ should", "must", error["msg"]).replace(" after validation", "")
         rule = re.sub(r"a valid dictionary.*", "a set of `key: value` pairs", rule)
         found = "empty" if error["input"] is None else f"{error['input']!r:.60}"
@@ -104,6 +113,10 @@ class Document:
                 value = value[part]
                 written.append(part)
         return tuple(written)
+
+
+def _shown(number: float) -> str:
+    return f"{number:,.15g}" if number < 1e308 else "huge"
 
 
 def _replaced(container: Any, keys: list[str], value: Any, flag: str) -> tuple[Any, KeyPath]:

@@ -1,15 +1,23 @@
 """Splitting JSON Lines into cells: one object on each line, and one column for each key."""
 
-import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.json
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.delimited import Blocks, column_name
+from dspark_sim.files.delimited import Blocks, check_columns, column_name
+from dspark_sim.files.disk import check_size
+from dspark_sim.files.json_text import is_too_deep, parse_json
+from dspark_sim.limits import MOST_COLUMNS, TABLE_FILE
+
+_CELL_BYTES = 8
+_KEY = re.compile(r'"([^"]*+)"\s*+:')
+_ONE_ON_EACH = "Write one whole object on each line."
 
 
 def json_line_parts(
@@ -25,6 +33,10 @@ def json_line_parts(
 
 def _split_uniform_lines(first_line: int, text: str) -> pd.DataFrame | None:
     """The fast way. None unless every line is an object, and each key keeps one type."""
+    # Arrow recurses without a limit, and fills in every key, however deep, for every line.
+    keys = len(set(_KEY.findall(text)))
+    if is_too_deep(text) or keys > MOST_COLUMNS or keys * text.count("\n") > len(text):
+        return None
     content = text.rstrip().encode()
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1)
     try:
@@ -39,16 +51,25 @@ def _split_uniform_lines(first_line: int, text: str) -> pd.DataFrame | None:
 def _split_any_lines(path: Path, first_line: int, text: str) -> pd.DataFrame:
     rows = {}
     for number, line in enumerate(text.split("\n"), start=first_line):
-        if not line.strip():
-            continue
-        try:
-            rows[number] = json.loads(line)
-            cause = "" if isinstance(rows[number], dict) else "it is another kind of value"
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is too large or too deep")
-        if cause:
-            raise InputError(
-                f"{path}, line {number}: is not a JSON object ({cause}). "
-                "Write one whole object on each line."
-            )
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
+        if line.strip():
+            place = f"{path}, line {number}"
+            rows[number] = parse_json(line, place, _ONE_ON_EACH)
+            if not isinstance(rows[number], dict):
+                raise InputError(f"{place}: is not a JSON object. {_ONE_ON_EACH}")
+    return cells_of_objects(path, rows)
+
+
+def cells_of_objects(path: Path, rows: Mapping[int, dict[str, Any]]) -> pd.DataFrame:
+    """Every key gets a cell in every row, so objects that share few keys take far more memory."""
+    keys = set().union(*rows.values())
+    check_columns(path, len(keys))
+    check_size(path, _CELL_BYTES * len(keys) * len(rows), TABLE_FILE, "as a table, is")
+    cells = [{_spelled(key): _spelled(cell) for key, cell in row.items()} for row in rows.values()]
+    return pd.DataFrame(cells, index=list(rows), dtype=object)
+
+
+def _spelled(cell: Any) -> Any:
+    """Half a character stays the escape that the file spells it with."""
+    if isinstance(cell, str) and not cell.isascii():
+        return cell.encode(errors="backslashreplace").decode()
+    return cell

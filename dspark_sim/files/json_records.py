@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document, Model
+from dspark_sim.files.json_text import check_count, check_levels, not_json
+from dspark_sim.limits import WHOLE_FILE, FileLimit
 
 _SPACE = re.compile(r"\s*")
 
@@ -32,9 +34,23 @@ def looks_like_json(text: str) -> bool:
     return re.match(r'\s*(\[\s*)?(\{\s*("|\}|$)|\]\s*$)', text[:4096]) is not None
 
 
+def read_object(path: Path, limit: FileLimit = WHOLE_FILE) -> Record:
+    """From a file that must hold exactly one."""
+    record, *others = parse_records(read_text(path, limit), path)
+    if others:
+        raise InputError(f"{path}: holds several objects. Keep one.")
+    return record
+
+
 def read_records(path: Path) -> list[Record]:
+    return parse_records(read_text(path), path)
+
+
+def parse_records(text: str, path: Path) -> list[Record]:
     """At least one. `Infinity` and `NaN` are read as Python writes them."""
-    values = _read_values(path)
+    check_count(text, str(path))
+    values = _parse_values(text, path)
+    check_levels(text, str(path))
     if len(values) == 1:
         only = values[0][0]
         items = enumerate(only, start=1) if isinstance(only, list) else None
@@ -47,9 +63,8 @@ def read_records(path: Path) -> list[Record]:
     return [Record(*pair) for pair in values]
 
 
-def _read_values(path: Path) -> list[tuple[Any, str]]:
-    text, decoder = read_text(path), json.JSONDecoder()
-    values = []
+def _parse_values(text: str, path: Path) -> list[tuple[Any, str]]:
+    decoder, values = json.JSONDecoder(), []
     line, start, end = 1, 0, 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         line += text.count("\n", start, space.end())
@@ -57,9 +72,7 @@ def _read_values(path: Path) -> list[tuple[Any, str]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            cause, at = getattr(error, "msg", "too large or deep"), getattr(error, "lineno", line)
-            raise InputError(
-                f"{path}, line {at}: is not JSON ({cause}). Correct it, or save it again."
-            ) from None
+            place = f"{path}, line {getattr(error, 'lineno', line)}"
+            raise not_json(error, place, "Correct it, or save it again.") from None
         values.append((value, f"{path}, line {line}"))
     return values

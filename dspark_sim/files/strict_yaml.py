@@ -6,12 +6,12 @@ from typing import Any
 import yaml
 
 from dspark_sim.errors import InputError
+from dspark_sim.files.bounded import LONG_NUMBER, Tally
 from dspark_sim.files.disk import checked_unicode
+from dspark_sim.limits import MOST_DIGITS, MOST_LEVELS
 
 KeyPath = tuple[str | int, ...]
 
-_MOST_VALUES = 200_000  # after aliases are expanded
-_MOST_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 would read `no` as false, `1e5` as text, `1:30` as 90, and `[1,024]` as [1, 20].
 _SCALARS = {
@@ -28,16 +28,30 @@ class _Loader(yaml.SafeLoader):
         None: [(_TAG + tag, re.compile(f"(?:{form})$")) for tag, form in _SCALARS.items()]
     }
 
+    def __init__(self, text: str, origin: str) -> None:
+        super().__init__(text)
+        self._origin, self._tally, self._level = origin, Tally(""), 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Parsing is slow, so it stops at the limits. Keys do not count."""
+        if index is not None or self._level > 1 + MOST_LEVELS:
+            self._tally.add(f"{self._origin}, line {self.line + 1}", self._level)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        return node
+
 
 def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
     """The data, and the line on which each key or item stands."""
     lines: dict[KeyPath, int] = {}
     try:
-        loader = _Loader(text)
+        loader = _Loader(text, origin)
         root = loader.get_single_node()
         if root is None:
             return None, lines
-        _index(root, (), root.start_mark.line + 1, lines, origin)
+        tally = Tally(" once aliases are expanded")
+        _index(root, (), root.start_mark.line + 1, lines, origin, tally)
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -48,31 +62,38 @@ def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
         if isinstance(error, InputError):
             raise
         place, cause = origin, str(error).split("\n")[0]
-    raise InputError(f"{place}: is not valid YAML: {cause}. Check indentation and brackets.")
+    fix = "Check indentation and brackets"
+    if "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        fix += f", and the no-break space on line {line}, which YAML does not take for a space"
+    raise InputError(f"{place}: is not valid YAML: {cause}. {fix}.")
 
 
 def _index(
-    node: yaml.Node, path: KeyPath, line: int, lines: dict[KeyPath, int], origin: str
+    node: yaml.Node, path: KeyPath, line: int, lines: dict[KeyPath, int], origin: str, tally: Tally
 ) -> None:
+    place = f"{origin}, line {line}"
     if path in lines:
-        raise InputError(
-            f"{origin}, line {line}: '{path[-1]}' is already set on line {lines[path]}. Keep one."
-        )
-    if len(lines) >= _MOST_VALUES or len(path) > _MOST_DEPTH:
-        raise InputError(
-            f"{origin}, line {line}: holds over {_MOST_VALUES:,} values or {_MOST_DEPTH} levels "
-            "once aliases are expanded. Simplify it."
-        )
+        raise InputError(f"{place}: '{path[-1]}' is already set on line {lines[path]}. Keep one.")
+    texts = (*path[-1:], node.value)
+    tally.add(place, len(path), sum(len(text) for text in texts if isinstance(text, str)))
     lines[path] = line
     if isinstance(node, yaml.ScalarNode):
-        # JSON spells an emoji as two escapes, which PyYAML does not join.
-        joined = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        node.value = checked_unicode(joined, f"{origin}, line {line}")
+        if node.tag == f"{_TAG}int" and len(node.value) > MOST_DIGITS:
+            raise InputError(f"{place}: {LONG_NUMBER}")
+        node.value = _whole_characters(node.value, place)
     elif isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{origin}, line {line}: has a key that is not a plain word.")
-            _index(value, (*path, key.value), key.start_mark.line + 1, lines, origin)
+                raise InputError(f"{place}: has a key that is not a plain word.")
+            key.value = _whole_characters(key.value, place)
+            _index(value, (*path, key.value), key.start_mark.line + 1, lines, origin, tally)
     elif isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
-            _index(item, (*path, index), item.start_mark.line + 1, lines, origin)
+            _index(item, (*path, index), item.start_mark.line + 1, lines, origin, tally)
+
+
+def _whole_characters(text: str, place: str) -> str:
+    """JSON spells an emoji as two escapes, which PyYAML does not join."""
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return checked_unicode(joined, place)

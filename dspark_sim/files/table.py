@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.delimited import column_name, csv_parts
-from dspark_sim.files.disk import open_bytes, read_bytes, text_blocks
-from dspark_sim.files.json_lines import json_line_parts
+from dspark_sim.files.disk import first_text, text_blocks
+from dspark_sim.files.json_lines import cells_of_objects, json_line_parts
 from dspark_sim.files.json_records import looks_like_json, read_records
+from dspark_sim.files.parquet import is_parquet, read_parquet
+from dspark_sim.limits import TABLE_FILE, FileLimit
 
 _FORMULA = r"'*[=+@\t\r-]"  # with apostrophes of its own too, so that adding one can be undone
 
@@ -80,7 +81,7 @@ class Table:
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
     """`key_columns` are required. In a CSV, the first line that names one is the header."""
-    first, *rest = stream_table(path, key_columns)
+    first, *rest = stream_table(path, key_columns, TABLE_FILE)
     for name in key_columns:
         if name not in first.cells:
             names = ", ".join(first.cells.columns)
@@ -88,24 +89,18 @@ def read_table(path: Path, key_columns: Sequence[str]) -> Table:
     return replace(first, cells=pd.concat([first.cells, *(part.cells for part in rest)]))
 
 
-def stream_table(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
+def stream_table(path: Path, known_columns: Sequence[str], limit: FileLimit) -> Iterator[Table]:
     """A table in parts that fit in memory. A CSV's header must name one of `known_columns`."""
     has_rows = False
-    for table in _parts(path, known_columns):
-        names = list(table.cells.columns)
-        for name in names:
-            if names.count(name) > 1:
-                raise table.error(None, f"has two columns named `{name}`. Remove one.")
+    for table in _parts(path, known_columns, limit):
+        names = table.cells.columns
+        if len(twice := names[names.duplicated()]):
+            raise table.error(None, f"has two columns named `{twice[0]}`. Remove one.")
         if not table.cells.empty:
             has_rows = True
             yield table
     if not has_rows:
         raise table.error(None, "has no rows. Add some below the header.")
-
-
-def is_parquet(path: Path) -> bool:
-    with open_bytes(path) as file:
-        return file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
@@ -143,39 +138,21 @@ def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
     return cells
 
 
-def _as_text(cell: Any) -> Any:
-    """A list stays a list."""
-    if isinstance(cell, np.ndarray):
-        return [_as_text(item) for item in cell] if cell.dtype == np.object_ else cell
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-
-
-def _parts(path: Path, known_columns: Sequence[str]) -> Iterator[Table]:
+def _parts(path: Path, known_columns: Sequence[str], limit: FileLimit) -> Iterator[Table]:
     if is_parquet(path):
-        yield _read_parquet(path, read_bytes(path))
-        return
-    blocks = text_blocks(path)
-    first = next(blocks, (1, ""))
-    if first[1].lstrip().startswith("[") and looks_like_json(first[1]):
-        cells = pd.DataFrame([record.data for record in read_records(path)], dtype=object)
+        cells, metadata = read_parquet(path)
         cells.index += 1
-        yield Table(path, cells.rename(columns=column_name))
+        yield Table(path, cells.rename(columns=column_name), metadata=metadata)
         return
-    read = json_line_parts if first[1].lstrip().startswith("{") else csv_parts
+    if not (start := first_text(path)):
+        raise InputError(f"{path}: is empty, and so has no header row. Save it again.")
+    start = start.lstrip()
+    if start.startswith("[") and looks_like_json(start):
+        rows = {row: record.data for row, record in enumerate(read_records(path), start=1)}
+        yield Table(path, cells_of_objects(path, rows).rename(columns=column_name))
+        return
+    blocks = text_blocks(path, limit)
+    first = next(blocks, (1, ""))
+    read = json_line_parts if start.startswith("{") else csv_parts
     for header_line, cells in read(path, chain([first], blocks), known_columns):
         yield Table(path, cells, header_line, is_csv=read is csv_parts)
-
-
-def _read_parquet(path: Path, content: bytes) -> Table:
-    try:
-        arrow = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        cells = arrow.replace_schema_metadata().to_pandas(use_threads=False)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        cause = str(error).split("\n")[0]
-        raise InputError(f"{path}: is not a whole Parquet file ({cause}). Copy it again.") from None
-    cells.columns = [column_name(name) for name in arrow.column_names]
-    cells.index += 1
-    for index, dtype in enumerate(cells.dtypes):
-        if dtype == np.object_:  # such as binary ids
-            cells.isetitem(index, cells.iloc[:, index].map(_as_text, na_action="ignore").array)
-    return Table(path, cells, metadata=arrow.schema.metadata or {})

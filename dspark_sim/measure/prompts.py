@@ -1,7 +1,6 @@
 """Prompt files by domain, and their split into sets that share no prompt."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -10,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import checked_unicode, read_text
+from dspark_sim.files.disk import checked_unicode, text_blocks
+from dspark_sim.files.json_text import parse_json
+from dspark_sim.limits import TABLE_FILE
 
 STAGES = ("head", "calibration", "trace")
 _HELD_OUT_SHARE = 0.2  # of each domain, once for the head and once for the temperatures
@@ -39,13 +40,13 @@ def read_prompt_files(files: Sequence[tuple[str, Path]]) -> list[Prompt]:
 
 def read_prompts(domain: str, path: Path) -> list[Prompt]:
     """One prompt per line: plain text in a `.txt` file, JSON in any other."""
-    prompts = []
-    # Not splitlines(): it also breaks at Unicode separators, which JSON strings may hold.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
-            is_text = path.suffix.lower() == ".txt"
-            text = line.strip() if is_text else _prompt_text(line, f"{path}, line {number}")
-            prompts.append(Prompt(domain, text))
+    prompts, is_text = [], path.suffix.lower() == ".txt"
+    for first_line, block in text_blocks(path, TABLE_FILE):
+        # Not splitlines(): it also breaks at Unicode separators, which JSON strings may hold.
+        for number, line in enumerate(block.split("\n"), start=first_line):
+            if line.strip():
+                text = line.strip() if is_text else _prompt_text(line, f"{path}, line {number}")
+                prompts.append(Prompt(domain, text))
     if not prompts:
         raise InputError(f"{path}: holds no prompts. Put one on each line.")
     return prompts
@@ -53,11 +54,7 @@ def read_prompts(domain: str, path: Path) -> list[Prompt]:
 
 def _prompt_text(line: str, place: str) -> str:
     expected = 'Write each line as {"prompt": "..."} or {"turns": ["..."]}, or use a .txt file.'
-    try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{place}: is not JSON ({error.msg}). {expected}") from None
-    match record:
+    match parse_json(line, place, expected):
         case {"turns": [str(text), *_]} | {"prompt": str(text)} if text.strip():
             return checked_unicode(text, place)
     raise InputError(f"{place}: holds no prompt. {expected}")

@@ -12,9 +12,10 @@ from scipy.special import expit
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_bytes
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.provenance import Provenance
 from dspark_sim.traces.importers.rounds import NO_REQUESTS, RUN_ROUNDS, agreed
-from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace
+from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 
 _CAVEATS = [
     "The shards label a draft accepted when it equals the target's argmax, even when sampling. "

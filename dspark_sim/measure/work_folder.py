@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_text
+from dspark_sim.files.json_records import read_object
 from dspark_sim.files.writing import PARTIAL_SUFFIX, write_bytes
 
 _SETTINGS_FILE = "settings.json"
@@ -23,8 +23,8 @@ def open_work_folder(folder: Path, settings: dict[str, Any]) -> None:
         write_bytes(marker, content.encode())
         return
     try:
-        found = dict(json.loads(read_text(marker)))
-    except (ValueError, TypeError):
+        found = read_object(marker).data
+    except InputError:
         raise InputError(f"{marker}: is damaged. Delete {folder} to start again.") from None
     if changed := [key for key, value in json.loads(content).items() if found.get(key) != value]:
         raise InputError(

@@ -9,10 +9,10 @@ from typing import Annotated
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.policies.engines import SGLANG_GRAPH_REQUESTS, sglang_tiers
 from dspark_sim.policies.protocol import Outcome, Step
 from dspark_sim.schema import Section
-from dspark_sim.traces.trace import MAX_GAMMA
 
 
 class ByBatchSize:
@@ -42,7 +42,7 @@ class EmaSlot(Section):
     update_interval: Annotated[int, Field(ge=1)] = 5
     up_hysteresis: float = 0.0
     down_hysteresis: float = -0.25
-    ceiling_coeff: Annotated[float, Field(ge=0)] = 0.0
+    ceiling_coeff: Annotated[float, Field(ge=0, le=1e300)] = 0.0
 
 
 DEFAULT_EMA_SLOTS = {

@@ -9,17 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.bench import read_bench_runs
-from dspark_sim.files.disk import read_text
-from dspark_sim.files.json_records import looks_like_json
+from dspark_sim.files.bench import BenchRun, ServerInfo
+from dspark_sim.files.disk import read_text, written_name
+from dspark_sim.files.json_records import looks_like_json, parse_records
 from dspark_sim.traces.summary import check_survival
 
 _SAMPLE = re.compile(
     r"\s*vllm[:_]spec_decode_num_(?P<counter>drafts|(draft|verified|accepted)_tokens(_per_pos)?)"
     r"(_total)?(\{(?P<labels>.*)\})?\s+(?P<value>\S+)"
 )
-_LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
+_LABEL = re.compile(r'\b(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 _LOG_MARK = "SpecDecoding metrics"
+_ABOUT_SPECULATION = re.compile(r"SpecDecoding|spec_decode_num")
 _LOGGED_RATES = re.compile(r"Per-position acceptance rate:(.*?),\s*Avg", re.IGNORECASE)
 _FEW_ROUNDS = 2500  # below this, a survival's standard error can exceed 0.01
 
@@ -34,6 +35,7 @@ class Reported:
     model: str | None = None
     rounds: float | None = None
     verified_drafts: float | None = None
+    gamma: int | None = None  # behind `accept_len`, where the file states it
 
     def caveats(self) -> list[str]:
         if not (self.survival and self.rounds):
@@ -55,17 +57,22 @@ class Reported:
 
 
 def read_reported(path: Path) -> Reported:
-    text = re.sub(r"[^\S\n]+", " ", read_text(path))  # pasted text has other kinds of space
-    lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), start=1)}
-    if _LOG_MARK in text:
+    text = read_text(path)
+    lines = {
+        f"{path}, line {number}": " ".join(line.split())  # pasted text has other kinds of space
+        for number, line in enumerate(text.split("\n"), start=1)
+        if _ABOUT_SPECULATION.search(line)
+    }
+    if any(_LOG_MARK in line for line in lines.values()):
         return _from_log(path, lines)
     if any(map(_SAMPLE.match, lines.values())):
         return _from_prometheus(path, lines)
     if looks_like_json(text) or path.suffix.lower() in (".json", ".jsonl"):
-        return _from_bench(path)
+        return _from_bench(path, text)
     raise InputError(
         f"{path}: holds no speculative decoding figures. Give vLLM's /metrics text, a log with "
-        f"'{_LOG_MARK}' lines, or a `vllm bench serve` result, from a server that speculates."
+        f"'{_LOG_MARK}' lines, or a result of vLLM's or SGLang's benchmark, from a server that "
+        "speculates. For an accepted length from elsewhere, use --accept-len and --gamma."
     )
 
 
@@ -94,7 +101,7 @@ def _from_prometheus(path: Path, lines: dict[str, str]) -> Reported:
     positions = sorted(at for counter, at in totals if counter == "accepted_tokens_per_pos")
     accepted = [totals["accepted_tokens_per_pos", at] for at in positions]
     total = totals.get(("accepted_tokens", 0))
-    source, model = f"vLLM's Prometheus counters in {path.name}", models.pop()
+    source, model = f"vLLM's Prometheus counters in {written_name(path)}", models.pop()
     if not positions and total is not None:
         return Reported(source, accept_len=1 + total / rounds, model=model)
     has_gap = not positions or positions != list(range(len(positions)))
@@ -117,7 +124,7 @@ def _from_log(path: Path, lines: dict[str, str]) -> Reported:
             continue
         if not (listed := _LOGGED_RATES.search(line)):
             raise InputError(f"{place}: its per-position rates are cut short. Remove the line.")
-        count = {name: int(n) for name, n in re.findall(r"(\w+): (\d{1,18}) tokens\b(?!/)", line)}
+        count = {name: int(n) for name, n in re.findall(r"\b(\w+): (\d{1,18}) tokens\b(?!/)", line)}
         if count.get("Drafted") == 0:
             continue
         rates = [_number(rate, place) for rate in listed[1].split(",")]
@@ -127,12 +134,14 @@ def _from_log(path: Path, lines: dict[str, str]) -> Reported:
             rounds = count["Accepted"] / sum(rates)
         verified = count.get("Verified", count.get("Drafted"))
         intervals[place] = Reported(place, rates, None, None, rounds, verified)
-    return _pooled(path, intervals, f"vLLM's log in {path.name}")
+    return _pooled(path, intervals, f"vLLM's log in {written_name(path)}")
 
 
-def _from_bench(path: Path) -> Reported:
+def _from_bench(path: Path, text: str) -> Reported:
     runs = {}
-    for place, run in read_bench_runs(path).items():
+    for record in parse_records(text, path):
+        place, run = record.place, record.validate(BenchRun)
+        server = run.server_info or ServerInfo()
         survival = run.spec_decode_per_position_acceptance_rates
         if not (survival or run.spec_decode_acceptance_length):
             raise InputError(
@@ -141,12 +150,13 @@ def _from_bench(path: Path) -> Reported:
                 "use `trace import`."
             )
         runs[place] = Reported(
-            f"the benchmark result {path.name}",
+            f"the benchmark result {written_name(path)}",
             survival or None,
             None if survival else run.spec_decode_acceptance_length,
-            run.model_id,
+            run.model_id or server.model_path,
             run.spec_decode_num_drafts,
             run.spec_decode_verified_tokens or run.spec_decode_draft_tokens,
+            server.drafts,
         )
     first, *others = runs.values()
     return _pooled(path, runs, first.source) if first.survival or others else first

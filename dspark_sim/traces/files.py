@@ -1,7 +1,6 @@
 """Reading and writing traces as Parquet or CSV."""
 
 import io
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +15,13 @@ from pydantic import Field
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
+from dspark_sim.files.json_text import check_characters, parse_json
 from dspark_sim.files.table import Table, csv_bytes, read_table
 from dspark_sim.files.writing import write_bytes
+from dspark_sim.limits import MAX_GAMMA, MOST_DOMAIN_CHARACTERS, MOST_DOMAINS
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import Section
-from dspark_sim.traces.trace import DEFAULT_DOMAIN, MAX_GAMMA, Trace
+from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.traces.trimming import AT_LEAST, MARK_COLUMNS, check_censoring, read_marked_rounds
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
@@ -39,7 +40,7 @@ def read_trace(path: Path) -> Trace:
     if path.suffix.lower() in RECIPE_SUFFIXES:
         from dspark_sim.traces.recipe import generate, read_recipe  # SciPy is slow to load
 
-        return generate(read_recipe(path))
+        return generate(read_recipe(path), str(path))
     trace = trace_from_table(read_table(path, key_columns=["request", "accepted"]))
     return replace(trace, warnings=(*trace.warnings, *check_censoring(trace, path.name)))
 
@@ -122,10 +123,10 @@ def _read_metadata(table: Table) -> _Metadata:
     if _METADATA_KEY not in table.metadata:
         return _Metadata()
     origin = f"{table.path}, metadata"
-    try:
-        document = Document(json.loads(table.metadata[_METADATA_KEY]), origin)
-    except ValueError:
-        raise InputError(f"{origin}: is not JSON. Write the trace again.") from None
+    text = table.metadata[_METADATA_KEY].decode(errors="surrogateescape")
+    data = parse_json(text, origin, "Write the trace again.")
+    check_characters(data, origin)
+    document = Document(data, origin)
     document.check_version(newest=2)
     return document.validate(_Metadata)
 
@@ -187,10 +188,15 @@ def _order_rows(table: Table, index_column: str) -> tuple[NDArray[np.int64], NDA
 def _domains(table: Table, order: NDArray[np.int64], bounds: NDArray[np.int64]) -> tuple[str, ...]:
     if "domain" not in table.cells:
         return (DEFAULT_DOMAIN,) * (len(bounds) - 1)
+    is_short = table.cells["domain"].astype(str).fillna("").str.len() <= MOST_DOMAIN_CHARACTERS
+    rule = f"within the limit of {MOST_DOMAIN_CHARACTERS} characters"
+    table.require(is_short.to_numpy(), "domain", rule)
     by_row = table.labels("domain")[order]
     by_response = by_row[bounds[:-1]]
     if (differs := by_row != np.repeat(by_response, np.diff(bounds))).any():
         at = int(np.argmax(differs))
         cause = f"`domain` changes from {by_row[at - 1]!r} to {by_row[at]!r} within a request."
         raise table.error(int(order[at]), f"{cause} Give all its rows the same one.")
+    if len(set(by_response)) > MOST_DOMAINS:
+        raise table.error(None, f"is over the limit of {MOST_DOMAINS:,} domains. Merge some.")
     return tuple(by_response)

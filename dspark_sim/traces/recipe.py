@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
+from dspark_sim.limits import MAX_GAMMA, MOST_SYNTHETIC_CONFIDENCES
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import WHOLE, Label, Section, invalid
 from dspark_sim.traces.summary import (
@@ -17,8 +18,8 @@ from dspark_sim.traces.summary import (
     survival_from_conditional,
     survival_from_length,
 )
-from dspark_sim.traces.synthesis import RESPONSES, synthesise
-from dspark_sim.traces.trace import MAX_GAMMA, Trace, join
+from dspark_sim.traces.synthesis import RESPONSES, response_tokens, synthesise
+from dspark_sim.traces.trace import Trace, join
 
 _CORRECTIONS = 4
 _SPREAD_CAVEAT = (
@@ -27,6 +28,8 @@ _SPREAD_CAVEAT = (
 )
 
 _Rates = Annotated[list[float], Field(min_length=1, max_length=MAX_GAMMA)]
+_Length = Annotated[float, Field(ge=1, le=MAX_GAMMA + 1)]
+_Lengths = Annotated[list[_Length], Field(min_length=1, max_length=MAX_GAMMA)]
 
 
 class Figures(Section):
@@ -35,7 +38,7 @@ class Figures(Section):
     accept_len: float | None = None
     """With `gamma`. One conditional rate is assumed at every position."""
     gamma: Annotated[int, Field(ge=1, le=MAX_GAMMA), WHOLE] | None = None
-    accept_len_by_drafts: _Rates | None = None
+    accept_len_by_drafts: _Lengths | None = None
     """From separate runs that verified 1, 2, … drafts."""
 
     @model_validator(mode="after")
@@ -77,10 +80,15 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        gammas = {name: len(figures.as_survival()) for name, figures in self.domains.items()}
+        survivals = {name: figures.as_survival() for name, figures in self.domains.items()}
+        gammas = {name: len(survival) for name, survival in survivals.items()}
         if len(set(gammas.values())) > 1:
             found = ", ".join(f"{gamma} in {name}" for name, gamma in gammas.items())
             raise invalid(f"differ in their drafts: {found}. Give all as many.", "domains")
+        per_response = sum(len(own) * response_tokens(own) for own in survivals.values())
+        if (count := self.responses * per_response) > MOST_SYNTHETIC_CONFIDENCES:
+            cause = f"makes {count:,} confidences, over the limit of {MOST_SYNTHETIC_CONFIDENCES:,}"
+            raise invalid(f"{cause}. Lower it.", "responses")
         if self.provenance.kind not in ("unknown", "synthetic"):
             raise invalid("a generated trace is synthetic. Remove it.", "provenance", "kind")
         return self
@@ -92,11 +100,14 @@ def read_recipe(path: Path) -> Recipe:
     return document.validate(Recipe)
 
 
-def generate(recipe: Recipe) -> Trace:
-    parts = [
-        replace(_one_domain(recipe, figures, index), domains=(name,) * recipe.responses)
-        for index, (name, figures) in enumerate(recipe.domains.items())
-    ]
+def generate(recipe: Recipe, origin: str = "the recipe") -> Trace:
+    parts = []
+    for index, (name, figures) in enumerate(recipe.domains.items()):
+        try:
+            part = _one_domain(recipe, figures, index)
+        except InputError as error:
+            raise InputError(f"{origin}: in the domain '{name}', {error}") from None
+        parts.append(replace(part, domains=(name,) * recipe.responses))
     given = recipe.provenance
     caveats = [*given.caveats, _SPREAD_CAVEAT]
     if any(figures.gamma and figures.gamma > 1 for figures in recipe.domains.values()):

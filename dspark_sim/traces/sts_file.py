@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.json_records import Foreign, read_records
+from dspark_sim.files.json_records import Foreign, read_object
+from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.traces.calibration import rescaled_to
 from dspark_sim.traces.statistics import acceptance
 from dspark_sim.traces.trace import Trace
@@ -20,10 +21,7 @@ class _StsFile(Foreign):
 
 
 def read_sts(path: Path, gamma: int) -> list[float]:
-    record, *others = read_records(path)
-    if others:
-        raise InputError(f"{path}: holds several objects. Keep the one with `temperatures`.")
-    temperatures = record.validate(_StsFile).temperatures
+    temperatures = read_object(path, SETTINGS_FILE).validate(_StsFile).temperatures
     if len(temperatures) != gamma:
         raise InputError(
             f"{path}: has {len(temperatures)} temperatures, but the trace has blocks of {gamma}. "

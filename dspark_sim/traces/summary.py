@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from dspark_sim.errors import InputError
-from dspark_sim.traces.trace import MAX_GAMMA
+from dspark_sim.limits import MAX_GAMMA
 
 ASSUMED_RATE = (
     "Only an accepted length was known, so every position has the same conditional rate. Results "

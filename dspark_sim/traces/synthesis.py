@@ -46,7 +46,7 @@ def synthesise(
     """
     check_survival(survival, "survival")
     wanted, gamma = np.array(survival, dtype=np.float64), len(survival)
-    tokens = max(_RESPONSE_TOKENS, int(_FEWEST_ROUNDS * (1 + wanted.sum())))
+    tokens = response_tokens(survival)
     rng = np.random.default_rng(seed)
     # A response's last round may end gamma rows late; gamma more rows follow, each with a block.
     on_text, astray = draw_scores(rng, responses, tokens + 3 * gamma)
@@ -79,6 +79,10 @@ def synthesise(
         dense=True,
         provenance=Provenance(kind="synthetic", source="Generated from survival by position."),
     )
+
+
+def response_tokens(survival: Sequence[float]) -> int:
+    return max(_RESPONSE_TOKENS, int(_FEWEST_ROUNDS * (1 + np.sum(survival))))
 
 
 class _Text:

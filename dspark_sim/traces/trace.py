@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from dspark_sim.provenance import Provenance
 from dspark_sim.traces.censoring import survival_chances
 
-MAX_GAMMA = 64
 DEFAULT_DOMAIN = "all"
 
 

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.table import Table
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.traces.censoring import tested_at
-from dspark_sim.traces.trace import MAX_GAMMA, Trace
+from dspark_sim.traces.trace import Trace
 
 AT_LEAST = "accepted_at_least"
 _LIMITS = {"verified": 0, "drafted": 0, "verify_len": 1}  # by the anchors that each counts too

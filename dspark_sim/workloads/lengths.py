@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from dspark_sim.limits import MAX_TOKENS
 from dspark_sim.schema import WHOLE, Section, invalid
 
-MAX_TOKENS = 10_000_000
 Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), WHOLE]
 Floats = NDArray[np.float64]
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers.utils import cached_file
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document
+from dspark_sim.files.json_records import read_object
 from dspark_sim.files.writing import write_files
 from dspark_sim.measure.drafters.block import BlockNetwork
 from dspark_sim.measure.drafters.config import (
@@ -40,7 +40,7 @@ def read_config(name: str, flag: str) -> DrafterConfig | None:
     path = _fetch(name, _CONFIG, flag)
     if path is None:
         raise InputError(f"{flag}: cannot load '{name}': it has no {_CONFIG}. Check the name.")
-    content = _read_object(path)
+    content = read_object(path).data
     architectures = content.get("architectures")
     if architectures in ([BLOCK_ARCHITECTURE], [UNROLLED_ARCHITECTURE]):
         return Document(content, str(path)).validate(DrafterConfig)
@@ -118,7 +118,7 @@ def _first_fault(found: dict[str, Tensor], wanted: dict[str, Tensor], vocab_size
 def _read_tensors(name: str, flag: str) -> dict[str, Tensor]:
     files = {_WEIGHTS}
     if index := _fetch(name, _INDEX, flag):
-        weight_map = _read_object(index).get("weight_map")
+        weight_map = read_object(index).data.get("weight_map")
         if not isinstance(weight_map, dict):
             raise InputError(f"{index}: has no `weight_map`. {_FETCH_AGAIN}")
         files = set(map(str, weight_map.values()))
@@ -128,16 +128,6 @@ def _read_tensors(name: str, flag: str) -> dict[str, Tensor]:
             raise InputError(f"{flag}: '{name}' has no {file}. Pickled weights are never read.")
         tensors |= load_tensors(path, _FETCH_AGAIN)
     return tensors
-
-
-def _read_object(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: is not JSON. {_FETCH_AGAIN}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: is not a JSON object. {_FETCH_AGAIN}")
-    return content
 
 
 def _fetch(name: str, file: str, flag: str) -> Path | None:

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from transformers import Qwen3Config
 
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.schema import Count, Section, invalid
-from dspark_sim.traces.trace import MAX_GAMMA
 
 BLOCK_ARCHITECTURE = "Qwen3DSparkModel"  # the released layout
 UNROLLED_ARCHITECTURE = "DSparkSimMtpModel"

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.files.disk import read_text, sha256
+from dspark_sim.files.disk import first_text, sha256, written_name
 from dspark_sim.files.document import Document
 from dspark_sim.files.json_records import looks_like_json, read_records
+from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import Table, read_table
+from dspark_sim.limits import MOST_IMPORTED_SIZES
 from dspark_sim.profiles.exchange.rounds import Round, rounds_fields
 from dspark_sim.profiles.exchange.sglang import (
     DRAFTING_INCLUDED,
@@ -34,11 +36,14 @@ class Reading(NamedTuple):
 
 def import_profile(path: Path, reading: Reading, stated: Fields, origin: Fields) -> Profile:
     """`stated` holds keys of the profile, and `origin` keys of its provenance, that a user gave."""
-    is_json = path.suffix.lower() in (".json", ".jsonl") or looks_like_json(read_text(path))
+    start = "" if is_parquet(path) else first_text(path)
+    is_json = path.suffix.lower() in (".json", ".jsonl") or looks_like_json(start)
     fields = _from_json(path, reading) if is_json else _from_csv(path, reading)
+    curves = [fields["verify"], *fields.get("draft", {}).values()]
+    if sum(len(curve["ms"]) for curve in curves) > MOST_IMPORTED_SIZES:
+        raise InputError(f"{path}: is over the limit of {MOST_IMPORTED_SIZES:,} sizes. Keep fewer.")
     provenance = fields["provenance"]
-    name = path.name.encode(errors="replace").decode()
-    provenance["source"] += f", imported from {name}."
+    provenance["source"] += f", imported from {written_name(path)}."
     provenance.setdefault("details", {})["sha256"] = sha256(path)
     fields = {"version": 1, **fields, **stated, "provenance": provenance | origin}
     return Document(fields, f"{path}, as a profile").validate(Profile)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
+from dspark_sim.errors import InputError
 from dspark_sim.files.json_records import Foreign, Record
+from dspark_sim.limits import MOST_IMPORTED_BATCH_SIZES, MOST_IMPORTED_SIZES
 from dspark_sim.profiles.exchange.sglang import (
     MS_PER_S,
     AdditiveTable,
@@ -42,7 +44,14 @@ def rounds_fields(records: Sequence[Record]) -> Fields:
         columns=["requests", "tokens", "ms"],
     )
     cells = timed.groupby(["requests", "tokens"], as_index=False).median()
-    fields = _additive(cells) if cells["requests"].duplicated().any() else _by_tokens(timed)
+    is_grid = cells["requests"].duplicated().any()
+    too_many = cells["requests"].nunique() > MOST_IMPORTED_BATCH_SIZES
+    if is_grid and (too_many or len(cells) > MOST_IMPORTED_SIZES):
+        raise InputError(
+            f"{records[-1].place}: the rounds are over the limit of {MOST_IMPORTED_BATCH_SIZES} "
+            f"batch sizes or {MOST_IMPORTED_SIZES:,} shapes. Keep fewer."
+        )
+    fields = _additive(cells) if is_grid else _by_tokens(timed)
     fields["provenance"]["source"] = f"{len(rounds):,} rounds of SGLang's profiler"
     return fields
 

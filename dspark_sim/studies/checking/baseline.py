@@ -14,10 +14,13 @@ from dspark_sim.experiment.grid import describe
 from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document
 from dspark_sim.files.json_records import read_records
+from dspark_sim.files.json_text import check_characters
+from dspark_sim.limits import MOST_REPEATS
 from dspark_sim.schema import WHOLE, Section, invalid
 
 OVERLOAD = "overload_score"
 _FORMAT = "dspark-sim baseline"
+_WIDEST = 1e60  # ratios of values within this, and their squares, stay finite
 _Metric = Literal["output_tok_s_per_gpu", "user_tok_s", "slo_attainment", "overload_score"]
 
 
@@ -52,7 +55,7 @@ class Baseline(Section):
     format: Literal["dspark-sim baseline"] = "dspark-sim baseline"
     version: Literal[1] = 1
     seed: Annotated[int, Field(ge=0, lt=2**64), WHOLE]
-    repeats: Annotated[int, Field(ge=1, le=1000), WHOLE]
+    repeats: Annotated[int, Field(ge=1, le=MOST_REPEATS), WHOLE]
     inputs: dict[str, JsonValue]
     points: list[Entry]
 
@@ -69,6 +72,10 @@ class Baseline(Section):
                     raise invalid(f"has {len(values)} values, not {self.repeats}. {fix}", *at)
                 if metric != OVERLOAD and any(value and value < 0 for value in values):
                     raise invalid(f"has a value below 0. {fix}", *at)
+                sizes = [abs(value) for value in values if value]
+                is_tiny = metric != OVERLOAD and min(sizes, default=1) < 1 / _WIDEST
+                if is_tiny or max(sizes, default=1) > _WIDEST:
+                    raise invalid(f"has a value that no run could give. {fix}", *at)
         return self
 
     @property
@@ -88,6 +95,7 @@ def read_baseline(path: Path) -> Baseline:
     record, *others = read_records(path)
     if others or record.data.get("format") != _FORMAT:
         raise InputError(f"{path}: is not a baseline. Give a file that --update wrote.")
+    check_characters(record.data, record.place)
     document = Document(record.data, record.place)
     document.check_version(newest=1)
     baseline = document.validate(Baseline)

@@ -5,18 +5,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dspark_sim.errors import InputError
+from dspark_sim.files.bench import ServerInfo
+from dspark_sim.limits import (
+    MAX_GAMMA,
+    MAX_TOKENS,
+    MOST_BATCH_REQUESTS,
+    MOST_FIT_REQUESTS,
+    MOST_FIT_RUNS,
+    MOST_FIT_TOKENS,
+    MOST_SECONDS,
+    MOST_STEP_TOKENS,
+)
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import DraftKind
-from dspark_sim.studies.fit.records import Benchmark, ServerInfo
+from dspark_sim.studies.fit.records import Benchmark
 from dspark_sim.studies.fit.runs import Engine, Lengths, Run
 from dspark_sim.traces.summary import check_survival, survival_from_length
-from dspark_sim.traces.trace import MAX_GAMMA
-from dspark_sim.workloads.lengths import MAX_TOKENS
 from dspark_sim.workloads.traffic import Workload
 
 FEWEST_LOADS = 3
-_MOST_REQUESTS = 1_000_000
 _MOST_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
+_LEAST_FIGURE, _MOST_FIGURE = 1e-3, 1e9  # in ms, or in tokens per second
 _NO_DRAFTER = ("none", "")
 
 
@@ -35,6 +44,7 @@ def to_runs(
     """`note` hears what had to be assumed, once for each run that it concerns."""
     _check_one_deployment(benchmarks)
     runs = [to_run(place, benchmark, given, note) for place, benchmark in benchmarks.items()]
+    _check_size(runs)
     if given.k and not any(run.policy.k for run in runs):
         raise InputError(
             "--k: no run has an accepted length, so none speculates. Add "
@@ -71,8 +81,8 @@ def to_run(
         max(1, round(_required(place, benchmark, f"total_{side}_tokens") / requests))
         for side in ("input", "output")
     )
-    engine = _engine(benchmark, given)
-    longest = max(map(sum, zip(*listed, strict=True))) if listed else input_tokens + output_tokens
+    engine = _engine(place, benchmark, given)
+    longest = max([input_tokens + output_tokens, *map(sum, zip(*listed or (), strict=True))])
     if longest > min(MAX_TOKENS, (engine.kv_tokens or MAX_TOKENS) - engine.block_size):
         raise InputError(
             f"{place}: a request of {longest:,} tokens cannot fit the KV cache. Correct "
@@ -82,6 +92,8 @@ def to_run(
         raise InputError(f"{place}: outputs of one token have no TPOT. Leave the run out.")
     if benchmark.request_rate == 0:
         raise InputError(f"{place}: `request_rate` is 0. Give the rate, or inf for no limit.")
+    if benchmark.request_rate and requests / benchmark.request_rate > MOST_SECONDS:
+        raise InputError(f"{place}: `request_rate` makes years of arrivals. Correct it.")
     if benchmark.request_rate and benchmark.burstiness not in (None, 1):
         note("Arrivals were simulated as Poisson, though `burstiness` was not 1.")
 
@@ -91,6 +103,18 @@ def to_run(
     concurrency = benchmark.max_concurrency or (None if benchmark.request_rate else requests)
     workload = Workload(concurrency, benchmark.request_rate, input_tokens, output_tokens, requests)
     return Run(place, policy, survival, workload, engine, _measured(place, benchmark), listed)
+
+
+def _check_size(runs: list[Run]) -> None:
+    """A fit simulates every run some fifty times."""
+    tokens = 0.0
+    for count, run in enumerate(runs, start=1):
+        tokens += run.simulated_tokens
+        if count > MOST_FIT_RUNS or tokens > MOST_FIT_TOKENS:
+            raise InputError(
+                f"{run.place}: with this run, the fit is over the limit of {MOST_FIT_RUNS:,} runs "
+                f"or {MOST_FIT_TOKENS:,} simulated tokens. Give fewer runs, or shorter ones."
+            )
 
 
 def _check_one_deployment(benchmarks: Mapping[str, Benchmark]) -> None:
@@ -132,8 +156,9 @@ def _requests(place: str, benchmark: Benchmark) -> int:
             f"{place}: {failed:,} requests failed, and the time that they took is in its figures. "
             "Run it again, or leave it out."
         )
-    if completed > _MOST_REQUESTS:
-        raise InputError(f"{place}: has over {_MOST_REQUESTS:,} requests. Give a shorter run.")
+    if completed > MOST_FIT_REQUESTS:
+        cause = f"is over the limit of {MOST_FIT_REQUESTS:,} requests. Give a shorter run."
+        raise InputError(f"{place}: {cause}")
     return completed
 
 
@@ -159,10 +184,15 @@ def _listed_lengths(place: str, benchmark: Benchmark, requests: int) -> Lengths 
     return Lengths(tuple(inputs), tuple(outputs))
 
 
-def _engine(benchmark: Benchmark, given: Assumptions) -> Engine:
+def _engine(place: str, benchmark: Benchmark, given: Assumptions) -> Engine:
     """The run's own figures come first, then the user's, then the engine's defaults."""
     server = benchmark.server_info or ServerInfo()
-    is_sglang = (benchmark.backend or "").startswith("sglang")
+    for key, most in (
+        ("max_running_requests", MOST_BATCH_REQUESTS),
+        ("chunked_prefill_size", MOST_STEP_TOKENS),
+    ):
+        if (getattr(server, key) or 0) > most:
+            raise InputError(f"{place}: `{key}` is over the limit of {most:,}. Correct it.")
     own: dict[str, Any] = {
         "kv_tokens": benchmark.kv_tokens or server.max_total_num_tokens,
         "max_num_seqs": server.max_running_requests,
@@ -170,7 +200,7 @@ def _engine(benchmark: Benchmark, given: Assumptions) -> Engine:
     }
     stated = {key: value for key, value in own.items() if value}
     return replace(
-        Engine(prefill="first" if is_sglang else "chunked"), **{**given.engine, **stated}
+        Engine(prefill="first" if benchmark.is_sglang else "chunked"), **{**given.engine, **stated}
     )
 
 
@@ -191,8 +221,7 @@ def _survival(
             )
         return tuple(rates)
 
-    server_tokens = benchmark.server_info and benchmark.server_info.speculative_num_draft_tokens
-    k = server_tokens - 1 if server_tokens and benchmark.k is None else benchmark.k
+    k = (benchmark.server_info or ServerInfo()).drafts if benchmark.k is None else benchmark.k
     accept_len = benchmark.spec_decode_acceptance_length
     names_drafter = (benchmark.drafter or "").lower() not in _NO_DRAFTER
     if (k or (k is None and names_drafter)) and not accept_len:
@@ -207,7 +236,7 @@ def _survival(
             f"{place}: has an accepted length, but no number of drafts from 1 to {MAX_GAMMA}. "
             "Give --k, or a `k` in each run."
         )
-    if benchmark.backend and benchmark.backend.startswith("sglang"):
+    if benchmark.is_sglang:
         note("SGLang averages `accept_length` since the server started, not over one run.")
     return tuple(survival_from_length(accept_len, k, f"{place}: the accepted length"))
 
@@ -221,4 +250,10 @@ def _measured(place: str, benchmark: Benchmark) -> dict[str, float]:
         "output_tok_s": throughput,
         tpot: _required(place, benchmark, "mean_tpot_ms", "median_tpot_ms"),
     }
-    return measured | ({"mean_ttft_ms": benchmark.mean_ttft_ms} if benchmark.mean_ttft_ms else {})
+    if benchmark.mean_ttft_ms:
+        measured["mean_ttft_ms"] = benchmark.mean_ttft_ms
+    for metric, value in measured.items():
+        if not _LEAST_FIGURE <= value <= _MOST_FIGURE:
+            cause = f"`{metric}` is {value:g}, which no server gives. Check its unit."
+            raise InputError(f"{place}: {cause}")
+    return measured

@@ -4,37 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.files.bench import BenchRun
-from dspark_sim.files.disk import read_bytes, read_text
-from dspark_sim.files.json_records import Foreign, Record, looks_like_json, read_records
+from dspark_sim.files.bench import BenchRun, Whole
+from dspark_sim.files.disk import first_text
+from dspark_sim.files.json_records import Record, looks_like_json, read_records
+from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import read_table
-from dspark_sim.schema import WHOLE, Count
+from dspark_sim.schema import Count
 
 _TEXT_COLUMNS = {"model_id", "drafter", "backend", "ramp_up_strategy"}
-_UNUSED = {"p99_tpot_ms", "median_ttft_ms", "mean_itl_ms", "median_itl_ms"}  # so a NaN is harmless
 _LOAD_COLUMNS = {"max_concurrency", "request_rate"}
 _RATES = "spec_decode_per_position_acceptance_rates"
-
-Whole = Annotated[int, Field(ge=0), WHOLE]
-
-
-class ServerInfo(Foreign):
-    """SGLang's settings, where its benchmark could read them."""
-
-    model_path: str | None = None
-    speculative_num_draft_tokens: Whole | None = None  # the anchor included
-    max_total_num_tokens: Count | None = None
-    max_running_requests: Count | None = None
-    chunked_prefill_size: int | None = None
-    speculative_eagle_topk: int | None = None
-    speculative_adaptive: bool | None = None
-    speculative_dspark_sps_table_path: str | None = None
-    dp_size: int | None = None
 
 
 class Benchmark(BenchRun):
@@ -43,11 +25,14 @@ class Benchmark(BenchRun):
     ramp_up_strategy: str | None = None
     input_lens: list[Whole] | None = None
     output_lens: list[Whole] | None = None
-    server_info: ServerInfo | None = None
     # The rest are for tables, or for vLLM's --metadata.
     drafter: str | None = None
     k: Whole | None = None
     kv_tokens: Count | None = None
+
+    @property
+    def is_sglang(self) -> bool:
+        return (self.backend or "").strip().lower().startswith("sglang")
 
 
 def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Benchmark]:
@@ -67,7 +52,7 @@ def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Be
 
 
 def _records(path: Path) -> list[Record]:
-    if not read_bytes(path).startswith(b"PAR1") and looks_like_json(read_text(path)):
+    if not is_parquet(path) and looks_like_json(first_text(path)):
         return [Record(_tidied(record.data), record.place) for record in read_records(path)]
     table = read_table(path, key_columns=["completed", "total_output_tokens"])
     unit = "row" if table.header_line is None else "line"
@@ -79,7 +64,7 @@ def _records(path: Path) -> list[Record]:
         values: list[Any] = cells
         if column == _RATES:
             values = [[_number(rate.replace(",", ".")) for rate in _split(cell)] for cell in cells]
-        elif column in {*Benchmark.model_fields, "accept_length"} - _TEXT_COLUMNS - _UNUSED:
+        elif column in {*Benchmark.model_fields, "accept_length"} - _TEXT_COLUMNS:
             filled = [cell.lower() not in ("", "inf", "infinity") for cell in cells]
             found = iter(replace(table, cells=table.cells[filled]).numbers(column).tolist())
             values = [next(found) if is_filled else "" for is_filled in filled]
@@ -95,7 +80,7 @@ def _tidied(data: dict[str, Any]) -> dict[str, Any]:
     numbers = {key: _number(data[key]) for key in ("k", "kv_tokens") if key in data}
     if isinstance(rates := data.get(_RATES), list):
         numbers.setdefault("k", len(rates))
-    return {key: value for key, value in data.items() if key not in _UNUSED} | numbers
+    return data | numbers
 
 
 def _split(cell: str) -> list[str]:

@@ -6,7 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
+from dspark_sim.errors import InputError
 from dspark_sim.profiles.profile import DraftKind, Profile
 from dspark_sim.studies.fit.runs import Run
 from dspark_sim.studies.fit.solver import Floats
@@ -42,6 +44,7 @@ class Terms:
     most_requests: int
     plain_pipeline_steps: int = 0
     draft_pipeline_steps: int = 0
+    origin: str = ""  # the place of the slowest run
 
     @property
     def scales_ms(self) -> Floats:
@@ -90,7 +93,11 @@ class Terms:
             if self.draft_pipeline_steps != self.plain_pipeline_steps:
                 curve["pipeline_steps"] = self.draft_pipeline_steps
             fields["draft"] = {self.drafter: curve}
-        return Profile.model_validate({key: value for key, value in fields.items() if value})
+        try:
+            return Profile.model_validate({key: value for key, value in fields.items() if value})
+        except ValidationError:
+            cause = "would take steps of over an hour. Check their units, and the engine's limits."
+            raise InputError(f"{self.origin} and the other runs {cause}") from None
 
 
 def root_curve(ms: float, most_requests: int) -> dict[str, Any]:
@@ -148,6 +155,7 @@ def terms_for(runs: Sequence[Run], drafter: DraftKind) -> Terms:
         scale_ms(tokens.tolist()),
         most_tokens,
         max(run.engine.max_num_seqs for run in runs),
+        origin=max(runs, key=lambda run: run.step_ms).place,
     )
 
 

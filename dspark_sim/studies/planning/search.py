@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import count
 
-from dspark_sim.arrivals.options import MOST_SECONDS
-from dspark_sim.experiment.workload_settings import MOST_CONCURRENCY, MOST_MEASURED_REQUESTS
+from dspark_sim.limits import MOST_CONCURRENCY, MOST_MEASURED_REQUESTS, MOST_SECONDS
 from dspark_sim.studies.planning.steps import Steps, least
 from dspark_sim.studies.planning.trials import Candidate, Case, Trial
 

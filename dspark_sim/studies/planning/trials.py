@@ -15,7 +15,8 @@ from dspark_sim.experiment.grid import Values, describe
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Job, Outcome
 from dspark_sim.experiment.settings import Experiment
-from dspark_sim.experiment.sweep import MOST_RANKS, Point, make_points
+from dspark_sim.experiment.sweep import Point, make_points
+from dspark_sim.limits import MOST_RANKS
 from dspark_sim.metrics.lifetime import is_short
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.studies.planning.steps import Steps

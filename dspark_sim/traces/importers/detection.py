@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import read_bytes, read_text, sha256
+from dspark_sim.files.disk import first_bytes, first_text, sha256, text_blocks, written_name
 from dspark_sim.files.json_records import Record, looks_like_json, read_records
+from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import Table, read_table
+from dspark_sim.limits import TABLE_FILE, WHOLE_FILE
 from dspark_sim.traces.importers.rounds import agreed
 from dspark_sim.traces.importers.sglang import is_step_dump, read_step_dumps
 from dspark_sim.traces.importers.tables import read_tables, table_of_records
@@ -23,8 +25,8 @@ _MOST_NAMES = 3
 
 def import_trace(paths: Sequence[Path], read_shards: Callable[[Sequence[Path]], Trace]) -> Trace:
     """`read_shards` is passed in because it needs torch."""
-    _refuse_copies(paths)
     opened = {path: _open(path) for path in paths}
+    _refuse_copies(paths)
     form = agreed({str(path): form for path, (form, _) in opened.items()}, "the format")
     contents = [content for _, content in opened.values()]
     records = [record for content in contents if isinstance(content, list) for record in content]
@@ -35,7 +37,7 @@ def import_trace(paths: Sequence[Path], read_shards: Callable[[Sequence[Path]], 
     else:
         trace = read_step_dumps(records) if form == _DUMP else read_responses(records)
 
-    names = ", ".join(path.name for path in paths[:_MOST_NAMES])
+    names = ", ".join(map(written_name, paths[:_MOST_NAMES]))
     names += f" and {len(paths) - _MOST_NAMES} more" if paths[_MOST_NAMES:] else ""
     source = f"{(trace.provenance.source or 'Plain rows').rstrip('.')}, imported from {names}."
     return replace(trace, provenance=trace.provenance.model_copy(update={"source": source}))
@@ -50,14 +52,16 @@ def _refuse_copies(paths: Sequence[Path]) -> None:
 
 
 def _open(path: Path) -> tuple[str, Table | list[Record] | None]:
-    start, suffix = read_bytes(path)[:512], path.suffix.lower()
+    start, suffix = first_bytes(path), path.suffix.lower()
     if suffix in (".pt", ".pth") or (start.startswith(b"PK") and b"data.pkl" in start):
         return _SHARDS, None
-    is_parquet = start.startswith(b"PAR1") or suffix == ".parquet"
-    text = "" if is_parquet else read_text(path)
-    if "SpecDecoding metrics" in text or "vllm:spec_decode_num" in text:
-        raise InputError(f"{path}: holds totals, not rounds. Give it to `trace synth`.")
-    if not (looks_like_json(text) or suffix in (".json", ".jsonl")):
+    is_json = False
+    if not is_parquet(path):
+        is_json = looks_like_json(first_text(path)) or suffix in (".json", ".jsonl")
+        for _, text in text_blocks(path, WHOLE_FILE if is_json else TABLE_FILE):
+            if "SpecDecoding metrics" in text or "vllm:spec_decode_num" in text:
+                raise InputError(f"{path}: holds totals, not rounds. Give it to `trace synth`.")
+    if not is_json:
         return _ROWS, read_table(path, key_columns=["accepted"])
 
     records = read_records(path)

@@ -8,10 +8,12 @@ from pydantic import Field, JsonValue
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.json_records import Foreign, Record
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.provenance import Provenance
+from dspark_sim.schema import Text
 from dspark_sim.traces.importers.rounds import Round, agreed, trace_of_rounds
 from dspark_sim.traces.sts_file import UNKNOWN_STS
-from dspark_sim.traces.trace import MAX_GAMMA, Trace
+from dspark_sim.traces.trace import Trace
 
 _DUMP = "dspark_info_record"
 _HOW = "Start the server with SGLANG_DSPARK_DEBUG_DUMP=core,reqs, send requests, and save it again."
@@ -43,8 +45,8 @@ class _Dump(Foreign):
 
 
 class _Server(Foreign):
-    model_path: str | None = None
-    speculative_dspark_confidence_sts_path: str | None = None
+    model_path: Text | None = None
+    speculative_dspark_confidence_sts_path: Text | None = None
     internal_states: list[dict[str, Any]] = []
 
 

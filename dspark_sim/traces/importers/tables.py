@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dspark_sim.files.disk import checked_unicode
+from dspark_sim.files.json_lines import cells_of_objects
 from dspark_sim.files.json_records import Record
 from dspark_sim.files.table import Table
 from dspark_sim.traces.files import trace_from_table
@@ -39,7 +40,7 @@ def table_of_records(path: Path, records: Sequence[Record]) -> Table:
                 cells |= {f"conf_{k}": value for k, value in enumerate(cells.pop(key), start=1)}
         rows.append({key: str(value) for key, value in cells.items()})
         checked_unicode("".join([*rows[-1], *rows[-1].values()]), place)
-    frame = pd.DataFrame(rows, index=range(1, len(rows) + 1)).fillna("")
+    frame = cells_of_objects(path, dict(enumerate(rows, start=1))).fillna("").astype(str)
     return Table(path, frame if "accepted" in frame else frame.assign(accepted=""))
 
 

@@ -7,9 +7,11 @@ from pydantic import Field
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.json_records import Foreign, Record
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.provenance import Provenance
+from dspark_sim.schema import Text
 from dspark_sim.traces.importers.rounds import Round, agreed, trace_of_rounds
-from dspark_sim.traces.trace import MAX_GAMMA, Trace
+from dspark_sim.traces.trace import Trace
 
 _Counts = list[Annotated[int, Field(ge=0, le=MAX_GAMMA)]]
 
@@ -22,7 +24,7 @@ class _Steps(Foreign):
 
 class _Response(Foreign):
     id: str | int | None = None
-    model: str | None = None
+    model: Text | None = None
 
 
 def is_response(data: dict[str, Any]) -> bool:

@@ -1,0 +1,90 @@
+"""Reading Parquet, once it is known that the file unpacks to a size that fits."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dspark_sim.errors import InputError
+from dspark_sim.files.disk import check_rows, check_size, first_bytes, read_bytes
+from dspark_sim.limits import TABLE_FILE
+
+_VALUE_BYTES = 8
+
+
+def is_parquet(path: Path) -> bool:
+    return first_bytes(path).startswith(b"PAR1") or path.suffix.lower() == ".parquet"
+
+
+def read_parquet(path: Path) -> tuple[pd.DataFrame, dict[bytes, bytes]]:
+    """The cells, as numbers, times, text or lists, and the file's metadata."""
+    content = read_bytes(path, TABLE_FILE)
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        _check_unpacked_size(path, file, content)
+        arrow = file.read(use_threads=False)
+        arrow.validate(full=True)  # damage can leave text that is not UTF-8
+        cells = arrow.replace_schema_metadata().to_pandas(use_threads=False)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = str(error).split("\n")[0]
+        raise InputError(f"{path}: is not a whole Parquet file ({cause}). Copy it again.") from None
+    cells.columns = arrow.column_names
+    for index, dtype in enumerate(cells.dtypes):
+        if dtype == np.object_:  # such as binary ids
+            cells.isetitem(index, cells.iloc[:, index].map(_as_text, na_action="ignore").array)
+    return cells, arrow.schema.metadata or {}
+
+
+def _check_unpacked_size(path: Path, file: Any, content: bytes) -> None:
+    """The footer counts the values. It does not say how often a long text repeats."""
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    check_rows(path, sum(group.num_rows for group in groups), TABLE_FILE)
+    size, most_text_bytes = 0, {}
+    for index, column in enumerate(file.schema):
+        chunks = [group.column(index) for group in groups]
+        width = max(_VALUE_BYTES, column.length)
+        size += sum(max(c.num_values * width, c.total_uncompressed_size) for c in chunks)
+        if column.physical_type == "BYTE_ARRAY":
+            most = sum(c.num_values * c.total_uncompressed_size for c in chunks)
+            most_text_bytes[column.path] = most
+    check_size(path, size, TABLE_FILE, "unpacks to")
+    if size + sum(most_text_bytes.values()) > TABLE_FILE.most_bytes:
+        size += _repeated_text_bytes(content, list(most_text_bytes))
+        check_size(path, size, TABLE_FILE, "unpacks to")
+
+
+def _repeated_text_bytes(content: bytes, columns: list[str]) -> int:
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=columns)
+    size = 0
+    for group in range(file.num_row_groups):
+        chunks = map(file.metadata.row_group(group).column, range(len(file.schema)))
+        coded = {c.path_in_schema for c in chunks if _is_plain_dictionary(c)}.intersection(columns)
+        table = file.read_row_group(group, sorted(coded), use_threads=False)
+        size += sum(_text_bytes(part) for column in table.columns for part in column.chunks)
+    return size
+
+
+def _is_plain_dictionary(chunk: Any) -> bool:
+    """Arrow cannot keep a dictionary that gives way to a delta encoding."""
+    return chunk.has_dictionary_page and not any("DELTA" in name for name in chunk.encodings)
+
+
+def _text_bytes(array: Any) -> int:
+    if pa.types.is_dictionary(array.type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_text_bytes, array.flatten()))
+    return _text_bytes(array.values) if pa.types.is_nested(array.type) else 0
+
+
+def _as_text(cell: Any) -> Any:
+    """A list stays a list."""
+    if isinstance(cell, np.ndarray):
+        return [_as_text(item) for item in cell] if cell.dtype == np.object_ else cell
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
