@@ -166,7 +166,7 @@ def test_shards_without_torch(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     Path("s.0.pt").write_bytes(b"PK")
     result = cli("trace", "import", "s.0.pt", "--out", "t.parquet")
-    assert result.status == 2 and "pip install torch" in result.err
+    assert result.status == 2 and "needs torch. Install" in result.err
 
 
 def test_sts_files_are_relative_to_raw_confidences(cli):

@@ -10,7 +10,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from dspark_sim.files.bench import read_bench_runs
 from dspark_sim.files.bundled import locate
 from dspark_sim.traces.calibration import fit_temperatures
 from dspark_sim.traces.files import read_trace
@@ -164,10 +163,30 @@ def test_trimmed_or_few_rounds_are_flagged(cli):
 
 def test_sglang_gives_one_length(cli):
     Path("b.jsonl").write_text('{"request_rate": Infinity, "accept_length": 1.75}\n')
-    assert read_bench_runs(Path("b.jsonl"))["b.jsonl"].request_rate is None
     trace, _ = synth(cli, "b.jsonl", "--gamma", 2)
     assert scores(trace).survival == approx([0.5, 0.25], abs=0.001)
     assert "same conditional rate" in trace.provenance.caveats[-1]
+
+
+def sglang_result(**server):
+    server_info = {"model_path": "m", "speculative_num_draft_tokens": 3} | server
+    result = {"accept_length": 1.75, "p99_tpot_ms": float("nan"), "server_info": server_info}
+    Path("b.jsonl").write_text(json.dumps(result))
+    return "b.jsonl"
+
+
+def test_sglangs_settings_give_gamma_less_the_anchor(cli):
+    trace, warnings = synth(cli, sglang_result())
+    assert scores(trace).survival == approx([0.5, 0.25], abs=0.001)
+    assert trace.provenance.model == "m" and not warnings
+    result = cli("trace", "synth", "b.jsonl", "--gamma", 3, "--out", "other.parquet")
+    assert result.status == 2 and "--gamma: is 3, but the figures cover 2" in result.err
+
+
+@pytest.mark.parametrize("server", [{"speculative_eagle_topk": 4}, {"speculative_adaptive": True}])
+def test_a_tree_or_a_changing_length_gives_no_gamma(cli, server):
+    trace, warnings = synth(cli, sglang_result(**server))
+    assert trace.gamma == 7 and "are assumed" in warnings
 
 
 def test_a_recipe_is_a_trace(cli):

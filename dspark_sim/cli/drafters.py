@@ -9,8 +9,9 @@ from typer import Option
 
 from dspark_sim.cli import model_options as shared
 from dspark_sim.cli.console import inform, progress, say, warn
-from dspark_sim.cli.traces import refuse_existing
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.errors import InputError
+from dspark_sim.limits import MAX_GAMMA
 
 app = typer.Typer(no_args_is_help=True, help="Drafters for a target model that has none.")
 
@@ -28,7 +29,7 @@ def train(
     head: Annotated[
         Literal["markov", "rnn", "gated"], Option(help="DSpark's sequential head.")
     ] = "markov",
-    gamma: Annotated[int, Option(min=1, max=64, help="Drafts per block.")] = 7,
+    gamma: Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")] = 7,
     layers: Annotated[int, Option(min=1, max=64, help="Of the backbone; `mtp` has one.")] = 5,
     rank: Annotated[int, Option(min=1, max=4096, help="Of the sequential head.")] = 256,
     target_layers: Annotated[

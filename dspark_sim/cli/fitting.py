@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from dspark_sim.cli.console import progress, say, show_table, warn
-from dspark_sim.cli.traces import refuse_existing
+from dspark_sim.cli.out_paths import refuse_existing
+from dspark_sim.limits import MAX_GAMMA
 
 if TYPE_CHECKING:
     from dspark_sim.studies.fit.fitting import Fit
@@ -36,7 +37,7 @@ def fit(
         list[str] | None, Option(metavar="COLUMN=A,B", help="Use only these runs; may be repeated.")
     ] = None,
     k: Annotated[
-        int | None, Option(min=1, max=64, help=f"Drafts per round. {_IF_UNSTATED}.")
+        int | None, Option(min=1, max=MAX_GAMMA, help=f"Drafts per round. {_IF_UNSTATED}.")
     ] = None,
     kv_tokens: Annotated[int | None, Option(min=1, max=10**12, help=f"{_IF_UNSTATED}.")] = None,
     max_num_seqs: Setting = None,
@@ -47,6 +48,7 @@ def fit(
     ] = None,
 ) -> None:
     """Find the costs with which the simulator reproduces your benchmark runs."""
+    from dspark_sim.files.disk import written_name
     from dspark_sim.profiles.files import write_profile
     from dspark_sim.provenance import Provenance
     from dspark_sim.studies.fit.account import finished_profile
@@ -69,7 +71,7 @@ def fit(
         update("Fitting", 0, STAGES)
         found = fit_profile(chosen, drafter, lambda stage: update("Fitting", stage, STAGES))
 
-    files = ", ".join(path.name for path in runs) + "".join(f", where {c}" for c in where or ())
+    files = ", ".join(map(written_name, runs)) + "".join(f", where {c}" for c in where or ())
     provenance = Provenance(
         kind="fitted",
         source=f"dspark-sim profile fit, on {len(chosen)} runs from {files}.",

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dspark_sim.cli.console import say, warn
+from dspark_sim.cli.model_options import require_torch
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def import_(
     ] = False,
 ) -> None:
     """Make a trace of what an engine dumped. The format is detected."""
-    from dspark_sim.cli.traces import print_statistics, refuse_existing, save_trace
+    from dspark_sim.cli.traces import print_statistics, save_trace
     from dspark_sim.traces.files import check_trace_suffix
     from dspark_sim.traces.importers.detection import import_trace
     from dspark_sim.traces.trimming import check_censoring
@@ -58,11 +59,9 @@ def import_(
 def _read_shards(paths: Sequence[Path], untrimmed: bool) -> "Trace":
     from dspark_sim.traces.trimming import looks_trimmed
 
-    if not find_spec("torch"):
-        raise InputError(
-            f"{paths[0]}: reading STS shards needs torch. Run `pip install torch`, or import the "
-            "step dump, which needs none."
-        )
+    require_torch(
+        f"{paths[0]}: reading STS shards", ["torch"], " Or import the step dump, which needs none."
+    )
     from dspark_sim.measure.shards import read_shards
 
     trace = read_shards(paths)

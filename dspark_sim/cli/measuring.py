@@ -7,7 +7,8 @@ from typer import Option
 
 from dspark_sim.cli import model_options as shared
 from dspark_sim.cli.console import progress, say, show_provenance
-from dspark_sim.cli.traces import refuse_existing
+from dspark_sim.cli.out_paths import refuse_existing
+from dspark_sim.limits import MAX_GAMMA
 
 
 def measure(
@@ -20,7 +21,8 @@ def measure(
         Option(help="A checkpoint or a small model, in place of the usual one of its kind."),
     ] = None,
     gamma: Annotated[
-        int | None, Option(min=1, max=64, help="Drafts per block [default: the drafter's, or 7].")
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
     ] = None,
     context_tokens: Annotated[
         int | None, Option(min=1, max=10**6, help="Per request [default: 1024; 256 on a CPU].")

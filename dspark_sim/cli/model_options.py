@@ -24,11 +24,13 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="float32 or bfloat16; auto is bfloat16 on CUDA alone.")]
 
 
-def require_torch(job: str) -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+def require_torch(
+    job: str, packages: Sequence[str] = ("torch", "transformers"), otherwise: str = ""
+) -> None:
+    if not all(map(find_spec, packages)):
         raise InputError(
-            f"{job} needs torch and transformers. Install the `torch` extra: in a clone of "
-            "dspark-sim, run `pip install '.[torch]'`."
+            f"{job} needs {' and '.join(packages)}. Install the `torch` extra: in a clone of "
+            f"dspark-sim, run `pip install '.[torch]'`.{otherwise}"
         )
 
 

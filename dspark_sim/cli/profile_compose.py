@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from dspark_sim.cli.console import say, show_table
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.cli.profile_view import (
     CONTEXT_TOKENS,
     GAMMA,
@@ -14,7 +15,6 @@ from dspark_sim.cli.profile_view import (
     ProfileOut,
     print_profile,
 )
-from dspark_sim.cli.traces import refuse_existing
 
 
 class Backend(StrEnum):

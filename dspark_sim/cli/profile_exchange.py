@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from dspark_sim.cli.console import say, warn
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.cli.profile_view import (
     CONTEXT_TOKENS,
     GAMMA,
@@ -18,7 +19,6 @@ from dspark_sim.cli.profile_view import (
     print_profile,
     warn_about,
 )
-from dspark_sim.cli.traces import refuse_existing
 
 
 class Kind(StrEnum):

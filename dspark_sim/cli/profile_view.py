@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from dspark_sim.cli.console import say, show_provenance, show_table, warn
+from dspark_sim.limits import MAX_GAMMA
 
 if TYPE_CHECKING:
     from dspark_sim.profiles.profile import Profile
@@ -17,7 +18,7 @@ MOST_REQUESTS = 16_384
 
 ProfileName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
 ProfileOut = Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")]
-Gamma = Annotated[int, Option(min=1, max=64, help="Drafts per block.")]
+Gamma = Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")]
 Context = Annotated[int, Option(min=16, max=2**20, help="Tokens that a typical request holds.")]
 
 

@@ -7,8 +7,10 @@ from typer import Option
 
 from dspark_sim.cli import model_options as shared
 from dspark_sim.cli.console import progress, say, warn
-from dspark_sim.cli.traces import print_statistics, refuse_existing, save_trace
+from dspark_sim.cli.out_paths import refuse_existing
+from dspark_sim.cli.traces import print_statistics, save_trace
 from dspark_sim.errors import InputError
+from dspark_sim.limits import MAX_GAMMA
 
 
 def record(
@@ -22,7 +24,8 @@ def record(
     ] = None,
     temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
     gamma: Annotated[
-        int | None, Option(min=1, max=64, help="Drafts per block [default: the drafter's, or 7].")
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
     ] = None,
     rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
     max_new_tokens: shared.MaxNewTokens = 512,

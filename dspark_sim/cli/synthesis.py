@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dspark_sim.cli.console import say, warn
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.errors import InputError
+from dspark_sim.limits import MAX_GAMMA
 
 if TYPE_CHECKING:
     from dspark_sim.traces.recipe import Recipe
@@ -31,7 +33,8 @@ def synth(
         float | None, Option(help="Tokens emitted per round, the bonus included.")
     ] = None,
     gamma: Annotated[
-        int | None, Option(min=1, max=64, help="Drafts behind an accepted length [default: 7].")
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts behind an accepted length [default: 7]."),
     ] = None,
     auc: Annotated[
         float | None,
@@ -45,7 +48,7 @@ def synth(
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
 ) -> None:
     """Generate a dense trace from summary figures."""
-    from dspark_sim.cli.traces import print_statistics, refuse_existing, save_trace
+    from dspark_sim.cli.traces import print_statistics, save_trace
     from dspark_sim.files.document import Document
     from dspark_sim.traces.files import check_trace_suffix
     from dspark_sim.traces.recipe import Recipe, generate
@@ -67,7 +70,7 @@ def synth(
         if value is not None:
             document.data[key], document.overrides[(key,)] = value, f"--{key}"
     recipe = document.validate(Recipe)
-    trace = generate(recipe)
+    trace = generate(recipe, str(file or "--auc"))
     if gamma not in (None, trace.gamma):
         raise InputError(f"--gamma: is {gamma}, but the figures cover {trace.gamma}. Leave it out.")
     save_trace(trace, out)
@@ -100,6 +103,7 @@ def _recipe_from_file(path: Path, gamma: int | None) -> "Recipe":
     reported = read_reported(path)
     figures: dict[str, Any] = {"survival": reported.survival}
     if reported.accept_len is not None:
+        gamma = reported.gamma or gamma
         figures = _one_length(reported.accept_len, gamma, f"{path}: the accepted length")
     for caveat in (caveats := reported.caveats()):
         warn(f"{path}: {caveat}")
@@ -110,6 +114,8 @@ def _recipe_from_file(path: Path, gamma: int | None) -> "Recipe":
 def _one_length(accept_len: float, gamma: int | None, place: str) -> dict[str, Any]:
     from dspark_sim.traces.summary import survival_from_length
 
+    if (gamma or 0) > MAX_GAMMA:
+        raise InputError(f"{place}: is of {gamma} drafts, over the limit of {MAX_GAMMA}. Check it.")
     survival_from_length(accept_len, gamma or _USUAL_GAMMA, place)
     if gamma is None:
         warn(f"{_USUAL_GAMMA} drafts per round are assumed. Give --gamma if there were not.")

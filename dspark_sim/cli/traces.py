@@ -1,7 +1,6 @@
 """`trace inspect` and `trace calibrate`."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -13,6 +12,7 @@ from typer import Argument, Option
 
 from dspark_sim.cli import importing, synthesis
 from dspark_sim.cli.console import say, show_provenance, show_table, warn
+from dspark_sim.cli.out_paths import refuse_existing
 from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import printable
 from dspark_sim.report.text import number
@@ -103,6 +103,7 @@ def calibrate(
 
 def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     """Fits or reads the temperatures, and prints what they do."""
+    from dspark_sim.files.disk import written_name
     from dspark_sim.traces import calibration
     from dspark_sim.traces.statistics import acceptance
     from dspark_sim.traces.sts_file import read_sts
@@ -111,7 +112,7 @@ def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     if sts_in:
         temperatures = read_sts(sts_in, before.gamma)
         after = calibration.rescaled_to(before, temperatures)
-        caveat = f"Its temperatures are those of {sts_in.name}."
+        caveat = f"Its temperatures are those of {written_name(sts_in)}."
     else:
         temperatures = calibration.fit_temperatures(before, rows)
         after = calibration.with_temperatures(before, temperatures)
@@ -131,15 +132,6 @@ def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
         ),
     )
     return after.with_caveats(caveat)
-
-
-def refuse_existing(path: Path) -> None:
-    """A place that cannot be written is refused too, before the work is done."""
-    from dspark_sim.files.writing import check_writable
-
-    if os.path.lexists(path):
-        raise InputError(f"{path}: already exists. Choose another --out, or delete it.")
-    check_writable(path)
 
 
 def open_trace(reference: str) -> tuple["Trace", Path]:
