@@ -13,6 +13,7 @@ from dspark_sim.arrivals.reading import read_log
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.strict_yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
+from dspark_sim.profiles.exchange.importing import Reading, import_profile
 from dspark_sim.studies.checking.baseline import read_baseline
 from dspark_sim.studies.fit.terms import terms_for
 from dspark_sim.traces.files import read_trace
@@ -27,8 +28,8 @@ HALF = "\ud83d"
 DATES = "time,input_tokens,output_tokens\n1678-01-01 00:00:00,1,3\n2261-12-31 00:00:00,1,3\n"
 
 
-def baseline(policy="a", speed=1.0):
-    point = {"policy": policy, "at": {}, "metrics": {"user_tok_s": [speed]}}
+def baseline(policy="a", speed=1.0, **at):
+    point = {"policy": policy, "at": at, "metrics": {"user_tok_s": [speed]}}
     head = {"format": "dspark-sim baseline", "version": 1, "seed": 0, "repeats": 1, "inputs": {}}
     return as_json(head | {"points": [point]})
 
@@ -46,6 +47,10 @@ def first_guess(path):
     return terms.profile(terms.scales_ms * 0 + 0.3)
 
 
+def cost_table(path):
+    return import_profile(path, Reading(), {}, {})
+
+
 def prompts(path):
     return read_prompts("a", path)
 
@@ -61,6 +66,7 @@ def ema(**slot):
 
 HALF_IN_METADATA = by_column(ROUNDS) | {"metadata": {"version": 1, "provenance": {"source": HALF}}}
 SHORT_LISTS = {"input_lens": [1] * 400, "output_lens": [2] * 400, "kv_tokens": 100}
+HUGE_ROUND = [seeds.PROFILER_ROUNDS[0] | {"batch_tokens": 2**31}, *seeds.PROFILER_ROUNDS]
 CASES = [
     ("f.csv", DATES, arrivals, "line 3.*twelve years"),
     (
@@ -86,6 +92,8 @@ CASES = [
     ("f.json", runs(total_input_tokens=10**400), read_runs, "is huge, over the limit"),
     ("f.json", runs(model_id=HALF), read_runs, "half a character"),
     ("f.json", runs(**SHORT_LISTS), read_runs, "cannot fit the KV cache"),
+    ("f.json", runs(input_lens=[80] * 400, output_lens=[1] * 400), read_runs, "have no TPOT"),
+    ("f.jsonl", as_json_lines(HUGE_ROUND), cost_table, "m_probes.*over the limit"),
     ("f.jsonl", '{"prompt": "a", "id": ' + "9" * 5000 + "}", prompts, "number is too long"),
 ]
 
@@ -95,6 +103,10 @@ def test_a_refusal_without_a_warning(name, content, read, cause):
     with warnings.catch_warnings(action="error"), pytest.raises(InputError, match=cause) as refusal:
         read(written(name, content))
     assert name in str(refusal.value)
+
+
+def test_a_huge_setting_in_a_baseline_is_kept():
+    assert read_baseline(written("f.json", baseline(n=10**400))).points[0].at == {"n": 10**400}
 
 
 def test_an_emoji_in_a_key_is_joined():

@@ -66,7 +66,7 @@ def _from_json(path: Path, reading: Reading) -> Fields:
             "benchmark results, use `profile fit`."
         )
     _refuse_as_planner(path, reading)
-    return rounds_fields(records)
+    return rounds_fields(path, records)
 
 
 def _from_csv(path: Path, reading: Reading) -> Fields:

@@ -1,6 +1,7 @@
 """The raw rounds of SGLang's profiler: one timed batch on each line."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -36,7 +37,7 @@ class Round(Foreign):
         return self
 
 
-def rounds_fields(records: Sequence[Record]) -> Fields:
+def rounds_fields(path: Path, records: Sequence[Record]) -> Fields:
     """Repeats count by their median. Tokens and requests part only where each varied alone."""
     rounds = [record.validate(Round) for record in records]
     timed = pd.DataFrame(
@@ -48,10 +49,10 @@ def rounds_fields(records: Sequence[Record]) -> Fields:
     too_many = cells["requests"].nunique() > MOST_IMPORTED_BATCH_SIZES
     if is_grid and (too_many or len(cells) > MOST_IMPORTED_SIZES):
         raise InputError(
-            f"{records[-1].place}: the rounds are over the limit of {MOST_IMPORTED_BATCH_SIZES} "
+            f"{path}: is over the limit of {MOST_IMPORTED_BATCH_SIZES} "
             f"batch sizes or {MOST_IMPORTED_SIZES:,} shapes. Keep fewer."
         )
-    fields = _additive(cells) if is_grid else _by_tokens(timed)
+    fields = _additive(path, cells) if is_grid else _by_tokens(timed)
     fields["provenance"]["source"] = f"{len(rounds):,} rounds of SGLang's profiler"
     return fields
 
@@ -65,20 +66,21 @@ def _by_tokens(timed: pd.DataFrame) -> Fields:
     return fields
 
 
-def _additive(cells: pd.DataFrame) -> Fields:
+def _additive(path: Path, cells: pd.DataFrame) -> Fields:
     """SGLang's own fit rounds tokens to multiples of 64, which hides what small batches cost."""
     requests, tokens, ms = (cells[column].to_numpy() for column in cells)
     request_knots, token_knots = np.unique(requests).tolist(), _doublings(tokens.tolist())
     (theta, alpha), _ = fit_rising(ms, [Axis(token_knots, tokens), Axis(request_knots, requests)])
     fitted = np.interp(tokens, token_knots, theta) + np.interp(requests, request_knots, alpha)
     bias = float(fitted.min())
-    fields = AdditiveTable(
-        bias_seconds=bias / MS_PER_S,
-        bs_probes=request_knots,
-        alpha_seconds=(alpha / MS_PER_S).tolist(),
-        m_probes=token_knots,
-        theta_seconds=((np.maximum(theta, bias / 1000) - bias) / MS_PER_S).tolist(),
-    ).profile_fields()
+    table = {
+        "bias_seconds": bias / MS_PER_S,
+        "bs_probes": request_knots,
+        "alpha_seconds": (alpha / MS_PER_S).tolist(),
+        "m_probes": token_knots,
+        "theta_seconds": ((np.maximum(theta, bias / 1000) - bias) / MS_PER_S).tolist(),
+    }
+    fields = Record(table, f"{path}, as a table").validate(AdditiveTable).profile_fields()
 
     errors, provenance = Errors.between(fitted, ms), fields["provenance"]
     provenance |= {"kind": "measured", "details": {"fit_error": errors._asdict()}}

@@ -40,7 +40,7 @@ class Entry(Section):
     @property
     def key(self) -> tuple[str, str]:
         """Other tools rewrite 8.0 as 8, and reorder keys."""
-        at = {k: float(v) if isinstance(v, int) else v for k, v in self.at.items()}
+        at = {k: _as_float(v) for k, v in self.at.items()}
         return self.policy, json.dumps(at, sort_keys=True)
 
     @property
@@ -133,6 +133,10 @@ def baseline_bytes(baseline: Baseline) -> bytes:
         f'{{\n{members(content, 2)},\n  "inputs": {{\n{inputs}\n  }},\n'
         f'  "points": [\n{entries}\n  ]\n}}\n'
     ).encode()
+
+
+def _as_float(value: JsonValue) -> JsonValue:
+    return float(value) if isinstance(value, int) and abs(value) < 1e308 else value
 
 
 def _json(value: JsonValue) -> str:

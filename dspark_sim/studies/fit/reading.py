@@ -88,7 +88,7 @@ def to_run(
             f"{place}: a request of {longest:,} tokens cannot fit the KV cache. Correct "
             "`kv_tokens`, or the lengths."
         )
-    if output_tokens < 2:
+    if output_tokens < 2 or (listed and max(listed.output_tokens) < 2):
         raise InputError(f"{place}: outputs of one token have no TPOT. Leave the run out.")
     if benchmark.request_rate == 0:
         raise InputError(f"{place}: `request_rate` is 0. Give the rate, or inf for no limit.")
