@@ -1,5 +1,6 @@
 """Reading Parquet, once it is known that the file unpacks to a size that fits."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,35 +45,28 @@ def read_parquet(path: Path) -> tuple[pd.DataFrame, dict[bytes, bytes]]:
 def _check_unpacked_size(path: Path, file: Any, content: bytes) -> None:
     """The footer counts the values. It does not say how often a long text repeats."""
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-    check_rows(path, sum(group.num_rows for group in groups), TABLE_FILE)
-    size, most_text_bytes = 0, {}
+    rows = sum(group.num_rows for group in groups)
+    check_rows(path, rows, TABLE_FILE)
+    page_bytes = sum(group.total_byte_size for group in groups)
+    check_size(path, page_bytes, TABLE_FILE, "unpacks to")
+    size, texts = 0, {}
     for index, column in enumerate(file.schema):
-        chunks = [group.column(index) for group in groups]
-        width = max(_VALUE_BYTES, column.length)
-        size += sum(max(c.num_values * width, c.total_uncompressed_size) for c in chunks)
+        values = rows
+        if column.max_repetition_level:  # a list
+            # Arrow aborts the process on a damaged column's footer, unless a read meets it first.
+            file.scan_contents([column.path])
+            values = sum(group.column(index).num_values for group in groups)
+        size += values * max(_VALUE_BYTES, column.length)
         if column.physical_type == "BYTE_ARRAY":
-            most = sum(c.num_values * c.total_uncompressed_size for c in chunks)
-            most_text_bytes[column.path] = most
-    check_size(path, size, TABLE_FILE, "unpacks to")
-    if size + sum(most_text_bytes.values()) > TABLE_FILE.most_bytes:
-        size += _repeated_text_bytes(content, list(most_text_bytes))
+            texts[column.path] = values
         check_size(path, size, TABLE_FILE, "unpacks to")
-
-
-def _repeated_text_bytes(content: bytes, columns: list[str]) -> int:
-    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=columns)
-    size = 0
-    for group in range(file.num_row_groups):
-        chunks = map(file.metadata.row_group(group).column, range(len(file.schema)))
-        coded = {c.path_in_schema for c in chunks if _is_plain_dictionary(c)}.intersection(columns)
-        table = file.read_row_group(group, sorted(coded), use_threads=False)
-        size += sum(_text_bytes(part) for column in table.columns for part in column.chunks)
-    return size
-
-
-def _is_plain_dictionary(chunk: Any) -> bool:
-    """Arrow cannot keep a dictionary that gives way to a delta encoding."""
-    return chunk.has_dictionary_page and not any("DELTA" in name for name in chunk.encodings)
+    if size + sum(texts.values()) * page_bytes > TABLE_FILE.most_bytes:
+        coded = pq.ParquetFile(pa.BufferReader(content), read_dictionary=list(texts))
+        for name in texts:
+            with suppress(OSError, pa.ArrowNotImplementedError):  # a delta encoding has no codes
+                table = coded.read([name], use_threads=False)
+                size += sum(_text_bytes(part) for own in table.columns for part in own.chunks)
+        check_size(path, size, TABLE_FILE, "unpacks to")
 
 
 def _text_bytes(array: Any) -> int:

@@ -11,6 +11,7 @@ from dspark_sim import InputError
 from dspark_sim.arrivals.options import ReadOptions
 from dspark_sim.arrivals.reading import read_log
 from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.files.parquet import read_parquet
 from dspark_sim.files.strict_yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.exchange.importing import Reading, import_profile
@@ -103,6 +104,17 @@ def test_a_refusal_without_a_warning(name, content, read, cause):
     with warnings.catch_warnings(action="error"), pytest.raises(InputError, match=cause) as refusal:
         read(written(name, content))
     assert name in str(refusal.value)
+
+
+@pytest.mark.parametrize("cells", [[1, 2], [[1], [2]]], ids=["numbers", "lists"])
+def test_no_damaged_byte_of_a_parquet_footer_ends_the_process(cells):
+    whole, refusals = as_parquet({"columns": {"a": cells}}), 0
+    for at in range(len(whole)):
+        try:
+            read_parquet(written("f.parquet", whole[:at] + b"\0" + whole[at + 1 :]))
+        except InputError:
+            refusals += 1
+    assert 0 < refusals < len(whole)
 
 
 def test_a_huge_setting_in_a_baseline_is_kept():
