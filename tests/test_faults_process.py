@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -143,3 +144,14 @@ def test_a_sweep_imports_no_study_and_no_matplotlib():
     loaded = python(code).stdout.split()
     unwanted = ("matplotlib", "dspark_sim.studies", "dspark_sim.report")
     assert "dspark_sim.api" in loaded and not [name for name in loaded if name.startswith(unwanted)]
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_writing_to_dev_stdout_keeps_the_log_that_it_leads_to(mode):
+    program = (
+        "from pathlib import Path; from dspark_sim.files.writing import write_bytes\n"
+        "print('before'); write_bytes(Path('/dev/stdout'), b'table '); print('after')"
+    )
+    with Path("log").open(mode) as log:
+        subprocess.run([sys.executable, "-c", program], stdout=log, check=True)
+    assert Path("log").read_text().split() == ["before", "table", "after"]

@@ -7,11 +7,13 @@ import contextlib
 import errno
 import os
 import re
+import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from dspark_sim.errors import InputError
 
@@ -25,7 +27,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def write_bytes(path: Path, content: bytes) -> None:
     """A link is followed. A pipe or a device is written to, and never replaced."""
     with worded_errors(path):
-        if _is_stream(path):
+        if own := _own_output(path):
+            own.flush()
+            with open(own.fileno(), "wb", closefd=False) as stream:
+                stream.write(content)
+        elif _is_stream(path):
             path.write_bytes(content)
         else:
             write_together({Path(os.path.realpath(path)) if path.is_symlink() else path: content})
@@ -95,7 +101,7 @@ def is_partial(name: str) -> bool:
 def check_writable(path: Path) -> None:
     """Refuse, before any long work, a file that plainly cannot be written."""
     with worded_errors(path):
-        if _is_stream(path):
+        if _is_stream(path) or _own_output(path):
             return
         _refuse_folder(path)
         parent = next(p for p in Path(os.path.realpath(path)).parents if os.path.lexists(p))
@@ -161,6 +167,15 @@ def _hidden(folder: Path) -> list[tuple[Path, re.Match[str]]]:
 def _short_name(path: Path) -> str:
     name = os.fsencode(path.name)
     return path.name if len(name) <= _LONGEST_NAME_BYTES else f"{zlib.crc32(name):x}"
+
+
+def _own_output(path: Path) -> TextIO | None:
+    """`/dev/stdout` links to whatever the shell opened, which may be a log with more in it."""
+    for stream in (sys.__stdout__, sys.__stderr__) if path.is_symlink() else ():
+        with contextlib.suppress(OSError, ValueError):
+            if stream and os.path.samestat(path.stat(), os.fstat(stream.fileno())):
+                return stream
+    return None
 
 
 def _is_stream(path: Path) -> bool:
