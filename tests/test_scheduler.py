@@ -72,6 +72,22 @@ def test_any_batch_equals_a_plain_sort(costs, requests, spread):
         assert prefix_schedule(now, step_ms, before).tolist() == expected.tolist()
 
 
+def test_budgets_that_tie_are_settled_as_by_a_plain_sort():
+    """The cost of a draft equals the gain from a whole group of equal ones."""
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        confidence = np.tile(rng.integers(1, 10, 3) / 10, (20, 1))
+        ranked = np.sort(np.cumprod(confidence, axis=1), axis=None)[::-1]
+        tokens = np.cumsum([20, *ranked])
+        step_ms = tokens[30] / ranked[30] + np.arange(81) - 50
+        assert prefix_schedule(confidence, step_ms).sum() == np.argmax(tokens / step_ms[20:])
+
+
+def test_algorithm_1_stops_at_a_size_that_cannot_run():
+    step_ms = [1] * 6 + [np.inf] * 5 + [1] * 5
+    assert prefix_schedule([[0.9, 0.1]] * 5, step_ms, early_stop=True).tolist() == [0] * 5
+
+
 def sglang_step_ms(case):
     table, requests = case["table"], len(case["confidences"])
     tokens = np.arange(requests * (case["gamma"] + 1) + 1)

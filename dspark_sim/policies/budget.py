@@ -21,7 +21,7 @@ from dspark_sim.policies.buckets import (
 
 Floats = NDArray[np.float64]
 
-_ROUNDING = 1e-11  # a bound gives way by this share, so that rounding cannot hide the best budget
+_ROUNDING = 1e-11  # rates within this share of each other may differ by rounding alone
 
 
 class Price(NamedTuple):
@@ -39,25 +39,14 @@ def choose_budget(
 
     A step with K drafts is expected to emit `certain_tokens` plus the K largest survivals.
     """
-    count, drafts, tokens = deal(survival, buckets), 0, float(certain_tokens)
-    known_rate = 0.0 if early_stop else _best_of_whole_buckets(buckets, count, tokens, price)
-    budget, best_rate = 0, tokens / _step_ms(price, 0)
-    for number in range(count - 1, -1, -1):
-        bucket, top = buckets.records[number], most_survival(number, count)
-        if not _may_reach(known_rate, bucket, top, drafts, tokens, price):
-            drafts += bucket.drafts
-            tokens += bucket.total_survival
-            continue
-        sort_bucket(survival, buckets, number)
-        for value in buckets.in_order[: bucket.drafts]:
-            drafts += 1
-            tokens += value
-            rate = tokens / _step_ms(price, drafts)
-            if rate > best_rate:
-                budget, best_rate = drafts, rate
-            elif early_stop:
-                return budget
-    return budget
+    count, tokens = deal(survival, buckets), float(certain_tokens)
+    if not early_stop:
+        known_rate = _best_of_whole_buckets(buckets, count, tokens, price)
+        budget, is_tied = _search(survival, buckets, count, tokens, price, known_rate, False)
+        if not is_tied:
+            return budget
+    # Rounding settles a tie, so every draft must be added in order, whatever the buckets are.
+    return _search(survival, buckets, count, tokens, price, 0.0, early_stop)[0]
 
 
 @inner_kernel
@@ -86,6 +75,37 @@ def share_budget(
         if survival[draft] == least:
             drafts[draft % requests] -= 1
             excess -= 1
+
+
+@inner_kernel
+def _search(
+    survival: Floats,
+    buckets: Buckets,
+    count: int,
+    tokens: float,
+    price: Price,
+    known_rate: float,
+    early_stop: bool,
+) -> tuple[int, bool]:
+    """The best budget, and whether another ties with it. Skips buckets short of `known_rate`."""
+    drafts, budget, best_rate, second_rate = 0, 0, tokens / _step_ms(price, 0), 0.0
+    for number in range(count - 1, -1, -1):
+        bucket, top = buckets.records[number], most_survival(number, count)
+        if known_rate and not _may_reach(known_rate, bucket, top, drafts, tokens, price):
+            drafts += bucket.drafts
+            tokens += bucket.total_survival
+            continue
+        sort_bucket(survival, buckets, number)
+        for value in buckets.in_order[: bucket.drafts]:
+            drafts += 1
+            tokens += value
+            rate = tokens / _step_ms(price, drafts)
+            second_rate = max(second_rate, min(rate, best_rate))
+            if rate > best_rate:
+                budget, best_rate = drafts, rate
+            elif early_stop:
+                return budget, False
+    return budget, second_rate >= best_rate * (1 - _ROUNDING)
 
 
 @inner_kernel
