@@ -239,3 +239,16 @@ def test_results_plot_onto_the_users_axes():
     assert not texts[1].get_parse_math()
     drawn = {tuple(point) for line in axes.get_lines() for point in line.get_xydata()}
     assert set(map(tuple, results.summary[["user_tok_s", "output_tok_s_per_gpu"]].values)) <= drawn
+
+
+def test_a_file_that_a_policy_keeps_open_is_whole_when_the_run_ends():
+    class Logging:
+        def __init__(self):
+            self.log = Path("steps.log").open("w")  # noqa: SIM115
+
+        def choose(self, step):
+            print(step.number, file=self.log)
+            return 0 * step.offered
+
+    simulate(FLAT, workload=LONE, measure="whole-run", repeats=1, policies=[python(Logging)])
+    assert Path("steps.log").read_text().split() == [str(number) for number in range(1, 32)]

@@ -3,7 +3,6 @@
 The commands are imported inside `main`, so that Ctrl-C is handled while they load.
 """
 
-import atexit
 import gc
 import os
 import signal
@@ -24,7 +23,6 @@ def main() -> None:
         raise KeyboardInterrupt
 
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)  # the collections at exit would only delay it
     sys.unraisablehook = _exit_on_swallowed_interrupt
     is_heard = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:

@@ -58,8 +58,12 @@ class Cluster:
         self.clients = Clients(env, workload, requests, send, self._abort, self._counts_now)
 
     def run(self) -> Records:
-        while not self.clients.done:
-            self.advance()
+        try:
+            while not self.clients.done:
+                self.advance()
+        finally:
+            for pool in self.pools:
+                pool.close()
         (start_ns, before), (end_ns, after) = self.clients.window_edges
         return Records(
             self.requests[: self.clients.sent],

@@ -44,8 +44,9 @@ class Pool:
         self._env = env
         self._rank_of = requests["rank"]
         self._end_ns, self._leaving = (self.state.replicas[f] for f in ("end_ns", "leaving"))
-        if scripting:
-            self._run_steps = ScriptedSteps(self.state, setup, scripting).run_steps
+        self._scripted = ScriptedSteps(self.state, setup, scripting) if scripting else None
+        if self._scripted:
+            self._run_steps = self._scripted.run_steps
         else:
             self._run_steps = compiled_for(run_steps, self.state, setup, 0)
         self._enqueue = compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
@@ -90,6 +91,10 @@ class Pool:
             int(replicas["most_tokens"].max()),
             int(replicas["most_requests"].max()),
         )
+
+    def close(self) -> None:
+        if self._scripted:
+            self._scripted.close()
 
     def _end_step(self, replica: int) -> None:
         for index in self.state.leaving[replica, : self._leaving.item(replica)].tolist():

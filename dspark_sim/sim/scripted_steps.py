@@ -76,6 +76,10 @@ class ScriptedSteps:
             now_ns, replica = next_ns, next_replica
         return NONE, now_ns
 
+    def close(self) -> None:
+        """Let go of the policies. Left to the cycle collector, their open files can lose data."""
+        self._policies.clear()
+
     def _take_turn(self, replica: int, number: int, now_ns: int) -> _Turn | None:
         """Form the rank's batch, ask its policy, and charge the cost."""
         pool, policy = self._pool, self._policies[number]
