@@ -18,7 +18,7 @@ import pyarrow.parquet
 import timing
 
 GROWTH, NOISE, TRIALS = 10, 1.2, 3
-LEAST_MIB = 10  # peaks vary by about this much, so a smaller difference counts as this
+LEAST_S, LEAST_MIB = 0.3, 5  # runs vary by about this much, so less cannot be measured
 MOST_S, MOST_MIB = 120, 1000  # for a million requests
 RATE_PER_REPLICA = 5
 
@@ -100,7 +100,8 @@ def main(folder: Path) -> int:
             f"{usual_mib:.0f} → {large_mib:.0f} | {large_mib / usual_mib:.1f}",
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        met[name] = max(large_s / usual_s, large_mib / usual_mib) <= GROWTH * NOISE
+        growth = max(large_s / usual_s, large_mib / usual_mib)
+        met[name] = usual_s >= LEAST_S and growth <= GROWTH * NOISE
         if name == "requests":
             met["a million requests"] = usages[1].cpu_s < MOST_S and usages[1].peak_mib < MOST_MIB
     return timing.verdict(met)

@@ -19,7 +19,7 @@ DSPARK_SIM = (sys.executable, "-m", "dspark_sim")
 class Usage(NamedTuple):
     cpu_s: float  # with the children that it waited for
     wall_s: float
-    peak_mib: float  # of its largest process
+    peak_mib: float  # of its largest process; at least this process's size, since it forks
 
 
 def job(requests: int, concurrency: int = 128, replicas: int = 1) -> dict[str, Any]:

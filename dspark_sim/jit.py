@@ -27,7 +27,7 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
 
     def compile(self, signature: Any) -> Any:
         """A process that waits for its turn then finds what the one before it compiled."""
-        if self._cache.holds(signature, self.targetctx):
+        if signature in self.overloads or self._cache.holds(signature, self.targetctx):
             return super().compile(signature)
         with global_compiler_lock, one_process_at_a_time():
             return super().compile(signature)

@@ -26,8 +26,9 @@ from numba.core.compiler import CompileResult
 
 _KERNEL_PACKAGES = ("policies", "profiles", "sim", "traces")
 _SPARE_FOLDER = "DSPARK_SIM_SPARE_KERNELS"  # a run's workers inherit this variable
-_LONGEST_WAIT_S = 180  # for a compiling process, which may have been suspended
+_LONGEST_WAIT_S = 90  # for a compiling process, which may have been suspended
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_hopeless_locks: set[Path] = set()  # so that a process waits in vain only once
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
@@ -66,17 +67,20 @@ class KernelCache(NullCache):  # type: ignore[misc]
 @contextlib.contextmanager
 def one_process_at_a_time() -> Iterator[None]:
     """Where no lock can be had, the block runs without one."""
+    with contextlib.ExitStack() as held:
+        _in_a_writable_folder(lambda folder: _lock(folder / "compiling.lock", held))
+        yield
+
+
+def _lock(path: Path, held: contextlib.ExitStack) -> None:
     from filelock import FileLock  # slow to load, and only compiling needs it
 
-    with contextlib.ExitStack() as held:
-
-        def lock(folder: Path) -> None:
-            with contextlib.suppress(TimeoutError, NotImplementedError):
-                path = folder / "compiling.lock"
-                held.enter_context(FileLock(path, _LONGEST_WAIT_S, is_singleton=True))
-
-        _in_a_writable_folder(lock)
-        yield
+    if path in _hopeless_locks:
+        return
+    try:
+        held.enter_context(FileLock(path, _LONGEST_WAIT_S, is_singleton=True))
+    except (TimeoutError, NotImplementedError):
+        _hopeless_locks.add(path)
 
 
 def _in_a_writable_folder(write: Callable[[Path], None]) -> None:
