@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from dspark_sim import workflows
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.inputs import Source, open_experiment
-from dspark_sim.experiment.results import Results
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.points.inputs import Source, open_experiment
+from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.results.findings import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,9 +46,9 @@ def run(
         timeline: whether to sample each point's first repeat over time.
     """
     sweep = expand(open_experiment(experiment, overrides))
-    folder, setup = _path(out), workflows.Setup(workers, scheduler, _warn)
+    folder, options = _path(out), workflows.RunOptions(workers, scheduler, _warn)
     findings = workflows.run(
-        sweep, folder, setup, report=report, records=records, timeline=timeline
+        sweep, folder, options, report=report, records=records, timeline=timeline
     )
     findings.raise_if_any_failed()
     return findings.results
@@ -71,8 +71,8 @@ def plan(
     from dspark_sim.studies.planning.results import raise_if_any_failed
 
     cases = list_cases(open_experiment(experiment, overrides))
-    setup = workflows.Setup(workers, scheduler, _warn)
-    found, verdicts = workflows.plan(cases, _path(out), setup, report=report)
+    options = workflows.RunOptions(workers, scheduler, _warn)
+    found, verdicts = workflows.plan(cases, _path(out), options, report=report)
     raise_if_any_failed(verdicts)
     return found
 
@@ -99,8 +99,11 @@ def assert_no_regression(
     from dspark_sim.report.check_tables import headline, sentence
 
     __tracebackhide__ = True
-    inputs, setup = open_experiment(experiment, overrides), workflows.Setup(workers, None, _warn)
-    check = workflows.check(inputs, Path(baseline), setup, update=update, tolerance=tolerance)
+    inputs, options = (
+        open_experiment(experiment, overrides),
+        workflows.RunOptions(workers, None, _warn),
+    )
+    check = workflows.check(inputs, Path(baseline), options, update=update, tolerance=tolerance)
     for caution in (*check.cautions, *map(str, check.differences)):
         warnings.warn(caution, stacklevel=2)
     check.raise_if_any_failed()

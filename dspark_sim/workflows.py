@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.results import Findings, run_sweep
-from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.sweep import Sweep
+from dspark_sim.experiment.results.findings import Findings, run_sweep
+from dspark_sim.experiment.results.folder import ResultsFolder, open_results_folder
+from dspark_sim.experiment.running.execute import Runner
 from dspark_sim.files.table import csv_bytes
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunOptions:
     """Where to simulate, and whom to tell what happens. None of it changes a result."""
 
     workers: int | None
@@ -40,10 +40,16 @@ class Setup:
 
 
 def run(
-    sweep: Sweep, out: Path | None, setup: Setup, *, report: bool, records: bool, timeline: bool
+    sweep: Sweep,
+    out: Path | None,
+    options: RunOptions,
+    *,
+    report: bool,
+    records: bool,
+    timeline: bool,
 ) -> Findings:
-    with _simulating(out, setup) as (runner, folder):
-        on_progress = partial(setup.on_progress, "Simulating")
+    with _simulating(out, options) as (runner, folder):
+        on_progress = partial(options.on_progress, "Simulating")
         findings = run_sweep(sweep, runner, on_progress, records, timeline)
         if folder is not None:
             folder.save(_sweep_files(findings, report), findings.results.manifest)
@@ -51,55 +57,57 @@ def run(
 
 
 def plan(
-    cases: "list[Case]", out: Path | None, setup: Setup, *, report: bool
+    cases: "list[Case]", out: Path | None, options: RunOptions, *, report: bool
 ) -> "tuple[Plan, list[Verdict]]":
     from dspark_sim.studies.planning.results import run_plan
 
-    with _simulating(out, setup) as (runner, folder):
-        found, verdicts = run_plan(cases, runner, partial(setup.on_progress, "Planning"))
+    with _simulating(out, options) as (runner, folder):
+        found, verdicts = run_plan(cases, runner, partial(options.on_progress, "Planning"))
         if folder is not None:
             folder.save(_plan_files(found, verdicts, report), found.manifest)
     return found, verdicts
 
 
-def tune(sweep: Sweep, policy: str | None, out: Path, setup: Setup) -> "Tuning":
+def tune(sweep: Sweep, policy: str | None, out: Path, options: RunOptions) -> "Tuning":
     from dspark_sim.report.tuning_text import settings_bytes
     from dspark_sim.studies.tuning.candidates import choose_drafter
     from dspark_sim.studies.tuning.results import run_tuning
 
     drafter = choose_drafter(sweep, policy)
-    with _simulating(out, setup) as (runner, folder):
-        tuning = run_tuning(sweep, drafter, runner, out, setup.on_progress)
+    with _simulating(out, options) as (runner, folder):
+        tuning = run_tuning(sweep, drafter, runner, out, options.on_progress)
         if folder is not None:
             folder.save(tuning.files | {"settings.txt": settings_bytes(tuning)}, tuning.manifest)
     return tuning
 
 
 def check(
-    inputs: Inputs, baseline: Path, setup: Setup, *, update: bool, tolerance: float
+    inputs: Inputs, baseline: Path, options: RunOptions, *, update: bool, tolerance: float
 ) -> "Check":
     from dspark_sim.studies.checking.gate import run_check
 
-    with _simulating(None, setup) as (runner, _):
-        on_progress = partial(setup.on_progress, "Checking")
+    with _simulating(None, options) as (runner, _):
+        on_progress = partial(options.on_progress, "Checking")
         return run_check(inputs, baseline, update, tolerance, runner, on_progress)
 
 
 @contextmanager
-def _simulating(out: Path | None, setup: Setup) -> Iterator[tuple[Runner, ResultsFolder | None]]:
+def _simulating(
+    out: Path | None, options: RunOptions
+) -> Iterator[tuple[Runner, ResultsFolder | None]]:
     if out is not None and "\0" in str(out):
         raise InputError(f"{str(out)!r}: a path cannot hold a NUL. Choose another.")
-    with nullcontext() if out is None else open_results_folder(out, setup.warn) as folder:
+    with nullcontext() if out is None else open_results_folder(out, options.warn) as folder:
         store = folder.store if folder else None
-        runner = Runner(setup.workers, setup.scheduler, store, setup.inform, setup.warn)
+        runner = Runner(options.workers, options.scheduler, store, options.inform, options.warn)
         try:
             yield runner, folder
         except KeyboardInterrupt:
             if store is not None:
-                setup.inform("What has finished is stored: the same command goes on from there.")
+                options.inform("What has finished is stored: the same command goes on from there.")
             raise
     if runner.reused:
-        setup.inform(f"Reused {runner.reused:,} stored runs, and simulated {runner.simulated:,}.")
+        options.inform(f"Reused {runner.reused:,} stored runs, and simulated {runner.simulated:,}.")
 
 
 def _sweep_files(findings: Findings, report: bool) -> dict[str, bytes]:

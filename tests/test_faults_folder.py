@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import dspark_sim
-from dspark_sim.experiment import store
-from dspark_sim.experiment.folder import open_results_folder
+from dspark_sim.experiment.results.folder import open_results_folder
+from dspark_sim.experiment.running import store
 from dspark_sim.files import writing
 from dspark_sim.files.locking import LOCK, locked
 from tests.faults import (

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dspark_sim
-from dspark_sim.experiment import execute, processes
+from dspark_sim.experiment.running import execute, processes
 from dspark_sim.studies.validation import cases
 from tests.faults import (
     command,
@@ -66,7 +66,7 @@ def test_the_first_worker_is_deaf_to_ctrl_c_from_its_start():
     code = """
 import signal
 from joblib.externals import loky
-from dspark_sim.experiment.processes import starting_workers
+from dspark_sim.experiment.running.processes import starting_workers
 with starting_workers():
     mask = loky.ProcessPoolExecutor(1).submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])
 print(signal.SIGINT in mask.result(), signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []))

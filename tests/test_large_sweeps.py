@@ -16,8 +16,8 @@ import pytest
 import yaml
 
 import dspark_sim
-from dspark_sim.experiment import execute, fingerprint, store
-from dspark_sim.experiment.jobs import Failure, Job, Outcome
+from dspark_sim.experiment.running import execute, fingerprint, store
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult
 from dspark_sim.traces.files import write_trace
 from tests.builders import FLAT, ROOT, SLOPED, constant_trace, experiment, random_trace, scenario
 
@@ -187,7 +187,7 @@ def test_a_job_that_kills_its_process_fails_alone():
     good = [Job(scenario(), None, 0, repeat, (None,)) for repeat in range(2)]
     with execute.Runner(workers=2) as runner:
         results = runner.run([good[0], replace(good[0], seed=Fatal()), good[1]])
-    assert [type(result) for result in results] == [Outcome, Failure, Outcome]
+    assert [type(result) for result in results] == [JobResult, Failure, JobResult]
 
 
 @pytest.fixture
@@ -244,7 +244,9 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed(dask_cluster, monke
     results = dspark_sim.run(experiment(policies=policies), scheduler=address)
     assert results.summary.verify_len.tolist() == [3, 2]
 
-    monkeypatch.setattr("dspark_sim.experiment.dask_workers.code_version", lambda: "another")
+    monkeypatch.setattr(
+        "dspark_sim.experiment.running.dask_workers.code_version", lambda: "another"
+    )
     with pytest.raises(dspark_sim.InputError, match="another version"):
         dspark_sim.run(experiment(), scheduler=address)
 

@@ -16,8 +16,8 @@ import dspark_sim
 from dspark_sim import InputError, limits
 from dspark_sim.arrivals.options import ReadOptions
 from dspark_sim.arrivals.reading import read_log
-from dspark_sim.experiment.inputs import open_experiment
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.points.sweep import expand
 from dspark_sim.files import bounded
 from dspark_sim.files.disk import read_text, text_blocks
 from dspark_sim.files.json_records import read_records

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import dspark_sim
-from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.points.inputs import open_experiment
 from dspark_sim.studies.planning import trials
 from dspark_sim.studies.planning.steps import least
 from dspark_sim.studies.planning.variants import scaled_acceptance

@@ -11,10 +11,10 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.text import Annotation
 
 import dspark_sim
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.inputs import open_experiment
-from dspark_sim.experiment.results import run_sweep
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.results.findings import run_sweep
+from dspark_sim.experiment.running.execute import Runner
 from dspark_sim.report import lettering
 from dspark_sim.report.page import render_report
 from dspark_sim.report.point_notes import point_warnings

@@ -25,7 +25,7 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Is a policy lossless? Exit status 1 if one is not."""
-    from dspark_sim.experiment.contenders import list_contenders
+    from dspark_sim.experiment.points.contenders import list_contenders
     from dspark_sim.studies.audit.verdict import audit_contender, open_subject
 
     inputs = open_subject(subject, overrides or ())

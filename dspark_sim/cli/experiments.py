@@ -49,15 +49,15 @@ def run(
 ) -> None:
     """Run a sweep and draw its frontier."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.experiment.sweep import expand
+    from dspark_sim.experiment.points.inputs import open_experiment
+    from dspark_sim.experiment.points.sweep import expand
     from dspark_sim.report.tables import class_table, short_table
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
-    with simulating(sweep.inputs, workers, scheduler) as setup:
+    with simulating(sweep.inputs, workers, scheduler) as options:
         findings = workflows.run(
-            sweep, folder, setup, report=not no_report, records=records, timeline=timeline
+            sweep, folder, options, report=not no_report, records=records, timeline=timeline
         )
 
     results = findings.results
@@ -77,7 +77,7 @@ def run(
 
 def list_bundled() -> None:
     """List the bundled experiments, traces and profiles."""
-    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.points.inputs import open_experiment
     from dspark_sim.files.bundled import bundled
     from dspark_sim.profiles.files import read_profile
     from dspark_sim.traces.files import read_trace
@@ -110,7 +110,7 @@ def schema(
     of: Annotated[Format, typer.Argument(help="Which file format.")] = Format.experiment,
 ) -> None:
     """Print a JSON Schema for editors."""
-    from dspark_sim.experiment.settings import Experiment
+    from dspark_sim.experiment.settings.experiment import Experiment
     from dspark_sim.profiles.profile import Profile
 
     print(

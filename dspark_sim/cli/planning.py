@@ -40,7 +40,7 @@ def plan(
 ) -> None:
     """Find the fewest GPUs that meet the SLO."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.points.inputs import open_experiment
     from dspark_sim.report.plan_tables import plan_tables
     from dspark_sim.studies.planning.planner import list_cases
     from dspark_sim.studies.planning.results import raise_if_any_failed
@@ -49,8 +49,8 @@ def plan(
     inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
     cases = list_cases(inputs)
     folder = out or Path("results") / f"{inputs.name}-plan"
-    with simulating(inputs, workers, scheduler) as setup:
-        found, verdicts = workflows.plan(cases, folder, setup, report=not no_report)
+    with simulating(inputs, workers, scheduler) as options:
+        found, verdicts = workflows.plan(cases, folder, options, report=not no_report)
 
     show_opening(inputs, found.warnings, folder / "plan.csv")
     for table in plan_tables(found.table, verdicts):

@@ -10,8 +10,8 @@ import typer
 from dspark_sim.cli.console import inform, progress, say, warn
 
 if TYPE_CHECKING:
-    from dspark_sim.experiment.inputs import Inputs
-    from dspark_sim.workflows import Setup
+    from dspark_sim.experiment.points.inputs import Inputs
+    from dspark_sim.workflows import RunOptions
 
 ExperimentName = Annotated[str, typer.Argument(help="A YAML file, or a bundled name.")]
 Overrides = Annotated[
@@ -28,16 +28,18 @@ NoReport = Annotated[bool, typer.Option("--no-report", help="Write tables only."
 
 
 @contextmanager
-def simulating(inputs: "Inputs", workers: int | None, scheduler: str | None) -> Iterator["Setup"]:
-    """Yields a setup that reports to the terminal."""
+def simulating(
+    inputs: "Inputs", workers: int | None, scheduler: str | None
+) -> Iterator["RunOptions"]:
+    """Yields options that report to the terminal."""
     from dspark_sim.jit import on_first_compile
-    from dspark_sim.workflows import Setup
+    from dspark_sim.workflows import RunOptions
 
     for name, file in inputs.log_files():
         say(f"Read {name}: {file.describe()}")
     compiling = on_first_compile(lambda: inform("Compiling the simulator; later runs skip this."))
     with progress() as update, compiling:
-        yield Setup(workers, scheduler, warn, inform, update)
+        yield RunOptions(workers, scheduler, warn, inform, update)
 
 
 def show_opening(inputs: "Inputs", warnings: list[str], main_file: Path) -> None:

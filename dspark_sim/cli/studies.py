@@ -38,14 +38,14 @@ def tune(
 ) -> None:
     """Find settings to paste into vLLM and SGLang."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.experiment.sweep import expand
+    from dspark_sim.experiment.points.inputs import open_experiment
+    from dspark_sim.experiment.points.sweep import expand
     from dspark_sim.report import tuning_text
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / f"{sweep.inputs.name}-tune"
-    with simulating(sweep.inputs, workers, scheduler) as setup:
-        tuning = workflows.tune(sweep, policy, folder, setup)
+    with simulating(sweep.inputs, workers, scheduler) as options:
+        tuning = workflows.tune(sweep, policy, folder, options)
 
     show_opening(sweep.inputs, tuning.warnings, folder / "settings.txt")
     say(*tuning_text.opening(tuning))
@@ -75,7 +75,7 @@ def check(
 ) -> None:
     """Has a policy got worse? Exit status 1 if one has."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.points.inputs import open_experiment
     from dspark_sim.files.writing import check_writable, write_bytes
     from dspark_sim.report.check_files import junit_bytes, markdown_bytes
     from dspark_sim.report.check_tables import check_tables, headline
@@ -87,8 +87,10 @@ def check(
     )
     for given in filter(None, (junit, markdown)):
         check_writable(given)
-    with simulating(inputs, workers, scheduler) as setup:
-        found = workflows.check(inputs, baseline, setup, update=update, tolerance=_share(tolerance))
+    with simulating(inputs, workers, scheduler) as options:
+        found = workflows.check(
+            inputs, baseline, options, update=update, tolerance=_share(tolerance)
+        )
     for warning in (*found.assumptions, *found.cautions):
         warn(warning)
     for table in check_tables(found):

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
-from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.results.comparison import Panel
 from dspark_sim.report.curves import OWNERS_PREFIX, PER_GPU, SPEED, plotted
 from dspark_sim.report.gain_marks import mark_gains
 from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dspark_sim.experiment.comparison import Curve, Panel
+from dspark_sim.experiment.results.comparison import Curve, Panel
 from dspark_sim.report.style import ACCENT, INK, MUTED, Style, Styles, dashes, line_style
 
 SPEED, PER_GPU = "user_tok_s", "output_tok_s_per_gpu"

@@ -9,7 +9,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from dspark_sim.arrivals.log_file import LogFile
-from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.points.inputs import Inputs
 from dspark_sim.report.lettering import choose_fonts, wrapped
 from dspark_sim.report.style import Styles, add_caption, add_title
 

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.text import Annotation
 
-from dspark_sim.experiment.answer import percent
-from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.results.answer import percent
+from dspark_sim.experiment.results.comparison import Panel
 from dspark_sim.report.curves import PER_GPU, SPEED, owners_id
 from dspark_sim.report.labels import LabelPlacer
 from dspark_sim.report.style import INK, MUTED, Style

@@ -10,7 +10,7 @@ import yaml
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from dspark_sim.experiment.results import Findings
+from dspark_sim.experiment.results.findings import Findings
 from dspark_sim.report.charts import frontier_chart, swatch
 from dspark_sim.report.curves import legend_name, policy_styles
 from dspark_sim.report.frame import MOST_PANELS

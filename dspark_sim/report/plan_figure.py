@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.settings.grid import describe
 from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, frame
 from dspark_sim.report.lettering import wrapped
 from dspark_sim.report.style import MUTED, Style, doubling_x_axis, house_style, line_style

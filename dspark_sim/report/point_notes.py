@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from dspark_sim.experiment.assumptions import about_ranges
-from dspark_sim.experiment.comparison import held_back, too_few_requests
-from dspark_sim.experiment.grid import describe
-from dspark_sim.experiment.results import Findings
-from dspark_sim.experiment.sweep import Point
+from dspark_sim.experiment.points.sweep import Point
+from dspark_sim.experiment.results.assumptions import about_ranges
+from dspark_sim.experiment.results.comparison import held_back, too_few_requests
+from dspark_sim.experiment.results.findings import Findings
+from dspark_sim.experiment.settings.grid import describe
 from dspark_sim.metrics.lifetime import is_short
 
 

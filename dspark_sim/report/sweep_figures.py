@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dspark_sim.experiment.comparison import Panel
-from dspark_sim.experiment.results import Findings
+from dspark_sim.experiment.results.comparison import Panel
+from dspark_sim.experiment.results.findings import Findings
 from dspark_sim.report.curves import (
     PER_GPU,
     SPEED,

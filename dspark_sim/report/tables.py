@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dspark_sim.experiment.answer import percent
-from dspark_sim.experiment.comparison import Panel
-from dspark_sim.experiment.results import Findings
+from dspark_sim.experiment.results.answer import percent
+from dspark_sim.experiment.results.comparison import Panel
+from dspark_sim.experiment.results.findings import Findings
 from dspark_sim.report.text import UNDEFINED, number
 
 # Column, heading, format.

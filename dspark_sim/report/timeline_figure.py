@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from dspark_sim.experiment.grid import describe
-from dspark_sim.experiment.results import Findings
-from dspark_sim.experiment.sweep import Point
+from dspark_sim.experiment.points.sweep import Point
+from dspark_sim.experiment.results.findings import Findings
+from dspark_sim.experiment.settings.grid import describe
 from dspark_sim.report.curves import policy_styles
 from dspark_sim.report.frame import frame
 from dspark_sim.report.lettering import wrapped

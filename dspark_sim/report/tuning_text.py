@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.settings.grid import describe
 from dspark_sim.files.escapes import printable
 from dspark_sim.report.tables import TextTable
 from dspark_sim.studies.paired import METRIC_NAMES, Change

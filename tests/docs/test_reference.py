@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 import dspark_sim
 from dspark_sim.arrivals import formats
-from dspark_sim.experiment import policy_settings
-from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.settings import policies as policy_settings
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile

@@ -16,10 +16,10 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 from dspark_sim import InputError
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.inputs import open_experiment
-from dspark_sim.experiment.results import run_sweep
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.results.findings import run_sweep
+from dspark_sim.experiment.running.execute import Runner
 from dspark_sim.workloads.lengths import representative_lengths
 from tests.builders import SLOPED
 from tests.fuzz.damage import as_csv, as_yaml

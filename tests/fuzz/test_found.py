@@ -10,7 +10,7 @@ import pytest
 from dspark_sim import InputError
 from dspark_sim.arrivals.options import ReadOptions
 from dspark_sim.arrivals.reading import read_log
-from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.points.inputs import open_experiment
 from dspark_sim.files.parquet import read_parquet
 from dspark_sim.files.strict_yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from dspark_sim import api
 from dspark_sim.cli import importing, profile_exchange, studies, synthesis, traces
 from dspark_sim.cli.profile_view import print_profile
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.inputs import open_experiment
-from dspark_sim.experiment.sweep import expand
+from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.running.execute import Runner
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.report.check_tables import sentence

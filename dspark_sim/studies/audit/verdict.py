@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.inputs import Inputs, open_experiment
-from dspark_sim.experiment.scripts import is_entry_point
+from dspark_sim.experiment.points.contenders import Contender
+from dspark_sim.experiment.points.inputs import Inputs, open_experiment
+from dspark_sim.experiment.settings.scripts import is_entry_point
 from dspark_sim.policies.policy import Policy, PolicyType
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.audit import toys

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.settings.grid import describe
 from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document
 from dspark_sim.files.json_records import read_records

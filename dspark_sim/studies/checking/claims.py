@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dspark_sim.errors import suggest
-from dspark_sim.experiment.settings import Claim
-from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.experiment.points.sweep import Sweep
+from dspark_sim.experiment.settings.experiment import Claim
 from dspark_sim.studies.checking.baseline import Entry
 from dspark_sim.studies.checking.judging import Finding, Status, judge
 from dspark_sim.studies.paired import ATTAINMENT, METRIC_NAMES

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.assumptions import list_assumptions, listed
-from dspark_sim.experiment.execute import Progress, Runner
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.jobs import Failure
-from dspark_sim.experiment.sweep import expand, policy_at
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.sweep import expand, policy_at
+from dspark_sim.experiment.results.assumptions import list_assumptions, listed
+from dspark_sim.experiment.running.execute import Progress, Runner
+from dspark_sim.experiment.running.jobs import Failure
 from dspark_sim.files.writing import check_writable, write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dspark_sim.experiment.grid import Values
-from dspark_sim.experiment.jobs import Outcome
-from dspark_sim.experiment.manifest import manifest_of
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.results.manifest import manifest_of
+from dspark_sim.experiment.running.jobs import JobResult
+from dspark_sim.experiment.settings.grid import Values
 from dspark_sim.studies.checking.baseline import OVERLOAD, Entry, stored
 from dspark_sim.studies.paired import ATTAINMENT, SPEED, THROUGHPUT, by_repeat
 
@@ -29,7 +29,7 @@ def blank_entry(sweep: Sweep, point: Point) -> Entry:
     return Entry(policy=point.contender.label, at=at, metrics={})
 
 
-def entries_of(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Iterator[Entry]:
+def entries_of(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Iterator[Entry]:
     """The point, then its classes: a gain for one class can hide a loss for another."""
     settings, blank = sweep.inputs.settings, blank_entry(sweep, point)
     metrics = [outcome.metrics for outcome in repeats]

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 
 from dspark_sim.errors import suggest
-from dspark_sim.experiment.contenders import list_contenders
-from dspark_sim.experiment.grid import combinations, swept_keys
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.sweep import panel_of, shared_options
+from dspark_sim.experiment.points.contenders import list_contenders
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.sweep import panel_of, shared_options
+from dspark_sim.experiment.settings.grid import combinations, swept_keys
 from dspark_sim.studies.planning.search import highest_load, is_capped, load_ladder, smallest_fleet
 from dspark_sim.studies.planning.steps import Steps
 from dspark_sim.studies.planning.trials import Candidate, Case, Trial, load_key

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.comparison import class_rows
-from dspark_sim.experiment.execute import Progress, Runner
-from dspark_sim.experiment.grid import Values
-from dspark_sim.experiment.jobs import Failure
-from dspark_sim.experiment.manifest import manifest_of
-from dspark_sim.experiment.sweep import policy_columns
+from dspark_sim.experiment.points.sweep import policy_columns
+from dspark_sim.experiment.results.comparison import class_rows
+from dspark_sim.experiment.results.manifest import manifest_of
+from dspark_sim.experiment.running.execute import Progress, Runner
+from dspark_sim.experiment.running.jobs import Failure
+from dspark_sim.experiment.settings.grid import Values
 from dspark_sim.studies.planning.limits import binding_limit
 from dspark_sim.studies.planning.planner import Verdict, cost_per_hour, solve
 from dspark_sim.studies.planning.sentences import answer, list_warnings, why_not

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dspark_sim.experiment.answer import slo_goal
-from dspark_sim.experiment.assumptions import list_assumptions, listed
+from dspark_sim.experiment.results.answer import slo_goal
+from dspark_sim.experiment.results.assumptions import list_assumptions, listed
 from dspark_sim.studies.planning.limits import binding_limit, describe_failure
 from dspark_sim.studies.planning.planner import Verdict
 from dspark_sim.studies.planning.trials import Case, Trial

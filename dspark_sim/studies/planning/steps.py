@@ -3,11 +3,11 @@
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from dspark_sim.experiment.execute import Progress, Runner
-from dspark_sim.experiment.jobs import Failure, Job, Outcome
+from dspark_sim.experiment.running.execute import Progress, Runner
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult
 
 T = TypeVar("T")
-Steps = Generator[list[Job], list[Outcome], T]
+Steps = Generator[list[Job], list[JobResult], T]
 
 
 def run_searches(searches: list[Steps[T]], runner: Runner, report: Progress) -> list[T | Failure]:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
-from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.grid import Values, describe
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.jobs import Job, Outcome
-from dspark_sim.experiment.settings import Experiment
-from dspark_sim.experiment.sweep import Point, make_points
+from dspark_sim.experiment.points.contenders import Contender
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.sweep import Point, make_points
+from dspark_sim.experiment.results.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
+from dspark_sim.experiment.running.jobs import Job, JobResult
+from dspark_sim.experiment.settings.experiment import Experiment
+from dspark_sim.experiment.settings.grid import Values, describe
 from dspark_sim.limits import MOST_RANKS
 from dspark_sim.metrics.lifetime import is_short
 from dspark_sim.metrics.summary import Metrics
@@ -41,7 +41,7 @@ class Trial:
     settings: Experiment
     candidate: Candidate
     point: Point
-    outcomes: list[Outcome]
+    outcomes: list[JobResult]
 
     @cached_property
     def metrics(self) -> Metrics:

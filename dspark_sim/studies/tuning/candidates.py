@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment import scripts
-from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.contenders import Contender
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.settings import scripts
 from dspark_sim.policies.policy import Policy, Script
 from dspark_sim.policies.uniform import ByBatchSize
 from dspark_sim.profiles.profile import DraftKind, Profile

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
-from dspark_sim.experiment.contenders import Contender
+from dspark_sim.experiment.points.contenders import Contender
 from dspark_sim.files.escapes import shell_word
 from dspark_sim.policies.engines import SGLANG_GRAPH_REQUESTS
 from dspark_sim.policies.policy import DEFAULT_LAGS, Policy

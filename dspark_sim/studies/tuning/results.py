@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from dspark_sim.experiment.assumptions import listed
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.grid import Values
-from dspark_sim.experiment.manifest import manifest_of
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.results.assumptions import listed
+from dspark_sim.experiment.results.manifest import manifest_of
+from dspark_sim.experiment.running.execute import Runner
+from dspark_sim.experiment.settings.grid import Values
 from dspark_sim.files.table import csv_bytes
 from dspark_sim.studies.paired import SPEED, THROUGHPUT
 from dspark_sim.studies.tuning.candidates import Drafter

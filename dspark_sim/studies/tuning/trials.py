@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.assumptions import list_assumptions
-from dspark_sim.experiment.comparison import is_overloaded
-from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.execute import Runner
-from dspark_sim.experiment.jobs import Failure, Outcome
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.contenders import Contender
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.results.assumptions import list_assumptions
+from dspark_sim.experiment.results.comparison import is_overloaded
+from dspark_sim.experiment.running.execute import Runner
+from dspark_sim.experiment.running.jobs import Failure, JobResult
 from dspark_sim.studies.paired import (
     SPEED,
     THROUGHPUT,
@@ -29,7 +29,7 @@ StageProgress = Callable[[str, int, int], None]  # stage, done, total
 @dataclass(frozen=True)
 class Trial:
     point: Point
-    repeats: list[Outcome]
+    repeats: list[JobResult]
 
     @property
     def overloaded(self) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dspark_sim.experiment.sweep import Point
+from dspark_sim.experiment.points.sweep import Point
 from dspark_sim.studies.tuning import offers
 from dspark_sim.studies.tuning.candidates import Drafter
 from dspark_sim.studies.tuning.offers import Offer

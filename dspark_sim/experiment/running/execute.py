@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Self
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.dask_workers import DaskWorkers
-from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
-from dspark_sim.experiment.processes import Processes, usable_cores
-from dspark_sim.experiment.store import Store
+from dspark_sim.experiment.running.dask_workers import DaskWorkers
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult, attempt
+from dspark_sim.experiment.running.processes import Processes, usable_cores
+from dspark_sim.experiment.running.store import Store
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
 
@@ -47,8 +47,10 @@ class Runner:
             self._elsewhere.close()
             self._elsewhere = None
 
-    def run(self, jobs: list[Job], on_progress: Progress | None = None) -> list[Outcome | Failure]:
-        results: dict[Job, Outcome | Failure] = {}
+    def run(
+        self, jobs: list[Job], on_progress: Progress | None = None
+    ) -> list[JobResult | Failure]:
+        results: dict[Job, JobResult | Failure] = {}
         if self.store is not None:
             results = {job: outcome for job in jobs if (outcome := self.store.get(job))}
         missing = [job for job in jobs if job not in results]
@@ -57,13 +59,13 @@ class Runner:
         report = on_progress or (lambda done, total: None)
         report(len(results), len(jobs))
         for job, result in self._simulate(missing) if missing else ():
-            if self.store is not None and isinstance(result, Outcome):
+            if self.store is not None and isinstance(result, JobResult):
                 self.store.put(job, result)
             results[job] = result
             report(len(results), len(jobs))
         return [results[job] for job in jobs]
 
-    def _simulate(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome | Failure]]:
+    def _simulate(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
         if self._elsewhere is None and self._scheduler is not None:
             self._elsewhere = dask = DaskWorkers(self._scheduler)
             waiting = "" if dask.threads else " Waiting for a worker to join."

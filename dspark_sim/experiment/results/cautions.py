@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dspark_sim.experiment.assumptions import list_assumptions, listed
-from dspark_sim.experiment.comparison import Curve, Panel, held_back, too_few_requests
-from dspark_sim.experiment.jobs import Outcome
-from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.experiment.points.sweep import Sweep
+from dspark_sim.experiment.results.assumptions import list_assumptions, listed
+from dspark_sim.experiment.results.comparison import Curve, Panel, held_back, too_few_requests
+from dspark_sim.experiment.running.jobs import JobResult
 
 _WIDEST_LOAD_RATIO = 1.5
 _LEAST_ARRIVALS = 10
@@ -25,7 +25,7 @@ _ABSENCES = {
 
 
 def list_warnings(
-    sweep: Sweep, outcomes: list[list[Outcome]], summary: pd.DataFrame, panels: list[Panel]
+    sweep: Sweep, outcomes: list[list[JobResult]], summary: pd.DataFrame, panels: list[Panel]
 ) -> list[str]:
     warnings = list_assumptions(sweep.inputs, sweep.points, outcomes)
     warnings += _about_load(sweep, summary)

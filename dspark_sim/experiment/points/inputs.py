@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from dspark_sim.arrivals.log_file import LogFile
 from dspark_sim.arrivals.reading import read_log
 from dspark_sim.errors import InputError
-from dspark_sim.experiment import scripts
-from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.settings import scripts
+from dspark_sim.experiment.settings.experiment import Experiment
 from dspark_sim.files.bounded import check_python_settings
 from dspark_sim.files.bundled import Kind, locate
 from dspark_sim.files.disk import sha256

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from dspark_sim.arrivals.options import ReadOptions
-from dspark_sim.experiment.setting_types import (
+from dspark_sim.experiment.settings.kinds import (
     Domains,
     LengthSetting,
     Reference,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Curve, Panel, held_back
+from dspark_sim.experiment.results.comparison import Curve, Panel, held_back
 from dspark_sim.metrics.frontier import Gain
 from dspark_sim.metrics.service import Slo
 

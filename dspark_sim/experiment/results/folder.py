@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.manifest import TOOL
-from dspark_sim.experiment.store import STORE, Store, is_store
+from dspark_sim.experiment.results.manifest import TOOL
+from dspark_sim.experiment.running.store import STORE, Store, is_store
 from dspark_sim.files.locking import LOCK, locked
 from dspark_sim.files.writing import (
     is_partial,

@@ -12,9 +12,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from dspark_sim.experiment.fingerprint import Fingerprints, UnknownSourceError, code_version
-from dspark_sim.experiment.jobs import Job, Outcome
-from dspark_sim.experiment.scripts import is_users
+from dspark_sim.experiment.running.fingerprint import Fingerprints, UnknownSourceError, code_version
+from dspark_sim.experiment.running.jobs import Job, JobResult
+from dspark_sim.experiment.settings.scripts import is_users
 from dspark_sim.files.disk import read_bytes
 from dspark_sim.files.writing import worded_errors, write_bytes
 from dspark_sim.sim.pool import StepSizes
@@ -48,7 +48,7 @@ class Store:
         if self._path.exists():
             self._load()
 
-    def get(self, job: Job) -> Outcome | None:
+    def get(self, job: Job) -> JobResult | None:
         line = self._lines.get(self._key(job) or "")
         if line is None or job.records or job.timeline:
             return None
@@ -62,7 +62,7 @@ class Store:
             )
         return _outcome(json.loads(line)["outcome"])
 
-    def put(self, job: Job, outcome: Outcome) -> None:
+    def put(self, job: Job, outcome: JobResult) -> None:
         if (key := self._key(job)) is None:
             return
         stored = {f.name: getattr(outcome, f.name) for f in fields(outcome) if not f.metadata}
@@ -116,8 +116,8 @@ class Store:
             return None
 
 
-def _outcome(stored: Any) -> Outcome:
-    return Outcome(**stored | {"step_sizes": [StepSizes(*s) for s in stored["step_sizes"]]})
+def _outcome(stored: Any) -> JobResult:
+    return JobResult(**stored | {"step_sizes": [StepSizes(*s) for s in stored["step_sizes"]]})
 
 
 def _checked_entry(line: bytes) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.details import request_table, timeline_table
+from dspark_sim.experiment.running.details import request_table, timeline_table
 from dspark_sim.metrics.lifetime import lifetime_s
 from dspark_sim.metrics.overload import overload_score
 from dspark_sim.metrics.service import Slo, miss_causes, service
@@ -32,7 +32,7 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class JobResult:
     metrics: Metrics
     optional_metrics: Metrics
     class_metrics: list[Metrics]
@@ -54,7 +54,7 @@ class Failure:
         return cls(str(error) if is_worded else f"{type(error).__name__}: {error}")
 
 
-def attempt(job: Job) -> Outcome | Failure:
+def attempt(job: Job) -> JobResult | Failure:
     try:
         return _simulate(job)
     except Exception as error:  # whatever it is, the other points go on
@@ -64,7 +64,7 @@ def attempt(job: Job) -> Outcome | Failure:
         gc.collect(2 if job.scenario.workload.total_requests > _MANY_REQUESTS else 1)
 
 
-def _simulate(job: Job) -> Outcome:
+def _simulate(job: Job) -> JobResult:
     scenario, workload = job.scenario, job.scenario.workload
     cluster = build_cluster(scenario, job.seed, job.repeat)
     timeline = Timeline(cluster) if job.timeline else None
@@ -75,7 +75,7 @@ def _simulate(job: Job) -> Outcome:
         probed = records if is_own_probe else build_cluster(probe, job.seed, job.repeat).run()
         score = overload_score(probed, probe.workload)
     served = service(records, workload, job.slos)
-    return Outcome(
+    return JobResult(
         summarise(records, served, workload, scenario.gpus),
         optional_metrics(served),
         summarise_classes(records, served, len(workload.classes)),

@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment.user_code import load_afresh, load_module
+from dspark_sim.experiment.settings.user_code import load_afresh, load_module
 from dspark_sim.files.disk import read_text
 from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.policies.protocol import DraftPolicy

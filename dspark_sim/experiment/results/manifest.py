@@ -5,8 +5,8 @@ from importlib.metadata import version
 from typing import Any
 
 from dspark_sim import __version__
-from dspark_sim.experiment.fingerprint import LIBRARIES
-from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.running.fingerprint import LIBRARIES
 
 TOOL = "dspark-sim"
 

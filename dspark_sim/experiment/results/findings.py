@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.answer import answer
-from dspark_sim.experiment.assumptions import listed
-from dspark_sim.experiment.cautions import list_warnings
-from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_table
-from dspark_sim.experiment.execute import Progress, Runner
-from dspark_sim.experiment.jobs import Failure, Job, Outcome
-from dspark_sim.experiment.manifest import manifest_of
-from dspark_sim.experiment.settings import Experiment
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.results.answer import answer
+from dspark_sim.experiment.results.assumptions import listed
+from dspark_sim.experiment.results.cautions import list_warnings
+from dspark_sim.experiment.results.comparison import Panel, class_rows, compare, gains_table
+from dspark_sim.experiment.results.manifest import manifest_of
+from dspark_sim.experiment.running.execute import Progress, Runner
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult
+from dspark_sim.experiment.settings.experiment import Experiment
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Findings:
     panels: list[Panel]
     sweep: Sweep
     failure: str = ""
-    outcomes: list[list[Outcome]] = field(default_factory=list)  # by point and repeat
+    outcomes: list[list[JobResult]] = field(default_factory=list)  # by point and repeat
 
     def raise_if_any_failed(self) -> None:
         if self.failure:
@@ -69,7 +69,7 @@ def run_repeats(
     on_progress: Progress | None,
     records: bool = False,
     timeline: bool = False,
-) -> list[list[Outcome | Failure]]:
+) -> list[list[JobResult | Failure]]:
     """By point and repeat. Only a first repeat gets a timeline."""
     count = settings.repeats
     jobs = [
@@ -129,11 +129,11 @@ def run_sweep(
 
 
 def _without_failures(
-    by_point: list[list[Outcome | Failure]],
-) -> tuple[list[list[Outcome]], list[str]]:
+    by_point: list[list[JobResult | Failure]],
+) -> tuple[list[list[JobResult]], list[str]]:
     """A point with a failed repeat gets undefined metrics. Also returns each point's cause."""
     causes = [next((r.cause for r in own if isinstance(r, Failure)), "") for own in by_point]
-    outcomes = [[result for result in own if isinstance(result, Outcome)] for own in by_point]
+    outcomes = [[result for result in own if isinstance(result, JobResult)] for own in by_point]
     if all(causes):
         return [], causes
     model = outcomes[causes.index("")]
@@ -143,7 +143,7 @@ def _without_failures(
 
     first = model[0]
     classes = [blank(metrics) for metrics in first.class_metrics]
-    undefined = Outcome(blank(first.metrics), blank(first.optional_metrics), classes, {}, 0.0, [])
+    undefined = JobResult(blank(first.metrics), blank(first.optional_metrics), classes, {}, 0.0, [])
     filled = zip(outcomes, causes, strict=True)
     return [[undefined] * len(model) if cause else own for own, cause in filled], causes
 
@@ -169,7 +169,7 @@ def _attained(sweep: Sweep, rows: pd.DataFrame) -> "pd.Series[bool]":
     return attained
 
 
-def _details(sweep: Sweep, outcomes: list[list[Outcome]], name: str) -> pd.DataFrame:
+def _details(sweep: Sweep, outcomes: list[list[JobResult]], name: str) -> pd.DataFrame:
     tables: list[pd.DataFrame] = []
     for number, (point, repeats) in enumerate(zip(sweep.points, outcomes, strict=True)):
         for repeat, outcome in enumerate(repeats):

@@ -1,8 +1,8 @@
 """Refusing settings that are each within their range, but together too much to hold or finish."""
 
 from dspark_sim import limits
-from dspark_sim.experiment.grid import Values, combination_count
-from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.settings.grid import Values, combination_count
 from dspark_sim.sim.scenario import Scenario
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload

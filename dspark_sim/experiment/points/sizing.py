@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dspark_sim.experiment.grid import Values
-from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.settings.grid import Values
 from dspark_sim.limits import MOST_MEASURED_REQUESTS, MOST_REQUESTS, MOST_SECONDS
 from dspark_sim.profiles.costs import verify_ms
 from dspark_sim.profiles.profile import Profile

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from dspark_sim.experiment.scripts import Factory
+from dspark_sim.experiment.settings.scripts import Factory
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.log import RequestLog
 
 LIBRARIES = ("numba", "numpy", "scipy", "simpy")
 INPUT_TYPES = (Trace, Profile, RequestLog)  # large, and shared by many jobs
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 
 
 class UnknownSourceError(Exception):

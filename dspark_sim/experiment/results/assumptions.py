@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from dspark_sim.arrivals.log_file import LogFile
-from dspark_sim.experiment.inputs import InputFile, Inputs
-from dspark_sim.experiment.jobs import Outcome
-from dspark_sim.experiment.sweep import Point
+from dspark_sim.experiment.points.inputs import InputFile, Inputs
+from dspark_sim.experiment.points.sweep import Point
+from dspark_sim.experiment.running.jobs import JobResult
 from dspark_sim.metrics.lifetime import LEAST_LIFETIMES, is_short
 from dspark_sim.profiles.profile import Profile
 
@@ -21,7 +21,7 @@ _MOST_SPEED_UP = 2
 
 
 def list_assumptions(
-    inputs: Inputs, points: list[Point], outcomes: list[list[Outcome]]
+    inputs: Inputs, points: list[Point], outcomes: list[list[JobResult]]
 ) -> list[str]:
     texts = [text for file in inputs.files.values() for text in _about_file(inputs, file)]
     texts += _about_settings(inputs, points)
@@ -78,7 +78,7 @@ def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         )
 
 
-def _about_spans(points: list[Point], outcomes: list[list[Outcome]]) -> Iterator[str]:
+def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterator[str]:
     short = []
     for point, repeats in zip(points, outcomes, strict=True):
         workload, lives_s = point.scenario.workload, [outcome.lifetime_s for outcome in repeats]
@@ -131,7 +131,7 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
 
 
 def about_ranges(
-    inputs: Inputs, points: list[Point], outcomes: list[list[Outcome]]
+    inputs: Inputs, points: list[Point], outcomes: list[list[JobResult]]
 ) -> Iterator[str]:
     reached: dict[tuple[str, str, int], int] = {}
     fewest: dict[tuple[str, int], int] = {}

@@ -3,8 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 
-from dspark_sim.experiment.contenders import Contender, choose_baseline, list_contenders
-from dspark_sim.experiment.grid import (
+from dspark_sim.experiment.points.contenders import Contender, choose_baseline, list_contenders
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.oversize import (
+    check_memory,
+    check_point_count,
+    check_run_tokens,
+    check_sweep_tokens,
+    run_tokens,
+)
+from dspark_sim.experiment.points.sizing import workloads
+from dspark_sim.experiment.settings.grid import (
     Options,
     Values,
     as_cell,
@@ -14,15 +23,6 @@ from dspark_sim.experiment.grid import (
     options_of,
     swept_keys,
 )
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.oversize import (
-    check_memory,
-    check_point_count,
-    check_run_tokens,
-    check_sweep_tokens,
-    run_tokens,
-)
-from dspark_sim.experiment.sizing import workloads
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import PrefillPool, Scenario
 from dspark_sim.workloads.traffic import Workload

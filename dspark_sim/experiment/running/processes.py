@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult, attempt
 
 _IDLE_S = 20  # then a worker leaves, as it must if its parent has been killed
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -56,7 +56,7 @@ class Processes:
         self._workers, self._warn = workers, warn
         self._pool: Any = None
 
-    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome | Failure]]:
+    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
         """A worker's death takes every running job with it, so those are tried again alone."""
         suspects = []
         for job, result in self._run(jobs, at_once=self._workers):
@@ -76,9 +76,9 @@ class Processes:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
 
-    def _run(self, jobs: list[Job], at_once: int) -> Iterator[tuple[Job, Outcome | Failure]]:
+    def _run(self, jobs: list[Job], at_once: int) -> Iterator[tuple[Job, JobResult | Failure]]:
         waiting = deque(jobs)
-        running: dict[Future[Outcome | Failure], Job] = {}
+        running: dict[Future[JobResult | Failure], Job] = {}
         while waiting or running:
             while waiting and len(running) < at_once:
                 job = waiting.popleft()
@@ -91,7 +91,7 @@ class Processes:
                 else:
                     yield job, _DIED if isinstance(error, BrokenExecutor) else Failure.of(error)
 
-    def _submit(self, job: Job) -> "Future[Outcome | Failure]":
+    def _submit(self, job: Job) -> "Future[JobResult | Failure]":
         from joblib.externals import loky
 
         while True:
@@ -104,7 +104,7 @@ class Processes:
                     env=_ONE_THREAD,
                 )
             try:
-                future: Future[Outcome | Failure] = self._pool.submit(attempt, job)
+                future: Future[JobResult | Failure] = self._pool.submit(attempt, job)
             except BrokenExecutor:
                 self.close()
             else:

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from dspark_sim.experiment.contenders import Contender
-from dspark_sim.experiment.grid import Values, describe
-from dspark_sim.experiment.jobs import Outcome
-from dspark_sim.experiment.settings import Experiment
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.points.contenders import Contender
+from dspark_sim.experiment.points.sweep import Point, Sweep
+from dspark_sim.experiment.running.jobs import JobResult
+from dspark_sim.experiment.settings.experiment import Experiment
+from dspark_sim.experiment.settings.grid import Values, describe
 from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
 from dspark_sim.metrics.summary import Metrics, over_repeats
 
@@ -75,7 +75,7 @@ def too_few_requests(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["completed"] + rows["rejected"] < 2 * rows["concurrency"]
 
 
-def compare(sweep: Sweep, outcomes: list[list[Outcome]]) -> tuple[pd.DataFrame, list[Panel]]:
+def compare(sweep: Sweep, outcomes: list[list[JobResult]]) -> tuple[pd.DataFrame, list[Panel]]:
     """The summary, a row for each of the sweep's points, and its rows grouped into panels."""
     summary = pd.DataFrame(map(partial(_summary_row, sweep), sweep.points, outcomes))
     groups: dict[str, dict[Contender, list[int]]] = {}
@@ -103,11 +103,11 @@ def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["policy", *settings, *(f.name for f in fields(Gain))])
 
 
-def is_overloaded(repeats: list[Outcome]) -> bool:
+def is_overloaded(repeats: list[JobResult]) -> bool:
     return bool(np.mean([outcome.overload_score for outcome in repeats]) > 1)
 
 
-def mean_metrics(settings: Experiment, repeats: list[Outcome]) -> Metrics:
+def mean_metrics(settings: Experiment, repeats: list[JobResult]) -> Metrics:
     """With the optional ones that the settings make matter."""
     engine = settings.engine
     wanted = {
@@ -120,7 +120,7 @@ def mean_metrics(settings: Experiment, repeats: list[Outcome]) -> Metrics:
     )
 
 
-def class_rows(settings: Experiment, cells: Values, repeats: list[Outcome]) -> list[Values]:
+def class_rows(settings: Experiment, cells: Values, repeats: list[JobResult]) -> list[Values]:
     rows = []
     for number, kind in enumerate(settings.workload.classes or ()):
         metrics = over_repeats([outcome.class_metrics[number] for outcome in repeats])
@@ -130,14 +130,14 @@ def class_rows(settings: Experiment, cells: Values, repeats: list[Outcome]) -> l
     return rows
 
 
-def _summary_row(sweep: Sweep, point: Point, repeats: list[Outcome]) -> Values:
+def _summary_row(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Values:
     metrics = mean_metrics(sweep.inputs.settings, repeats)
     return sweep.cells(point) | metrics | {"overloaded": is_overloaded(repeats)}
 
 
 def _panel(
     sweep: Sweep,
-    outcomes: list[list[Outcome]],
+    outcomes: list[list[JobResult]],
     summary: pd.DataFrame,
     group: dict[Contender, list[int]],
 ) -> Panel:

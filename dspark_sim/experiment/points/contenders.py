@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment import scripts
-from dspark_sim.experiment.grid import Values, combinations, describe, swept_keys
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.oversize import check_point_count
-from dspark_sim.experiment.policy_settings import PARAM_PREFIX
+from dspark_sim.experiment.points.inputs import Inputs
+from dspark_sim.experiment.points.oversize import check_point_count
+from dspark_sim.experiment.settings import scripts
+from dspark_sim.experiment.settings.grid import Values, combinations, describe, swept_keys
+from dspark_sim.experiment.settings.policies import PARAM_PREFIX
 from dspark_sim.files.strict_yaml import KeyPath
 from dspark_sim.policies.policy import DEFAULT_LAGS, Policy, Script
 from dspark_sim.policies.uniform import DEFAULT_EMA_SLOTS, ByBatchSize, Ema

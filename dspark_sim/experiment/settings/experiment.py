@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from dspark_sim.experiment.policy_settings import PolicyEntry
-from dspark_sim.experiment.setting_types import Reference, References, SloSetting, Swept
-from dspark_sim.experiment.workload_settings import WorkloadSettings
+from dspark_sim.experiment.settings.kinds import Reference, References, SloSetting, Swept
+from dspark_sim.experiment.settings.policies import PolicyEntry
+from dspark_sim.experiment.settings.workload import WorkloadSettings
 from dspark_sim.limits import MOST_BATCH_REQUESTS, MOST_REPEATS, MOST_REPLICAS, MOST_STEP_TOKENS
 from dspark_sim.metrics.service import Slo
 from dspark_sim.profiles.profile import Milliseconds

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from dspark_sim.experiment.grid import Options, options_of
-from dspark_sim.experiment.scripts import name_of
-from dspark_sim.experiment.setting_types import Reference, Swept, Unswept
+from dspark_sim.experiment.settings.grid import Options, options_of
+from dspark_sim.experiment.settings.kinds import Reference, Swept, Unswept
+from dspark_sim.experiment.settings.scripts import name_of
 from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.policies.policy import MAX_LAG, PolicyType, SglangTable
 from dspark_sim.policies.uniform import EmaSlot

@@ -9,8 +9,8 @@ from typing import Any
 import cloudpickle
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.fingerprint import INPUT_TYPES, Fingerprints, code_version
-from dspark_sim.experiment.jobs import Failure, Job, Outcome, attempt
+from dspark_sim.experiment.running.fingerprint import INPUT_TYPES, Fingerprints, code_version
+from dspark_sim.experiment.running.jobs import Failure, Job, JobResult, attempt
 
 _CONNECT_TIMEOUT_S = 15
 
@@ -42,7 +42,7 @@ class DaskWorkers:
     def threads(self) -> int:
         return int(sum(self._client.nthreads().values()))
 
-    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome | Failure]]:
+    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
         futures = {self._submit(job): job for job in jobs}
         for future in self._distributed.as_completed(futures, loop=self._client.loop):
             try:
@@ -74,7 +74,7 @@ class DaskWorkers:
         return self._client.submit(_simulate, code_version(), packed.getvalue(), needed, pure=False)
 
 
-def _simulate(code: str, packed: bytes, inputs: dict[str, bytes]) -> Outcome | Failure:
+def _simulate(code: str, packed: bytes, inputs: dict[str, bytes]) -> JobResult | Failure:
     if code != code_version():
         return Failure(
             "its Dask worker has another version of dspark-sim, numba, numpy, scipy or simpy. "

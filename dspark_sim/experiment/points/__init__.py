@@ -1,0 +1,1 @@
+"""Reading an experiment's inputs, and expanding its settings into scenarios."""

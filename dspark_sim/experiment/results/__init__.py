@@ -1,0 +1,1 @@
+"""From the points' metrics to tables, sentences, warnings and a folder."""

@@ -1,0 +1,1 @@
+"""Simulating points: here, in a pool or on Dask, and never twice."""

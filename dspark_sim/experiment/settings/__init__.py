@@ -1,0 +1,1 @@
+"""The experiment format, and the Python policies that it can name."""
