@@ -11,6 +11,7 @@ import pytest
 import yaml
 from pytest import approx
 
+from dspark_sim import InputError
 from dspark_sim.policies import policy, research
 from tests.builders import FLAT, PER_TOKEN, constant_trace, experiment, simulate
 
@@ -226,3 +227,13 @@ def test_the_commands_and_the_report_cope(cli, edge):
     page = re.sub(r"(?s)<script.*?</script>|<[^>]*>", " ", Path("out/report.html").read_text())
     tables = [path.read_text() for path in Path().rglob("*.csv")]
     assert not re.findall(r"(?i)\b(?:nan|inf)\b", "\n".join([printed, page, *tables]))
+
+
+def test_a_transfer_that_would_never_end_is_refused_in_words():
+    with pytest.raises(InputError, match=r"centuries\. Check the KV transfer"):
+        simulate(
+            FLAT,
+            workload={"concurrency": 1, "requests": 1, "input_tokens": 10**7, "output_tokens": 2},
+            cluster={"prefill_replicas": 1, "kv_transfer_ms_per_token": 3.6e6},
+            measure="whole-run",
+        )

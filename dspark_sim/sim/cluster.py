@@ -8,6 +8,7 @@ import numpy as np
 import simpy
 from numpy.typing import NDArray
 
+from dspark_sim.errors import InputError
 from dspark_sim.sim.clients import Clients
 from dspark_sim.sim.clock import Moment, Phase
 from dspark_sim.sim.pool import Pool, StepSizes
@@ -99,6 +100,8 @@ class Cluster:
             return
         # Even a free transfer waits until every step that ends now has ended.
         arrival_ns = int(self.env.now) + round(delay_ms * NS_PER_MS)
+        if arrival_ns >= NEVER_NS:
+            raise InputError("the run would last for centuries. Check the KV transfer's times.")
         Moment(self.env).at(arrival_ns, Phase.SEND).then(partial(self._arrive, stage), index)
 
     def _arrive(self, stage: Stage, index: int) -> None:
