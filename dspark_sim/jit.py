@@ -1,11 +1,12 @@
 """Compiling kernels with numba."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
@@ -18,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
 # which would otherwise take most of a small step.
 _OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_entries: dict[Hashable, Any] = {}
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
@@ -47,7 +49,17 @@ def compiled_for(function: Any, *arguments: Any) -> Any:
     """A kernel's entry for arguments like these. It spares each call a walk over their types."""
     if numba.config.DISABLE_JIT:
         return function
-    return function.compile(tuple(map(numba.typeof, arguments)))
+    key = (function, _outline(arguments))
+    if key not in _entries:
+        _entries[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    return _entries[key]
+
+
+def _outline(value: Any) -> Hashable:
+    """All that decides its numba type, which takes longer to find than a small run takes."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return (type(value), *map(_outline, value)) if isinstance(value, tuple) else type(value)
 
 
 @contextlib.contextmanager
