@@ -78,7 +78,7 @@ def checked_unicode(text: str, place: str) -> str:
 
 def written_name(path: Path) -> str:
     """A file's name as text that can be saved: a name need not be UTF-8."""
-    return path.name.encode(errors="replace").decode()
+    return path.name.encode(errors="backslashreplace").decode()
 
 
 def sha256(path: Path) -> str:

@@ -140,7 +140,7 @@ def test_half_a_character_in_a_dump(cli):
 def test_a_file_name_that_is_not_utf8(cli):
     path = written(os.fsdecode(b"caf\xe9.json"), as_json(seeds.PLAIN_ROWS))
     assert cli("trace", "import", path, "--out", "t.parquet").status == 0
-    assert "caf?.json" in read_trace(Path("t.parquet")).provenance.source
+    assert r"caf\udce9.json" in read_trace(Path("t.parquet")).provenance.source
 
 
 def test_one_long_hash_does_not_widen_the_others():
