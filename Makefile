@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt --editable
+
+# pip compiles no bytecode, which halves its time, so Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test benchmark
 

@@ -62,11 +62,10 @@ def time_process(
         if one_core:
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
+    variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **environment}  # as when installed
     with tempfile.TemporaryFile("w+") as log:
         start_s = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env={**os.environ, **environment}, preexec_fn=pin
-        )
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=variables, preexec_fn=pin)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         wall_s = time.perf_counter() - start_s
         if process.returncode:
