@@ -12,6 +12,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.running.jobs import Failure, Job, JobResult, attempt
 
 _IDLE_S = 20  # then a worker leaves, as it must if its parent has been killed
+_JOBS_PER_WORKER = 2  # one runs while the next is on its way
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _DIED = Failure("its process died, perhaps for want of memory. Shrink the run.")
 
@@ -59,7 +60,7 @@ class Processes:
     def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
         """A worker's death takes every running job with it, so those are tried again alone."""
         suspects = []
-        for job, result in self._run(jobs, at_once=self._workers):
+        for job, result in self._run(jobs, at_once=_JOBS_PER_WORKER * self._workers):
             if result is _DIED:
                 suspects.append(job)
             else:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dspark_sim.experiment.running.fingerprint import Fingerprints, UnknownSourceError, code_version
 from dspark_sim.experiment.running.jobs import Job, JobResult
@@ -42,6 +43,7 @@ class Store:
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = folder / STORE, warn
         self._fingerprints = Fingerprints()
+        self._keys: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
         self._lines: dict[str, bytes] = {}
         self._has_warned_of_policies = False
         self._is_tidy = False  # the file has a header, and no damage for a new line to join
@@ -111,7 +113,9 @@ class Store:
 
     def _key(self, job: Job) -> str | None:
         try:
-            return self._fingerprints.of(job)
+            if job not in self._keys:
+                self._keys[job] = self._fingerprints.of(job)
+            return self._keys[job]
         except (UnknownSourceError, RecursionError):
             return None
 
