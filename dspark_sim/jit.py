@@ -1,7 +1,7 @@
 """Compiling kernels with numba."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
 # which would otherwise take most of a small step.
 _OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_entries: dict[Hashable, Any] = {}
+_entries: dict[object, Any] = {}
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
@@ -55,7 +55,7 @@ def compiled_for(function: Any, *arguments: Any) -> Any:
     return _entries[key]
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any) -> object:
     """All that decides its numba type, which takes longer to find than a small run takes."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num

@@ -34,7 +34,7 @@ class Clients:
         self.window_edges: list[tuple[int, NDArray[np.float64]]] = []
         self._env, self._workload, self._requests = env, workload, requests
         self._send, self._abort, self._counts_now = send, abort, counts_now
-        self._finish_ns = requests["finish_ns"]
+        self._finish_ns = requests["finish_ns"].data
         self._measured = workload.measured
         self._departed = 0
         self._first_pending = workload.warm_up  # the measured requests before it have left
@@ -46,7 +46,7 @@ class Clients:
 
     def reject(self, index: int) -> None:
         self._requests["rejected"][index] = True
-        self._finish_ns[index] = self._env.now
+        self._finish_ns[index] = int(self._env.now)
         self.depart()
 
     def depart(self) -> None:
@@ -69,14 +69,16 @@ class Clients:
     def _send_requests(self) -> ProcessGenerator:
         """Send each request once it is due and there is a vacancy. In a closed loop all are due."""
         env, cap = self._env, self._workload.concurrency
-        due_ns, sent_ns, too_long = (self._requests[f] for f in ("due_ns", "sent_ns", "rejected"))
+        due_ns, sent_ns, too_long = (
+            self._requests[field].data for field in ("due_ns", "sent_ns", "rejected")
+        )
         for index in range(len(due_ns)):
             if cap is not None and self.sent - self._departed >= cap:
                 self._vacancy = Moment(env)
                 yield self._vacancy
-            if due_ns.item(index) > env.now:
-                yield Moment(env).at(due_ns.item(index), Phase.SEND)
-            sent_ns[index] = env.now
+            if due_ns[index] > env.now:
+                yield Moment(env).at(due_ns[index], Phase.SEND)
+            sent_ns[index] = int(env.now)
             self.sent += 1
             if too_long[index]:
                 self.reject(index)
@@ -98,7 +100,7 @@ class Clients:
         self._watching = False
 
     def _first_in_flight(self, index: int) -> int:
-        while index < self.sent and NONE < self._finish_ns.item(index) <= self._env.now:
+        while index < self.sent and NONE < self._finish_ns[index] <= self._env.now:
             index += 1
         return index
 

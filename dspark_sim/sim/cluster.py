@@ -51,7 +51,7 @@ class Cluster:
         self.env, self.requests = env, requests
         self.pools = [stage.pool for stage in stages]
         self._stages = stages
-        self._timed_out = requests["timed_out"]
+        self._timed_out = requests["timed_out"].data
         self._one_step_per_call = one_step_per_call
         self.pools[0].on_leave = self._hand_over
         self.pools[-1].on_leave = self._finish

@@ -42,8 +42,9 @@ class Pool:
         self.loads = np.zeros(replicas * dp_ranks, dtype=np.int64)  # waiting or running, by rank
         self.next_step_ns = NEVER_NS
         self._env = env
-        self._rank_of = requests["rank"]
-        self._end_ns, self._leaving = (self.state.replicas[f] for f in ("end_ns", "leaving"))
+        # From Python, one item of an array's `data` is several times quicker to reach.
+        self._loads, self._rank_of = self.loads.data, requests["rank"].data
+        self._end_ns, self._leaving = (self.state.replicas[f].data for f in ("end_ns", "leaving"))
         self._scripted = ScriptedSteps(self.state, setup, scripting) if scripting else None
         if self._scripted:
             self._run_steps = self._scripted.run_steps
@@ -57,19 +58,19 @@ class Pool:
         if next_step_ns == NONE:
             return False
         self.next_step_ns = next_step_ns
-        self.loads[rank] += 1
+        self._loads[rank] += 1
         return True
 
     def abort(self, index: int) -> None:
         if self._rank_of[index] != NONE:
             found, self.next_step_ns = abort(self.state, index, int(self._env.now))
-            self.loads[self._rank_of[index]] -= found
+            self._loads[self._rank_of[index]] -= found
 
     def run_steps(self, until_ns: int) -> None:
         """Start steps before `until_ns`, up to the first whose end others must hear of."""
         replica, self.next_step_ns = self._run_steps(self.state, self.setup, until_ns)
         if replica != NONE:
-            end_ns = self._end_ns.item(replica)
+            end_ns = self._end_ns[replica]
             if end_ns >= NEVER_NS:
                 raise InputError("the run would last for centuries. Check the profile's times.")
             Moment(self._env).at(end_ns, Phase.STEP_END).then(self._end_step, replica)
@@ -80,7 +81,7 @@ class Pool:
         total, before = (
             self.state.counts.view(np.int64).reshape(len(replicas), 2, -1).swapaxes(0, 1)
         )
-        to_come_ns = np.maximum(0, self._end_ns - self._env.now)
+        to_come_ns = np.maximum(0, replicas["end_ns"] - self._env.now)
         share_to_come = to_come_ns / np.maximum(1, replicas["step_ns"])
         return np.asarray((total - share_to_come[:, None] * (total - before)).sum(axis=0))
 
@@ -97,8 +98,8 @@ class Pool:
             self._scripted.close()
 
     def _end_step(self, replica: int) -> None:
-        for index in self.state.leaving[replica, : self._leaving.item(replica)].tolist():
-            self.loads[self._rank_of.item(index)] -= 1
+        for index in self.state.leaving[replica, : self._leaving[replica]].tolist():
+            self._loads[self._rank_of[index]] -= 1
             self.on_leave(index)
 
 

@@ -53,6 +53,10 @@ def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
     return route
 
 
+def new_router(name: RouterName, pool: Pool, random: np.random.Generator) -> Router:
+    return ROUTERS[name](pool, random) if len(pool.loads) > 1 else lambda index: 0
+
+
 ROUTERS: dict[RouterName, Callable[[Pool, np.random.Generator], Router]] = {
     "least-loaded": _least_loaded,
     "round-robin": _round_robin,

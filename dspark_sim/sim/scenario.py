@@ -15,7 +15,7 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.cluster import Cluster, Stage
 from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.prefix_cache import new_cache
-from dspark_sim.sim.routers import ROUTERS, RouterName
+from dspark_sim.sim.routers import RouterName, new_router
 from dspark_sim.sim.scripted_steps import Scripting
 from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Cache, Engine
 from dspark_sim.sim.step import Setup
@@ -98,7 +98,7 @@ def build_cluster(
         pool = Pool(
             env, _setup(part, tape), part.replicas, part.dp_ranks, requests, cache, _scripting(part)
         )
-        route = ROUTERS[part.router](pool, random_stream(f"{name} router", seed, repeat))
+        route = new_router(part.router, pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
 
     if (prefill := scenario.prefill_pool) is None:
