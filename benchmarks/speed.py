@@ -5,7 +5,6 @@ Run it on a quiet machine. Exits 1 if a target is missed.
 
 import cProfile
 import pstats
-import statistics
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ from dspark_sim.policies.examples import Dspark
 LEAST_TOKENS_PER_CPU_S, LEAST_PYTHON_TOKENS_PER_CPU_S = 5e6, 1e6
 MOST_WAIT_S = {"--help": 0.4, "tiny run": 2, "quickstart, compiling": 60, "quickstart": 20}
 REQUESTS, LEAST_WAVES, TRIALS = 40_000, 3, 3
+IN_PYTHON = "128, in Python"
 
 
 def simulate(experiment: dict[str, Any]) -> tuple[float, float]:
@@ -30,33 +30,44 @@ def simulate(experiment: dict[str, Any]) -> tuple[float, float]:
     return float(tokens), time.process_time() - start_s
 
 
-def show_speed(name: str, experiment: dict[str, Any]) -> float:
+def kernel_s(experiment: dict[str, Any]) -> float:
     """The profiler slows Python but not the kernels, so only their time is taken from it."""
-    tokens, cpu_s = map(statistics.median, zip(*map(simulate, [experiment] * TRIALS), strict=True))
     with cProfile.Profile() as profile:
         simulate(experiment)
     calls = pstats.Stats(profile).stats.items()
-    kernel_s = sum(own_s for (*_, name), (_, _, own_s, *_) in calls if "method dspark_sim" in name)
-    us_per_s = 1e6 / experiment["workload"]["requests"]
-    parts_us = f"{kernel_s * us_per_s:.0f} | {(cpu_s - kernel_s) * us_per_s:.0f}"
-    print(f"| {name} | {tokens / cpu_s / 1e6:.1f} | {parts_us} |", flush=True)
-    return tokens / cpu_s
+    return sum(own_s for (*_, name), (_, _, own_s, *_) in calls if "method dspark_sim" in name)
+
+
+def list_jobs() -> dict[str, dict[str, Any]]:
+    jobs = {
+        f"{load} on each of {replicas}": timing.job(
+            max(REQUESTS, LEAST_WAVES * load * replicas), load, replicas
+        )
+        for replicas, load in product((1, 64), (1, 16, 128, 1024))
+    }
+    fixed = {"type": "fixed", "k": timing.DRAFTS}
+    scripted = {"type": "python", "policy": Dspark, "k": timing.DRAFTS}
+    return jobs | {
+        "128, fixed length": timing.job(REQUESTS) | {"policies": [fixed]},
+        IN_PYTHON: timing.job(REQUESTS // 8) | {"policies": [scripted]},
+    }
 
 
 def speeds() -> dict[str, bool]:
-    simulate(timing.job(1))  # compile, or load the kernels
+    """The best of rounds over all jobs, so that a disturbed minute spoils none of them."""
+    jobs, met = list_jobs(), {}
+    rounds = [
+        {name: (*simulate(job), kernel_s(job)) for name, job in jobs.items()} for _ in range(TRIALS)
+    ]
     print("| Job | Million tokens per CPU s | µs a request in kernels | Elsewhere |")
-    met = {}
-    for replicas, concurrency in product((1, 64), (1, 16, 128, 1024)):
-        job = timing.job(max(REQUESTS, LEAST_WAVES * concurrency * replicas), concurrency, replicas)
-        name = f"{concurrency} on each of {replicas}"
-        met[name] = show_speed(name, job) >= LEAST_TOKENS_PER_CPU_S
-    fixed = {"type": "fixed", "k": timing.DRAFTS}
-    show_speed("128, fixed length", timing.job(REQUESTS) | {"policies": [fixed]})
-    scripted = {"type": "python", "policy": Dspark, "k": timing.DRAFTS}
-    simulate(timing.job(1) | {"policies": [scripted]})
-    speed = show_speed("128, in Python", timing.job(REQUESTS // 8) | {"policies": [scripted]})
-    return met | {"a policy in Python": speed >= LEAST_PYTHON_TOKENS_PER_CPU_S}
+    for name, job in jobs.items():
+        tokens, cpu_s, inside_s = map(min, zip(*(own[name] for own in rounds), strict=True))
+        us_per_s = 1e6 / job["workload"]["requests"]
+        parts_us = f"{inside_s * us_per_s:.0f} | {(cpu_s - inside_s) * us_per_s:.0f}"
+        print(f"| {name} | {tokens / cpu_s / 1e6:.1f} | {parts_us} |")
+        least = LEAST_PYTHON_TOKENS_PER_CPU_S if name == IN_PYTHON else LEAST_TOKENS_PER_CPU_S
+        met[name] = tokens / cpu_s >= least
+    return met
 
 
 def waits(folder: Path) -> dict[str, bool]:
@@ -67,13 +78,16 @@ def waits(folder: Path) -> dict[str, bool]:
     trials = {
         "--help": [timing.time_process([*timing.DSPARK_SIM, "--help"]) for _ in range(5)],
         "tiny run": [timing.time_run(timing.job(10, 1), folder)[0] for _ in range(5)],
+        "tiny run, with report": [
+            timing.time_run(timing.job(10, 1), folder, report=True)[0] for _ in range(5)
+        ],
         "quickstart, compiling": [quickstart()],
         "quickstart": [quickstart() for _ in range(TRIALS)],
     }
     waits_s = {name: timing.median(own).wall_s for name, own in trials.items()}
     for name, wait_s in waits_s.items():
         print(f"{name}: {wait_s:.2f} s")
-    return {name: wait_s < MOST_WAIT_S[name] for name, wait_s in waits_s.items()}
+    return {name: waits_s[name] < most_s for name, most_s in MOST_WAIT_S.items()}
 
 
 if __name__ == "__main__":

@@ -48,11 +48,14 @@ def job(requests: int, concurrency: int = 128, replicas: int = 1) -> dict[str, A
     }
 
 
-def time_run(experiment: Mapping[str, Any], folder: Path) -> tuple[Usage, Path]:
+def time_run(
+    experiment: Mapping[str, Any], folder: Path, report: bool = False
+) -> tuple[Usage, Path]:
     """`dspark-sim run` on one core, into a new folder, which it returns."""
     out = Path(tempfile.mkdtemp(dir=folder))
     (file := folder / "job.yaml").write_text(json.dumps(experiment))
-    return time_process([*DSPARK_SIM, "run", file, "--out", out, "--no-report"]), out
+    flags = [] if report else ["--no-report"]
+    return time_process([*DSPARK_SIM, "run", file, "--out", out, *flags]), out
 
 
 def time_process(
