@@ -22,6 +22,14 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def tiny_inputs(in_empty_folder, monkeypatch):
+    from tests import faults
+
+    faults.write_inputs()
+    faults.shrink_figures(monkeypatch)
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs the command in this process. An exception that escapes it fails the test."""
 

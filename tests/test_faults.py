@@ -20,15 +20,9 @@ from tests.faults import (
     python,
     results_in,
     run,
-    shrink_figures,
-    write_inputs,
 )
 
-
-@pytest.fixture(autouse=True)
-def inputs(in_empty_folder, monkeypatch):
-    write_inputs()
-    shrink_figures(monkeypatch)
+pytestmark = pytest.mark.usefixtures("tiny_inputs")
 
 
 @contextmanager

@@ -24,15 +24,9 @@ from tests.faults import (
     contents,
     results_in,
     run,
-    shrink_figures,
-    write_inputs,
 )
 
-
-@pytest.fixture(autouse=True)
-def inputs(in_empty_folder, monkeypatch):
-    write_inputs()
-    shrink_figures(monkeypatch)
+pytestmark = pytest.mark.usefixtures("tiny_inputs")
 
 
 def states_during(action, folder):

@@ -16,15 +16,9 @@ from tests.faults import (
     contents,
     python,
     run,
-    shrink_figures,
-    write_inputs,
 )
 
-
-@pytest.fixture(autouse=True)
-def inputs(in_empty_folder, monkeypatch):
-    write_inputs()
-    shrink_figures(monkeypatch)
+pytestmark = pytest.mark.usefixtures("tiny_inputs")
 
 
 def test_a_killed_worker_is_said_and_costs_no_result(cli):
