@@ -190,6 +190,16 @@ def test_a_job_that_kills_its_process_fails_alone():
     assert [type(result) for result in results] == [JobResult, Failure, JobResult]
 
 
+def test_a_fatal_job_that_is_left_over_from_a_sweep_does_not_run_in_the_parent():
+    good = Job(scenario(), None, 0, 0, (None,))
+    stored = store.Store(Path(), warn=pytest.fail)
+    execute.Runner(store=stored).run([good])
+    with execute.Runner(workers=2, store=stored) as runner:
+        results = runner.run([good, replace(good, seed=Fatal())])
+    assert [type(result) for result in results] == [JobResult, Failure]
+    assert "process died" in results[1].cause
+
+
 @pytest.fixture
 def dask_cluster(tmp_path_factory):
     """A scheduler and two worker processes on loopback, in a folder that holds no input."""

@@ -70,7 +70,8 @@ class Runner:
             self._elsewhere = dask = DaskWorkers(self._scheduler)
             waiting = "" if dask.threads else " Waiting for a worker to join."
             self._inform(f"Dask has {dask.threads} worker threads.{waiting}")
-        if self._elsewhere is None and len(jobs) > 1:
+        # One job left over from a sweep may be the one that killed its worker.
+        if self._elsewhere is None and (len(jobs) > 1 or (self._workers and self.reused)):
             workers = self._workers or self._useful_workers(jobs)
             if workers > 1:
                 _compile_kernels(jobs[0])
