@@ -1,6 +1,7 @@
 """Killed workers, closed streams and Ctrl-C. Every process here is one that a test starts."""
 
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -149,3 +150,11 @@ def test_writing_to_dev_stdout_keeps_the_log_that_it_leads_to(mode):
     with Path("log").open(mode) as log:
         subprocess.run([sys.executable, "-c", program], stdout=log, check=True)
     assert Path("log").read_text().split() == ["before", "table", "after"]
+
+
+def test_a_baseline_can_be_written_to_a_pipe(cli):
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert cli("check", "e.yaml", "--baseline", "pipe", "--update", "--workers", 1).status == 0
+    assert json.loads(os.read(reader, 60_000))["repeats"] == 2
+    os.close(reader)

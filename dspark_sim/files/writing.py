@@ -98,10 +98,15 @@ def is_partial(name: str) -> bool:
     return bool(_HIDDEN.fullmatch(name))
 
 
+def is_written_through(path: Path) -> bool:
+    """A pipe, a device or this process's own output: writing to it replaces nothing."""
+    return _is_stream(path) or _own_output(path) is not None
+
+
 def check_writable(path: Path) -> None:
     """Refuse, before any long work, a file that plainly cannot be written."""
     with worded_errors(path):
-        if _is_stream(path) or _own_output(path):
+        if is_written_through(path):
             return
         _refuse_folder(path)
         parent = next(p for p in Path(os.path.realpath(path)).parents if os.path.lexists(p))

@@ -15,6 +15,7 @@ from dspark_sim.files.disk import read_text
 from dspark_sim.files.document import Document
 from dspark_sim.files.json_records import read_records
 from dspark_sim.files.json_text import check_characters
+from dspark_sim.files.writing import is_written_through
 from dspark_sim.limits import MOST_REPEATS
 from dspark_sim.schema import WHOLE, Section, invalid
 
@@ -106,7 +107,7 @@ def read_baseline(path: Path) -> Baseline:
 
 def read_replaceable(path: Path) -> Baseline | None:
     """A damaged baseline, as a merge leaves it, may be replaced. Any other file may not."""
-    if not os.path.lexists(path):
+    if not os.path.lexists(path) or is_written_through(path):
         return None
     if (text := read_text(path)).strip() and f'"{_FORMAT}"' not in text:
         raise InputError(f"{path}: is not a baseline, so it was kept. Choose another --baseline.")

@@ -10,7 +10,7 @@ from dspark_sim.experiment.points.sweep import expand, policy_at
 from dspark_sim.experiment.results.assumptions import list_assumptions, listed
 from dspark_sim.experiment.running.execute import Progress, Runner
 from dspark_sim.experiment.running.jobs import Failure
-from dspark_sim.files.writing import check_writable, write_bytes
+from dspark_sim.files.writing import check_writable, is_written_through, write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,
     Entry,
@@ -66,7 +66,7 @@ def run_check(
     if update:
         check_writable(path)
     before = read_replaceable(path) if update else read_baseline(path)
-    was_unreadable = before is None and path.exists()
+    was_unreadable = before is None and path.exists() and not is_written_through(path)
     asked = {"seed": inputs.settings.seed, "repeats": inputs.settings.repeats}
     earlier = asked if before is None else {"seed": before.seed, "repeats": before.repeats}
     settings = inputs.settings if update else inputs.settings.model_copy(update=earlier)
