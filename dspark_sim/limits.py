@@ -24,7 +24,7 @@ REQUEST_LOG = FileLimit("a request log", "Cut out the days that you need.", 16 *
 MOST_PIPE_BYTES = 1 * GB
 MOST_PIPE_SECONDS = 30
 MOST_GZIP_RATIO = 200
-FREE_GZIP_BYTES = 32 * MB  # up to here, any ratio is allowed
+FREE_GZIP_BYTES = 500 * MB  # up to here any ratio is allowed: padded prompts pack very well
 MOST_LINE_CHARACTERS = 16_000_000
 MOST_COLUMNS = 16_384  # as in a spreadsheet
 

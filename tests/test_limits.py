@@ -84,7 +84,7 @@ def test_gzip_is_held_to_the_limit_once_unpacked():
 def test_a_gzip_bomb_is_stopped_long_before_the_size_limit():
     with pytest.raises(InputError, match="200 times its size"):
         read_text(written("bomb.gz", gzip.compress(b" " * MB) * 1000))
-    assert len(read_text(written("small.gz", gzip.compress(b" " * MB) * 30))) == 30 * MB
+    assert len(read_text(written("small.gz", gzip.compress(b" " * MB) * 40))) == 40 * MB
 
 
 def test_rows_are_counted():

@@ -180,7 +180,7 @@ def test_sglangs_settings_give_gamma_less_the_anchor(cli):
     assert scores(trace).survival == approx([0.5, 0.25], abs=0.001)
     assert trace.provenance.model == "m" and not warnings
     result = cli("trace", "synth", "b.jsonl", "--gamma", 3, "--out", "other.parquet")
-    assert result.status == 2 and "--gamma: is 3, but the figures cover 2" in result.err
+    assert result.status == 2 and "--gamma: is 3, but b.jsonl states 2 drafts" in result.err
 
 
 @pytest.mark.parametrize("server", [{"speculative_eagle_topk": 4}, {"speculative_adaptive": True}])

@@ -72,7 +72,8 @@ def synth(
     recipe = document.validate(Recipe)
     trace = generate(recipe, str(file or "--auc"))
     if gamma not in (None, trace.gamma):
-        raise InputError(f"--gamma: is {gamma}, but the figures cover {trace.gamma}. Leave it out.")
+        stated = f"{file} states" if file else "the figures cover"
+        raise InputError(f"--gamma: is {gamma}, but {stated} {trace.gamma} drafts. Leave it out.")
     save_trace(trace, out)
     print_statistics(trace, str(out))
     say(f"Wrote {out}.")

@@ -27,6 +27,8 @@ def locate(kind: Kind, reference: str, folder: Path = Path()) -> Path:
     names = bundled(kind)
     if reference in names:
         return names[reference]
+    if os.path.exists(path) and not os.path.isdir(path):  # noqa: PTH110, PTH112
+        raise InputError(f"the {kind} '{path}' is a pipe or a device. Save it to a file.")
     raise InputError(
         f"no {kind} file at '{path}', and no bundled {kind} of that name. "
         f"{suggest(reference, names)}"

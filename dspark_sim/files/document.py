@@ -34,7 +34,7 @@ class Document:
 
     def override(self, assignment: str) -> None:
         """Apply `a.b=VALUE`. An item of a list is picked by index, `name`, or else `type`."""
-        flag = f"--set {assignment}"
+        flag = f"--set {assignment:.120}{'…' if len(assignment) > 120 else ''}"
         dotted, equals, text = assignment.partition("=")
         if not (equals and all(dotted.split("."))):
             raise InputError(f"{flag}: write it as KEY=VALUE, such as workload.concurrency=[1,8].")

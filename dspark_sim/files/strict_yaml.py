@@ -1,5 +1,7 @@
 """YAML without its silent surprises, and the line of every value."""
 
+import contextlib
+import itertools
 import re
 from typing import Any
 
@@ -8,7 +10,7 @@ import yaml
 from dspark_sim.errors import InputError
 from dspark_sim.files.bounded import LONG_NUMBER, Tally
 from dspark_sim.files.disk import checked_unicode
-from dspark_sim.limits import MOST_DIGITS, MOST_LEVELS
+from dspark_sim.limits import MOST_DIGITS, MOST_LEVELS, MOST_VALUES
 
 KeyPath = tuple[str | int, ...]
 
@@ -45,6 +47,7 @@ class _Loader(yaml.SafeLoader):
 def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
     """The data, and the line on which each key or item stands."""
     lines: dict[KeyPath, int] = {}
+    _refuse_quickly(text, origin)
     try:
         loader = _Loader(text, origin)
         root = loader.get_single_node()
@@ -67,6 +70,24 @@ def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
         line = text.count("\n", 0, text.index("\xa0")) + 1
         fix += f", and the no-break space on line {line}, which YAML does not take for a space"
     raise InputError(f"{place}: is not valid YAML: {cause}. {fix}.")
+
+
+def _refuse_quickly(text: str, origin: str) -> None:
+    """Count a long text's values with libyaml, where there is one. Errors are left to `_Loader`."""
+    if len(text) < MOST_VALUES or not yaml.__with_libyaml__:
+        return
+    tally, is_value = Tally(""), [itertools.cycle([True])]  # for each collection that is open
+    with contextlib.suppress(yaml.YAMLError, UnicodeError):
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            if isinstance(event, yaml.NodeEvent) and next(is_value[-1]) and event.start_mark:
+                tally.add(f"{origin}, line {event.start_mark.line + 1}", len(is_value) - 1)
+            if len(is_value) > 2 * MOST_LEVELS:  # keys within keys
+                return
+            if isinstance(event, yaml.CollectionStartEvent):
+                is_mapping = isinstance(event, yaml.MappingStartEvent)
+                is_value.append(itertools.cycle([not is_mapping, True]))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                is_value.pop()
 
 
 def _index(
