@@ -48,7 +48,6 @@ def fit(
     ] = None,
 ) -> None:
     """Find the costs with which the simulator reproduces your benchmark runs."""
-    from dspark_sim.files.disk import written_name
     from dspark_sim.profiles.files import write_profile
     from dspark_sim.provenance import Provenance
     from dspark_sim.studies.fit.account import finished_profile
@@ -71,7 +70,7 @@ def fit(
         update("Fitting", 0, STAGES)
         found = fit_profile(chosen, drafter, lambda stage: update("Fitting", stage, STAGES))
 
-    files = ", ".join(map(written_name, runs)) + "".join(f", where {c}" for c in where or ())
+    files = ", ".join(path.name for path in runs) + "".join(f", where {c}" for c in where or ())
     provenance = Provenance(
         kind="fitted",
         source=f"dspark-sim profile fit, on {len(chosen)} runs from {files}.",

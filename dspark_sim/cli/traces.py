@@ -103,7 +103,6 @@ def calibrate(
 
 def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     """Fits or reads the temperatures, and prints what they do."""
-    from dspark_sim.files.disk import written_name
     from dspark_sim.traces import calibration
     from dspark_sim.traces.statistics import acceptance
     from dspark_sim.traces.sts_file import read_sts
@@ -112,7 +111,7 @@ def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     if sts_in:
         temperatures = read_sts(sts_in, before.gamma)
         after = calibration.rescaled_to(before, temperatures)
-        caveat = f"Its temperatures are those of {written_name(sts_in)}."
+        caveat = f"Its temperatures are those of {sts_in.name}."
     else:
         temperatures = calibration.fit_temperatures(before, rows)
         after = calibration.with_temperatures(before, temperatures)

@@ -76,11 +76,6 @@ def checked_unicode(text: str, place: str) -> str:
     return text
 
 
-def written_name(path: Path) -> str:
-    """A file's name as text that can be saved: a name need not be UTF-8."""
-    return path.name.encode(errors="backslashreplace").decode()
-
-
 def sha256(path: Path) -> str:
     """Of a file that has been read, and so is within its own limit."""
     with _open(path, REQUEST_LOG) as file:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.bench import BenchRun, ServerInfo
-from dspark_sim.files.disk import read_text, written_name
+from dspark_sim.files.disk import read_text
 from dspark_sim.files.json_records import looks_like_json, parse_records
 from dspark_sim.traces.summary import check_survival
 
@@ -101,7 +101,7 @@ def _from_prometheus(path: Path, lines: dict[str, str]) -> Reported:
     positions = sorted(at for counter, at in totals if counter == "accepted_tokens_per_pos")
     accepted = [totals["accepted_tokens_per_pos", at] for at in positions]
     total = totals.get(("accepted_tokens", 0))
-    source, model = f"vLLM's Prometheus counters in {written_name(path)}", models.pop()
+    source, model = f"vLLM's Prometheus counters in {path.name}", models.pop()
     if not positions and total is not None:
         return Reported(source, accept_len=1 + total / rounds, model=model)
     has_gap = not positions or positions != list(range(len(positions)))
@@ -134,7 +134,7 @@ def _from_log(path: Path, lines: dict[str, str]) -> Reported:
             rounds = count["Accepted"] / sum(rates)
         verified = count.get("Verified", count.get("Drafted"))
         intervals[place] = Reported(place, rates, None, None, rounds, verified)
-    return _pooled(path, intervals, f"vLLM's log in {written_name(path)}")
+    return _pooled(path, intervals, f"vLLM's log in {path.name}")
 
 
 def _from_bench(path: Path, text: str) -> Reported:
@@ -150,7 +150,7 @@ def _from_bench(path: Path, text: str) -> Reported:
                 "use `trace import`."
             )
         runs[place] = Reported(
-            f"the benchmark result {written_name(path)}",
+            f"the benchmark result {path.name}",
             survival or None,
             None if survival else run.spec_decode_acceptance_length,
             run.model_id or server.model_path,

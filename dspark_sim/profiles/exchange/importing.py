@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.files.disk import first_text, sha256, written_name
+from dspark_sim.files.disk import first_text, sha256
 from dspark_sim.files.document import Document
 from dspark_sim.files.json_records import looks_like_json, read_records
 from dspark_sim.files.parquet import is_parquet
@@ -43,7 +43,7 @@ def import_profile(path: Path, reading: Reading, stated: Fields, origin: Fields)
     if sum(len(curve["ms"]) for curve in curves) > MOST_IMPORTED_SIZES:
         raise InputError(f"{path}: is over the limit of {MOST_IMPORTED_SIZES:,} sizes. Keep fewer.")
     provenance = fields["provenance"]
-    provenance["source"] += f", imported from {written_name(path)}."
+    provenance["source"] += f", imported from {path.name}."
     provenance.setdefault("details", {})["sha256"] = sha256(path)
     fields = {"version": 1, **fields, **stated, "provenance": provenance | origin}
     return Document(fields, f"{path}, as a profile").validate(Profile)

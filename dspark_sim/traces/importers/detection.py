@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import first_bytes, first_text, sha256, text_blocks, written_name
+from dspark_sim.files.disk import first_bytes, first_text, sha256, text_blocks
 from dspark_sim.files.json_records import Record, looks_like_json, read_records
 from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import Table, read_table
@@ -37,7 +37,7 @@ def import_trace(paths: Sequence[Path], read_shards: Callable[[Sequence[Path]], 
     else:
         trace = read_step_dumps(records) if form == _DUMP else read_responses(records)
 
-    names = ", ".join(map(written_name, paths[:_MOST_NAMES]))
+    names = ", ".join(path.name for path in paths[:_MOST_NAMES])
     names += f" and {len(paths) - _MOST_NAMES} more" if paths[_MOST_NAMES:] else ""
     source = f"{(trace.provenance.source or 'Plain rows').rstrip('.')}, imported from {names}."
     return replace(trace, provenance=trace.provenance.model_copy(update={"source": source}))
