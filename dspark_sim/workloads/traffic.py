@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dspark_sim.workloads.lengths import (
     Length,
     lengths_at,
+    mean_length,
     mixture,
     representative_lengths,
     sampled,
@@ -98,6 +99,11 @@ class Workload:
             mixture([(kind.weight, kind.input_tokens) for kind in self.classes]),
             mixture([(kind.weight, kind.output_tokens) for kind in self.classes]),
         )
+
+    def simulated_tokens(self, step_tokens: float = math.inf) -> float:
+        """What a run's time follows: output tokens, and one for each `step_tokens` of prompt."""
+        input_tokens, output_tokens = map(mean_length, self.overall_lengths())
+        return (self.warm_up + self.requests) * (output_tokens + input_tokens / step_tokens)
 
     @property
     def measured(self) -> slice:

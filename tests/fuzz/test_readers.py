@@ -110,7 +110,8 @@ def start_fit(path):
     runs = to_runs(benchmarks, Assumptions("block", None, {}), lambda note: None)
     terms = terms_for(runs, "block")
     profile = terms.profile(np.full(len(terms.scales_ms), 0.3))
-    if runs[0].simulated_tokens < 10_000 and runs[0].workload.requests < 1000:
+    tokens = runs[0].workload.simulated_tokens(runs[0].engine.max_num_batched_tokens)
+    if tokens < 10_000 and runs[0].workload.requests < 1000:
         predicted = fit_runs.simulate(runs[0], profile, least_requests=1)
         assert np.isfinite(weighted_errors(runs[:1], [predicted]) ** 2).all()
 

@@ -2,10 +2,8 @@
 
 from dspark_sim import limits
 from dspark_sim.experiment.points.inputs import Inputs
-from dspark_sim.experiment.settings.grid import Values, combination_count
+from dspark_sim.experiment.settings.grid import combination_count
 from dspark_sim.sim.scenario import Scenario
-from dspark_sim.workloads.lengths import mean_length
-from dspark_sim.workloads.traffic import Workload
 
 
 def check_point_count(inputs: Inputs, points_per_policy: int = 1) -> None:
@@ -61,14 +59,6 @@ def check_memory(inputs: Inputs, scenario: Scenario) -> None:
             f"a vllm policy tabulates every size in {inputs.name_of(planner)}, which has a step of "
             f"{_over(largest, 'tokens', limits.MOST_STEP_TOKENS)}. Remove that size.",
         )
-
-
-def run_tokens(workload: Workload, values: Values) -> float:
-    """What a run's time follows: output tokens, with a step of prefill counted as one."""
-    input_tokens, output_tokens = map(mean_length, workload.overall_lengths())
-    prefill_steps: float = input_tokens / values["max_num_batched_tokens"]
-    is_computed: bool = values["prefill"] != "none"
-    return (workload.warm_up + workload.requests) * (output_tokens + is_computed * prefill_steps)
 
 
 def _over(count: int, unit: str, most: int) -> str:

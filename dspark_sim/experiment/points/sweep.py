@@ -10,7 +10,6 @@ from dspark_sim.experiment.points.oversize import (
     check_point_count,
     check_run_tokens,
     check_sweep_tokens,
-    run_tokens,
 )
 from dspark_sim.experiment.points.sizing import workloads
 from dspark_sim.experiment.settings.grid import (
@@ -114,7 +113,8 @@ def make_points(
     """Every policy gets the same requests."""
     profile = inputs.profile(values["profile"], ("profile",))
     workload, probe = workloads(inputs, values, profile, slowest_tok_s)
-    tokens = run_tokens(workload, values)
+    step_tokens = math.inf if values["prefill"] == "none" else values["max_num_batched_tokens"]
+    tokens = workload.simulated_tokens(step_tokens)
     check_run_tokens(inputs, tokens)
     load = {"concurrency": workload.concurrency, "rate": workload.mean_rate}
     if workload.is_timed:

@@ -9,7 +9,6 @@ from dspark_sim.experiment.running.dask_workers import DaskWorkers
 from dspark_sim.experiment.running.jobs import Failure, Job, JobResult, attempt
 from dspark_sim.experiment.running.processes import Processes, usable_cores
 from dspark_sim.experiment.running.store import Store
-from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
 
 Progress = Callable[[int, int], None]  # done, total
@@ -83,10 +82,7 @@ class Runner:
     def _useful_workers(self, jobs: list[Job]) -> int:
         """A search comes in many small batches, so what has run so far counts too."""
         workloads = {id(job.scenario.workload): job.scenario.workload for job in jobs}
-        tokens = {
-            key: workload.measured.stop * mean_length(workload.overall_lengths()[1])
-            for key, workload in workloads.items()
-        }
+        tokens = {key: workload.simulated_tokens() for key, workload in workloads.items()}
         self._tokens += sum(tokens[id(job.scenario.workload)] for job in jobs)
         wanted = int(self._tokens / _TOKENS_TO_REPAY_A_WORKER)
         return min(wanted, usable_cores()) if wanted > 1 else 1

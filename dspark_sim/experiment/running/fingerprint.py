@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from dspark_sim.errors import InputError
 from dspark_sim.experiment.settings.scripts import Factory
+from dspark_sim.files.disk import sha256
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.log import RequestLog
@@ -75,9 +77,8 @@ def _files_in(params: Any) -> Iterator[str]:
 
 def _file_digest(name: str) -> str:
     try:
-        with Path(name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
+        return sha256(Path(name))
+    except InputError:
         raise UnknownSourceError from None
 
 

@@ -109,7 +109,7 @@ def _check_size(runs: list[Run]) -> None:
     """A fit simulates every run some fifty times."""
     tokens = 0.0
     for count, run in enumerate(runs, start=1):
-        tokens += run.simulated_tokens
+        tokens += run.workload.simulated_tokens(run.engine.max_num_batched_tokens)
         if count > MOST_FIT_RUNS or tokens > MOST_FIT_TOKENS:
             raise InputError(
                 f"{run.place}: with this run, the fit is over the limit of {MOST_FIT_RUNS:,} runs "

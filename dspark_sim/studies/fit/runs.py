@@ -15,7 +15,6 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.synthesis import synthesise
 from dspark_sim.traces.trace import Trace
-from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
 
 _SHORTEST_RUN_REQUESTS = 50  # a shorter one is not repeated more often than this one
@@ -54,13 +53,6 @@ class Run:
     @property
     def tpot_ms(self) -> float:
         return self.measured.get("mean_tpot_ms") or self.measured["p50_tpot_ms"]
-
-    @property
-    def simulated_tokens(self) -> float:
-        """Output tokens, with a step of prefill counted as one."""
-        workload = self.workload
-        prefill_steps = mean_length(workload.input_tokens) / self.engine.max_num_batched_tokens
-        return workload.requests * (mean_length(workload.output_tokens) + prefill_steps)
 
     @property
     def step_ms(self) -> float:

@@ -6,7 +6,7 @@ from concurrent.futures import BrokenExecutor
 import joblib
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment.running.processes import starting_workers
+from dspark_sim.experiment.running.processes import starting_workers, usable_cores
 from dspark_sim.studies.validation import paper, qwen3_5, qwen3_32b, v4_flash
 from dspark_sim.studies.validation.case import Case
 
@@ -22,7 +22,7 @@ def run_cases(names: Sequence[str], workers: int | None) -> Iterator[Case]:
     for name in names:
         if name not in CASES:
             raise InputError(f"--case: there is no case '{name}'. {suggest(name, CASES)}")
-    return _run(names, min(workers or joblib.cpu_count(), len(names)))
+    return _run(names, min(workers or usable_cores(), len(names)))
 
 
 def _run(names: Sequence[str], workers: int) -> Iterator[Case]:
