@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt --editable
 
-# pip compiles no bytecode, which halves its time, so Python must keep what it compiles.
+# pip compiles no bytecode, since most is never imported, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test benchmark

@@ -99,10 +99,8 @@ def assert_no_regression(
     from dspark_sim.report.check_tables import headline, sentence
 
     __tracebackhide__ = True
-    inputs, options = (
-        open_experiment(experiment, overrides),
-        workflows.RunOptions(workers, None, _warn),
-    )
+    inputs = open_experiment(experiment, overrides)
+    options = workflows.RunOptions(workers, None, _warn)
     check = workflows.check(inputs, Path(baseline), options, update=update, tolerance=tolerance)
     for caution in (*check.cautions, *map(str, check.differences)):
         warnings.warn(caution, stacklevel=2)

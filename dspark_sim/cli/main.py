@@ -10,7 +10,7 @@ import sys
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_OBJECTS_PER_COLLECTION = 100_000  # at Python's default, collecting is a fifth of start-up
+_OBJECTS_PER_COLLECTION = 100_000  # Python's default collects again and again during imports
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ class Pool:
         self.loads = np.zeros(replicas * dp_ranks, dtype=np.int64)  # waiting or running, by rank
         self.next_step_ns = NEVER_NS
         self._env = env
-        # From Python, one item of an array's `data` is several times quicker to reach.
+        # From Python, one item of an array's `data` is quicker to reach.
         self._loads, self._rank_of = self.loads.data, requests["rank"].data
         self._end_ns, self._leaving = (self.state.replicas[f].data for f in ("end_ns", "leaving"))
         self._scripted = ScriptedSteps(self.state, setup, scripting) if scripting else None

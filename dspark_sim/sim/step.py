@@ -9,13 +9,7 @@ from dspark_sim.sim.agenda import book_next_step, next_step
 from dspark_sim.sim.batching import begin_step, form_batch
 from dspark_sim.sim.charging import charge
 from dspark_sim.sim.committing import commit
-from dspark_sim.sim.state import (
-    NEVER_NS,
-    NONE,
-    Engine,
-    PoolState,
-    rank_of,
-)
+from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, rank_of
 from dspark_sim.traces.tape import Tape
 
 
