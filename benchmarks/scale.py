@@ -4,6 +4,7 @@ Each job is a `dspark-sim run` of its own, less the same with one request. Exits
 much faster than its size. Give dimensions' names to run only those.
 """
 
+import csv
 import json
 import sys
 import tempfile
@@ -18,9 +19,11 @@ import pyarrow.parquet
 import timing
 
 GROWTH, TRIALS = 10, 3
-MOST_GROWTH = 15  # a large job misses the CPU's caches more often; a quadratic one would show 100
+MOST_GROWTH = 12
+KNOWN_MISSES = {("replicas", "time"): 15, ("concurrency", "memory"): 15}  # so they get no worse
 LEAST_S, LEAST_MIB = 0.3, 5  # runs vary by about this much, so less cannot be measured
-MOST_S, MOST_MIB = 120, 1000  # for a million requests
+MOST_S, MOST_MIB = 120, 1e9 / 2**20  # for a million requests
+MOST_READ_S = 30  # for ten million rows of a log
 RATE_PER_REPLICA = 5
 
 Job = dict[str, Any]
@@ -68,7 +71,8 @@ def with_log_rows(rows: int, folder: Path) -> Job:
             times = np.datetime64("2024-05-12", "us") + np.arange(start, start + part) * 20_011
             table = pa.table([times, *random.integers(1, 4000, (2, part))], ["t", "in", "out"])
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
-    return timing.job(1) | {"workload": {"arrivals": {"file": str(path)}, "requests": 100}}
+    replay = {"arrivals": {"file": str(path)}, "requests": 100, "load_multiplier": 0.01}
+    return timing.job(1) | {"workload": replay}
 
 
 # The usual size, and the job of a given size.
@@ -79,15 +83,26 @@ DIMENSIONS: dict[str, tuple[int, Callable[[int, Path], Job]]] = {
     "output-tokens": (512, lambda size, _: open_loop(40_000, output_tokens=size)),
     "gamma": (6, with_gamma),
     "points": (500, with_points),
-    "trace-rows": (1_000_000, with_trace_rows),
+    "trace-rows": (3_000_000, with_trace_rows),
     "log-rows": (1_000_000, with_log_rows),
 }
+
+
+def run(job: Job, folder: Path) -> timing.Usage:
+    """A run that drops requests, or drowns in them, is not the job that it stands for."""
+    usage, out = timing.time_run(job, folder)
+    with (out / "summary.csv").open() as summary:
+        for row in csv.DictReader(summary):
+            is_whole = float(row["completed"]) == job["workload"]["requests"]
+            if not is_whole or row["overloaded"] == "True":
+                sys.exit(f"This job was overloaded, or did not complete its requests: {job}")
+    return usage
 
 
 def main(folder: Path) -> int:
     def measure(job: Job) -> timing.Usage:
         """The least of the trials, since a disturbance can only add to one."""
-        return min(timing.time_run(job, folder)[0] for _ in range(TRIALS))
+        return min(run(job, folder) for _ in range(TRIALS))
 
     start, met = min(measure(timing.job(1)) for _ in range(TRIALS)), {}
     print(f"One request: {start.cpu_s:.1f} CPU s, {start.peak_mib:.0f} MiB")
@@ -103,8 +118,11 @@ def main(folder: Path) -> int:
             f"{usual_mib:.0f} → {large_mib:.0f} | {large_mib / usual_mib:.1f}",
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        growth = max(large_s / usual_s, large_mib / usual_mib)
-        met[name] = usual_s >= LEAST_S and growth <= MOST_GROWTH
+        met[f"{name}, long enough to time"] = usual_s >= LEAST_S
+        for kind, growth in (("time", large_s / usual_s), ("memory", large_mib / usual_mib)):
+            met[f"{name}, {kind}"] = growth <= KNOWN_MISSES.get((name, kind), MOST_GROWTH)
+        if name == "log-rows":
+            met["reading ten million rows"] = large_s < MOST_READ_S
         if name == "requests":
             met["a million requests"] = usages[1].cpu_s < MOST_S and usages[1].peak_mib < MOST_MIB
     return timing.verdict(met)
