@@ -120,14 +120,20 @@ def _spare_folder(cause: str | None) -> Path:
     return Path(os.environ[_SPARE_FOLDER])
 
 
+def kernel_sources() -> list[Path]:
+    """Every file that may hold a kernel, or a constant that is compiled into one."""
+    package = Path(__file__).parent
+    nested = [path for name in _KERNEL_PACKAGES for path in (package / name).rglob("*.py")]
+    return [package / "jit.py", package / "limits.py", *sorted(nested)]
+
+
 @cache
 def _source_digest() -> str:
     """Of everything that decides the compiled code, but for the CPU."""
     config = numba.config
     tools = (sys.version, numba.__version__, llvmlite.__version__, config.BOUNDSCHECK, config.OPT)
-    digest, package = hashlib.sha256(repr(tools).encode()), Path(__file__).parent
-    sources = [path for name in _KERNEL_PACKAGES for path in (package / name).glob("*.py")]
-    for source in [package / "jit.py", *sorted(sources)]:
+    digest = hashlib.sha256(repr(tools).encode())
+    for source in kernel_sources():
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -1,6 +1,7 @@
 """Compiled kernels are kept, shared among processes, and never needed for a run to work."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import dspark_sim
+from dspark_sim.kernel_cache import kernel_sources
 
 # A small kernel stands in for the simulator's, which take many seconds to compile.
 PROGRAM = """
@@ -75,3 +77,21 @@ def test_a_full_disk_does_not_stop_a_run(start):
     assert (process.returncode, out) == (0, "compiled\n42\n")
     assert "cannot keep the compiled simulator" in err
     assert not list(Path("cache").rglob("*double*"))
+
+
+def test_a_changed_kernel_in_a_subfolder_is_compiled_again(start):
+    package = Path(dspark_sim.__file__).parent
+    shutil.copytree(package, "dspark_sim", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("dspark_sim/sim/nested").mkdir()
+    Path("program.py").write_text("from dspark_sim.sim.nested.code import answer\nprint(answer())")
+    for value in (1, 22):
+        Path("dspark_sim/sim/nested/code.py").write_text(
+            f"from dspark_sim.jit import kernel\n@kernel\ndef answer():\n    return {value}\n"
+        )
+        assert start().communicate() == (f"{value}\n", "")
+
+
+def test_every_file_with_a_kernel_is_in_the_cache_key():
+    sources = Path(dspark_sim.__file__).parent.rglob("*.py")
+    with_kernels = {path for path in sources if b"kernel\ndef " in path.read_bytes()}
+    assert with_kernels and with_kernels <= set(kernel_sources())
