@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from dspark_sim.profiles.files import write_profile
-from dspark_sim.studies.validation.paper import MODELS, MTP_ACCEPT_LEN
-from dspark_sim.studies.validation.paper_costs import paper_profile
+from dspark_sim.studies.validation.paper import MODELS, MTP_ACCEPT_LEN, paper_profile
 
 for model in MODELS:
     name = model.lower().replace("v4", "paper")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dspark_sim.measure import replay_check
+from dspark_sim.measure import live as replay_check
 from dspark_sim.measure.live import LiveLoop
 from dspark_sim.measure.loading import choose_hardware
 from dspark_sim.measure.models import load_pair

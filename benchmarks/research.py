@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.points.sweep import expand
-from dspark_sim.experiment.running.jobs import Failure, Job, attempt
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.jobs import Failure, Job, attempt
+from dspark_sim.experiment.sweep import expand
 from dspark_sim.files.bundled import bundled
 from dspark_sim.metrics.service import Slo
 from dspark_sim.metrics.summary import ci95
@@ -32,7 +32,7 @@ def points_of(profile, trace, workload, policies, **settings):
     inputs = {"profile": profile, "trace": trace, "workload": workload, "policies": named}
     sweep = expand(open_experiment({"version": 1, **inputs, **settings}, ()))
     return [
-        [point for point in sweep.points if point.contender.name == policy["name"]]
+        [point for point in sweep.points if point.variant.name == policy["name"]]
         for policy in named
     ]
 

@@ -19,11 +19,11 @@ import pyarrow.parquet
 import timing
 
 GROWTH, TRIALS = 10, 3
-MOST_GROWTH = 12
+MAX_GROWTH = 12
 KNOWN_MISSES = {("replicas", "time"): 15, ("concurrency", "memory"): 15}  # so they get no worse
 LEAST_S, LEAST_MIB = 0.3, 5  # runs vary by about this much, so less cannot be measured
-MOST_S, MOST_MIB = 120, 1e9 / 2**20  # for a million requests
-MOST_READ_S = 30  # for ten million rows of a log
+MAX_S, MAX_MIB = 120, 1e9 / 2**20  # for a million requests
+MAX_READ_S = 30  # for ten million rows of a log
 RATE_PER_REPLICA = 5
 
 Job = dict[str, Any]
@@ -120,11 +120,11 @@ def main(folder: Path) -> int:
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
         met[f"{name}, long enough to time"] = usual_s >= LEAST_S
         for kind, growth in (("time", large_s / usual_s), ("memory", large_mib / usual_mib)):
-            met[f"{name}, {kind}"] = growth <= KNOWN_MISSES.get((name, kind), MOST_GROWTH)
+            met[f"{name}, {kind}"] = growth <= KNOWN_MISSES.get((name, kind), MAX_GROWTH)
         if name == "log-rows":
-            met["reading ten million rows"] = large_s < MOST_READ_S
+            met["reading ten million rows"] = large_s < MAX_READ_S
         if name == "requests":
-            met["a million requests"] = usages[1].cpu_s < MOST_S and usages[1].peak_mib < MOST_MIB
+            met["a million requests"] = usages[1].cpu_s < MAX_S and usages[1].peak_mib < MAX_MIB
     return timing.verdict(met)
 
 

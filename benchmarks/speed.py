@@ -18,7 +18,7 @@ import dspark_sim
 from dspark_sim.policies.examples import Dspark
 
 LEAST_TOKENS_PER_CPU_S, LEAST_PYTHON_TOKENS_PER_CPU_S = 5e6, 1e6
-MOST_WAIT_S = {"--help": 0.4, "tiny run": 2, "quickstart, compiling": 60, "quickstart": 20}
+MAX_WAIT_S = {"--help": 0.4, "tiny run": 2, "quickstart, compiling": 60, "quickstart": 20}
 REQUESTS, LEAST_WAVES, TRIALS = 40_000, 3, 3
 IN_PYTHON = "128, in Python"
 
@@ -87,7 +87,7 @@ def waits(folder: Path) -> dict[str, bool]:
     waits_s = {name: timing.median(own).wall_s for name, own in trials.items()}
     for name, wait_s in waits_s.items():
         print(f"{name}: {wait_s:.2f} s")
-    return {name: waits_s[name] < most_s for name, most_s in MOST_WAIT_S.items()}
+    return {name: waits_s[name] < most_s for name, most_s in MAX_WAIT_S.items()}
 
 
 if __name__ == "__main__":

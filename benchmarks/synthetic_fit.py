@@ -10,10 +10,9 @@ from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
 from dspark_sim.files.bundled import locate
-from dspark_sim.traces.ease import Spread
 from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.statistics import acceptance, area_under_curve, predicted_survival
-from dspark_sim.traces.synthesis import synthesise
+from dspark_sim.traces.synthesis import Spread, synthesise
 
 PAPER = yaml.safe_load(Path(__file__).with_name("paper.yaml").read_text(encoding="utf-8"))
 FIGURE_6 = {position: pd.DataFrame(bins) for position, bins in PAPER["figure_6"].items()}

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dspark_sim.api import assert_no_regression, plan, plot, run
     from dspark_sim.errors import InputError
-    from dspark_sim.experiment.results.findings import Results
-    from dspark_sim.experiment.settings.experiment import Experiment
+    from dspark_sim.experiment.results import Results
+    from dspark_sim.experiment.settings import Experiment
     from dspark_sim.policies.prefix import prefix_schedule
     from dspark_sim.policies.protocol import DraftPolicy, Outcome, Step
     from dspark_sim.studies.planning.results import Plan
@@ -38,10 +38,10 @@ _HOMES = {
     "Step": "policies.protocol",
     "assert_no_regression": "api",
     "plot": "api",
-    "Experiment": "experiment.settings.experiment",
+    "Experiment": "experiment.settings",
     "InputError": "errors",
     "Plan": "studies.planning.results",
-    "Results": "experiment.results.findings",
+    "Results": "experiment.results",
     "plan": "api",
     "prefix_schedule": "policies.prefix",
     "run": "api",

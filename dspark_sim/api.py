@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from dspark_sim import workflows
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.points.inputs import Source, open_experiment
-from dspark_sim.experiment.points.sweep import expand
-from dspark_sim.experiment.results.findings import Results
+from dspark_sim.experiment.inputs import Source, open_experiment
+from dspark_sim.experiment.results import Results
+from dspark_sim.experiment.sweep import expand
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -96,7 +96,7 @@ def assert_no_regression(
         update: whether to write it from this run. Claims must still hold.
         tolerance: the loss that is allowed beyond the paired noise.
     """
-    from dspark_sim.report.check_tables import headline, sentence
+    from dspark_sim.report.check import headline, sentence
 
     __tracebackhide__ = True
     inputs = open_experiment(experiment, overrides)

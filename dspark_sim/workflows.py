@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.points.inputs import Inputs
-from dspark_sim.experiment.points.sweep import Sweep
-from dspark_sim.experiment.results.findings import Findings, run_sweep
-from dspark_sim.experiment.results.folder import ResultsFolder, open_results_folder
-from dspark_sim.experiment.running.execute import Runner
+from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.results import Findings, run_sweep
+from dspark_sim.experiment.sweep import Sweep
 from dspark_sim.files.table import csv_bytes
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from dspark_sim.studies.planning.planner import Verdict
     from dspark_sim.studies.planning.results import Plan
     from dspark_sim.studies.planning.trials import Case
-    from dspark_sim.studies.tuning.results import Tuning
+    from dspark_sim.studies.tuning.tuner import Tuning
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,9 @@ def plan(
 
 
 def tune(sweep: Sweep, policy: str | None, out: Path, options: RunOptions) -> "Tuning":
-    from dspark_sim.report.tuning_text import settings_bytes
+    from dspark_sim.report.tuning import settings_bytes
     from dspark_sim.studies.tuning.candidates import choose_drafter
-    from dspark_sim.studies.tuning.results import run_tuning
+    from dspark_sim.studies.tuning.tuner import run_tuning
 
     drafter = choose_drafter(sweep, policy)
     with _simulating(out, options) as (runner, folder):

@@ -13,18 +13,18 @@ import pytest
 
 import dspark_sim
 from dspark_sim import InputError, limits
-from dspark_sim.arrivals.options import ReadOptions
-from dspark_sim.arrivals.reading import read_log
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.files import bounded
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.files import yaml as bounded
 from dspark_sim.files.disk import read_text, text_blocks
-from dspark_sim.files.json_records import read_records
-from dspark_sim.files.strict_yaml import parse_yaml
+from dspark_sim.files.json import read_records
+from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.limits import GB, MB, FileLimit
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.studies.checking.baseline import read_baseline
 from dspark_sim.traces.files import read_trace
+from dspark_sim.workloads.log_formats import ReadOptions
+from dspark_sim.workloads.log_reader import read_log
 from tests.builders import ROOT, experiment
 
 LOG = "arrived_at,num_prefill_tokens,num_decode_tokens\n0,8,8\n"
@@ -46,8 +46,8 @@ def test_the_page_gives_every_limit():
 
     def shown(name, value):
         if isinstance(value, FileLimit):
-            rows = f", {value.most_rows:,} rows" if value.most_rows else ""
-            return size(value.most_bytes) + rows
+            rows = f", {value.max_rows:,} rows" if value.max_rows else ""
+            return size(value.max_bytes) + rows
         return size(value) if name.endswith("_BYTES") else f"{value:,.0f}"
 
     page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
@@ -57,7 +57,7 @@ def test_the_page_gives_every_limit():
 
 
 @pytest.mark.parametrize(
-    ("name", "read", "most_bytes", "cause"),
+    ("name", "read", "max_bytes", "cause"),
     [
         ("e.yaml", open_experiment, 8 * MB, "8 MB for a settings file"),
         ("p.yaml", read_profile, 8 * MB, "8 MB for a settings file"),
@@ -69,8 +69,8 @@ def test_the_page_gives_every_limit():
         ("a.csv", arrivals, 16 * GB, "16 GB for a request log"),
     ],
 )
-def test_a_large_file_is_refused_unread(name, read, most_bytes, cause):
-    os.truncate(written(name, LOG), most_bytes + 1)  # sparse
+def test_a_large_file_is_refused_unread(name, read, max_bytes, cause):
+    os.truncate(written(name, LOG), max_bytes + 1)  # sparse
     with pytest.raises(InputError, match=f"{name}: is over the limit of {cause}"):
         read(Path(name))
     Path(name).unlink()
@@ -101,7 +101,7 @@ def test_an_endless_line():
 
 
 def test_a_json_list_may_be_one_long_line(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(limits, "MAX_LINE_CHARACTERS", 100)
     rows = [{"arrived_at": 0, "num_prefill_tokens": 8, "num_decode_tokens": 8}] * 10
     assert arrivals(written("a.json", json.dumps(rows))).rows == 10
 
@@ -173,7 +173,7 @@ class TestPipes:
         assert result.status == 0 and "Accepted length 1.50" in result.out
 
     def test_one_that_stays_open(self, monkeypatch):
-        monkeypatch.setattr(limits, "MOST_PIPE_SECONDS", 0.05)
+        monkeypatch.setattr(limits, "MAX_PIPE_SECONDS", 0.05)
         os.mkfifo("pipe")
         writer = os.open("pipe", os.O_RDWR)
         with pytest.raises(InputError, match="did not end within the limit"):
@@ -181,7 +181,7 @@ class TestPipes:
         os.close(writer)
 
     def test_one_that_gives_for_ever(self, monkeypatch):
-        monkeypatch.setattr(limits, "MOST_PIPE_BYTES", 2 * MB)
+        monkeypatch.setattr(limits, "MAX_PIPE_BYTES", 2 * MB)
         with pytest.raises(InputError, match="limit of 2 MB for a pipe"):
             read_text(Path("/dev/zero"))
 
@@ -218,7 +218,7 @@ def test_yaml(text, cause):
 
 
 def test_yaml_is_not_parsed_beyond_the_limit(monkeypatch):
-    monkeypatch.setattr(bounded, "MOST_VALUES", 50)
+    monkeypatch.setattr(bounded, "MAX_VALUES", 50)
     assert len(parse_yaml("[" + "1, " * 49 + "]", "f")[0]) == 49
     with pytest.raises(InputError, match="limit of 50 values"):
         parse_yaml("[" + "1, " * 60 + "\n} is not YAML", "f")
@@ -272,7 +272,7 @@ def test_brackets_in_json_text_are_not_levels():
 
 
 def test_json_values(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_JSON_VALUES", 100)
+    monkeypatch.setattr(limits, "MAX_JSON_VALUES", 100)
     with pytest.raises(InputError, match="limit of 100 JSON values"):
         read_records(written("f.json", json.dumps({"a": [1] * 101})))
 

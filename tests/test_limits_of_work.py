@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from dspark_sim import InputError
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.sweep import expand
 from tests.builders import FLAT, experiment
-from tests.test_fit import read as read_runs
-from tests.test_fit import vllm_result
+from tests.studies.test_fit import read as read_runs
+from tests.studies.test_fit import vllm_result
 from tests.test_limits import written
 
 THOUSAND = list(range(1, 1001))

@@ -5,19 +5,7 @@ from typing import Annotated
 import typer
 
 from dspark_sim import __version__
-from dspark_sim.cli import (
-    auditing,
-    drafters,
-    experiments,
-    fitting,
-    measuring,
-    planning,
-    profiles,
-    recording,
-    studies,
-    traces,
-    validation,
-)
+from dspark_sim.cli import drafters, experiments, profiles, studies, traces
 
 app = typer.Typer(
     add_completion=False,
@@ -29,12 +17,11 @@ app.command("run")(experiments.run)
 app.command("list")(experiments.list_bundled)
 app.command("init")(experiments.init)
 app.command("schema")(experiments.schema)
-traces.app.command("record")(recording.record)
-profiles.app.command("fit")(fitting.fit)
-profiles.app.command("measure")(measuring.measure)
-app.command("validate")(validation.validate)
-app.command("audit")(auditing.audit)
-app.add_typer(planning.app)
+traces.app.command("record")(traces.record)
+profiles.app.command("fit")(profiles.fit)
+profiles.app.command("measure")(profiles.measure)
+app.command("validate")(studies.validate)
+app.command("audit")(studies.audit)
 app.add_typer(studies.app)
 app.add_typer(traces.app, name="trace")
 app.add_typer(drafters.app, name="drafter")

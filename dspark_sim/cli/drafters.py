@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from dspark_sim.cli import model_options as shared
+from dspark_sim.cli import options as shared
 from dspark_sim.cli.console import inform, progress, say, warn
-from dspark_sim.cli.out_paths import refuse_existing
+from dspark_sim.cli.options import refuse_existing
 from dspark_sim.errors import InputError
 from dspark_sim.limits import MAX_GAMMA
 
@@ -67,7 +67,7 @@ def train(
         raise InputError(f"--target-layers: is '{target_layers}'. List numbers, such as 1,9,17.")
     shared.require_torch("training")
     from dspark_sim.measure.prompts import read_prompt_files
-    from dspark_sim.measure.training.settings import Training
+    from dspark_sim.measure.training.start import Training
     from dspark_sim.measure.training.train import Folders, Listeners, train_drafter
 
     training = Training(

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dspark_sim.cli.console import say, show_table
-from dspark_sim.cli.running import (
+from dspark_sim.cli.options import (
     ExperimentName,
     NoReport,
     Overrides,
@@ -21,9 +21,9 @@ from dspark_sim.cli.running import (
 from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import shell_word
 
-_MOST_PANELS_PRINTED = 4
-_MOST_SENTENCES_PRINTED = 12
-_MOST_CLASS_ROWS_PRINTED = 24
+_MAX_PANELS_PRINTED = 4
+_MAX_SENTENCES_PRINTED = 12
+_MAX_CLASS_ROWS_PRINTED = 24
 
 
 class Format(StrEnum):
@@ -49,8 +49,8 @@ def run(
 ) -> None:
     """Run a sweep and draw its frontier."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.points.inputs import open_experiment
-    from dspark_sim.experiment.points.sweep import expand
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.sweep import expand
     from dspark_sim.report.tables import class_table, short_table
 
     sweep = expand(open_experiment(experiment, overrides or ()))
@@ -63,21 +63,21 @@ def run(
     results = findings.results
     main_file = folder / ("summary.csv" if no_report else "report.html")
     show_opening(sweep.inputs, results.warnings, main_file)
-    for panel in findings.panels[:_MOST_PANELS_PRINTED]:
+    for panel in findings.panels[:_MAX_PANELS_PRINTED]:
         table = short_table(panel, sweep.load_axis)
         show_table(table.title, table.headings, table.rows)
-    if 0 < len((table := class_table(findings)).rows) <= _MOST_CLASS_ROWS_PRINTED:
+    if 0 < len((table := class_table(findings)).rows) <= _MAX_CLASS_ROWS_PRINTED:
         show_table("By class", table.headings, table.rows)
-    if findings.panels[_MOST_PANELS_PRINTED:] or results.answer[_MOST_SENTENCES_PRINTED:]:
+    if findings.panels[_MAX_PANELS_PRINTED:] or results.answer[_MAX_SENTENCES_PRINTED:]:
         say("summary.csv and gains.csv hold the rest.\n")
-    for sentence in results.answer[:_MOST_SENTENCES_PRINTED]:
+    for sentence in results.answer[:_MAX_SENTENCES_PRINTED]:
         say(sentence)
     findings.raise_if_any_failed()
 
 
 def list_bundled() -> None:
     """List the bundled experiments, traces and profiles."""
-    from dspark_sim.experiment.points.inputs import open_experiment
+    from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.files.bundled import bundled
     from dspark_sim.profiles.files import read_profile
     from dspark_sim.traces.files import read_trace
@@ -110,7 +110,7 @@ def schema(
     of: Annotated[Format, typer.Argument(help="Which file format.")] = Format.experiment,
 ) -> None:
     """Print a JSON Schema for editors."""
-    from dspark_sim.experiment.settings.experiment import Experiment
+    from dspark_sim.experiment.settings import Experiment
     from dspark_sim.profiles.profile import Profile
 
     print(

@@ -1,15 +1,17 @@
-"""`tune` and `check`."""
+"""`plan`, `arrivals`, `tune`, `check`, `audit` and `validate`."""
 
+import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from dspark_sim.cli.console import say, show_table, warn
-from dspark_sim.cli.running import (
+from dspark_sim.cli.console import progress, say, show_table, warn
+from dspark_sim.cli.options import (
     ExperimentName,
+    NoReport,
     Overrides,
     Scheduler,
     Workers,
@@ -18,9 +20,77 @@ from dspark_sim.cli.running import (
 )
 from dspark_sim.errors import InputError
 
-CHECK_FAILED = 1
+NOT_FEASIBLE = 1
 
 app = typer.Typer()
+
+
+@app.command()
+def plan(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Results folder [default: results/NAME-plan]."),
+    ] = None,
+    overrides: Overrides = None,
+    replicas: Annotated[
+        int | None,
+        typer.Option(min=1, help="Take this fleet as given, and find its highest load."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    no_report: NoReport = False,
+) -> None:
+    """Find the fewest GPUs that meet the SLO."""
+    from dspark_sim import workflows
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.report.plan_tables import plan_tables
+    from dspark_sim.studies.planning.planner import list_cases
+    from dspark_sim.studies.planning.results import raise_if_any_failed
+
+    fleet = [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
+    inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
+    cases = list_cases(inputs)
+    folder = out or Path("results") / f"{inputs.name}-plan"
+    with simulating(inputs, workers, scheduler) as options:
+        found, verdicts = workflows.plan(cases, folder, options, report=not no_report)
+
+    show_opening(inputs, found.warnings, folder / "plan.csv")
+    for table in plan_tables(found.table, verdicts):
+        show_table(table.title, table.headings, table.rows)
+    for sentence in found.answer:
+        say(sentence)
+    raise_if_any_failed(verdicts)
+    if not found.feasible:
+        raise typer.Exit(NOT_FEASIBLE)
+
+
+@app.command()
+def arrivals(
+    file: Annotated[Path, typer.Argument(help="A file of requests.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="a.b=VALUE", help="A key of `workload.arrivals`, such as time_unit=ms."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what is read from a file of requests."""
+    from dspark_sim.files.document import Document
+    from dspark_sim.workloads.log_formats import ReadOptions
+    from dspark_sim.workloads.log_reader import read_log
+
+    options = Document({}, "--set")
+    for assignment in overrides or ():
+        options.override(assignment)
+    content = read_log(file, options.validate(ReadOptions), times="optional")
+    for doubt in content.warnings(jittered=False):
+        warn(f"The file {doubt}")
+    say(json.dumps(content.facts) if as_json else content.describe())
+
+
+CHECK_FAILED = 1
 
 
 @app.command()
@@ -38,9 +108,9 @@ def tune(
 ) -> None:
     """Find settings to paste into vLLM and SGLang."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.points.inputs import open_experiment
-    from dspark_sim.experiment.points.sweep import expand
-    from dspark_sim.report import tuning_text
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.sweep import expand
+    from dspark_sim.report import tuning as tuning_text
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / f"{sweep.inputs.name}-tune"
@@ -75,10 +145,9 @@ def check(
 ) -> None:
     """Has a policy got worse? Exit status 1 if one has."""
     from dspark_sim import workflows
-    from dspark_sim.experiment.points.inputs import open_experiment
+    from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.files.writing import check_writable, write_bytes
-    from dspark_sim.report.check_files import junit_bytes, markdown_bytes
-    from dspark_sim.report.check_tables import check_tables, headline
+    from dspark_sim.report.check import check_tables, headline, junit_bytes, markdown_bytes
 
     inputs = open_experiment(experiment, overrides or ())
     _refuse_shared_files(
@@ -116,3 +185,125 @@ def _refuse_shared_files(paths: dict[str, Path | None]) -> None:
     for name, path in paths.items():
         if path is not None and (owner := owners.setdefault(os.path.realpath(path), name)) != name:
             raise InputError(f"{path}: is given as {owner} and as {name}. Give each its own file.")
+
+
+_EVIDENCE = (
+    "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
+)
+
+
+def audit(
+    subject: Annotated[
+        str,
+        Argument(
+            metavar="EXPERIMENT | POLICY",
+            help="An experiment, whose policies are all audited; FILE.py[:NAME] or MODULE:NAME; "
+            "or a policy type, such as dspark.",
+        ),
+    ],
+    overrides: Overrides = None,
+) -> None:
+    """Is a policy lossless? Exit status 1 if one is not."""
+    from dspark_sim.experiment.policies import list_variants
+    from dspark_sim.studies.audit import audit_variant, open_subject
+
+    inputs = open_subject(subject, overrides or ())
+    variants, verdicts = list_variants(inputs), {}
+    with progress() as update:
+        for done, variant in enumerate(variants):
+            update("Policies", done, len(variants))
+            verdicts[variant.label] = audit_variant(inputs, variant)
+    show_table(
+        "Whether a draft is verified must not depend on that draft, or on later ones",
+        ["policy", "admissions changed", "P(A), due 0.70", "largest distance", "verdict"],
+        (
+            [
+                label,
+                f"{verdict.perturbations.leaks:,} of {verdict.perturbations.trials:,}",
+                f"{verdict.appendix_a_chance:.2f}",
+                f"{verdict.largest_distance:.3f}",
+                "passed" if verdict.passed else "NOT LOSSLESS",
+            ]
+            for label, verdict in verdicts.items()
+        ),
+    )
+    say(
+        "P(A) is from Appendix A of the DSpark paper. Distance is the total variation from the "
+        "target's own output, on toy models."
+    )
+    for label, verdict in verdicts.items():
+        if verdict.perturbations.example:
+            say(f"{label}: {verdict.perturbations.example}")
+    say(_EVIDENCE)
+    if not all(verdict.passed for verdict in verdicts.values()):
+        raise typer.Exit(1)
+
+
+if TYPE_CHECKING:
+    from dspark_sim.studies.validation.case import Case
+
+
+def validate(
+    case: Annotated[
+        list[str] | None,
+        Option(help="qwen3-32b, qwen3.5-35b, v4-flash or paper; may be repeated [default: all]."),
+    ] = None,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="For a figure and a CSV file of each case.")
+    ] = Path("results/validation"),
+    workers: Annotated[int | None, Option(min=1, help="Processes [default: one a core].")] = None,
+) -> None:
+    """Print and draw simulated beside published results, and say what was fitted."""
+    from dspark_sim.files.table import csv_bytes
+    from dspark_sim.files.writing import locked, write_files
+    from dspark_sim.report.style import export
+    from dspark_sim.report.validation import case_figure, points_frame
+    from dspark_sim.studies.validation.cases import CASES, run_cases
+
+    names, cases = list(dict.fromkeys(case or CASES)), []
+    with locked(out, warn):
+        pending = run_cases(names, workers)
+        with progress() as update:
+            update("Cases", 0, len(names))
+            for finished in pending:
+                cases.append(finished)
+                update("Cases", len(cases), len(names))
+        files = {}
+        for own in cases:
+            _print_case(own)
+            files[f"{own.name}.csv"] = csv_bytes(points_frame(own))
+            files[f"{own.name}.png"] = export(case_figure(own), "png")
+        write_files(out, files)
+    say(f"Wrote every point, and the figures, to {out}.")
+
+
+def _print_case(case: "Case") -> None:
+    from dspark_sim.report.validation import METRIC_LABELS, findings_rows, points_frame
+
+    say(f"{case.name}: {case.title}", f"Fitted: {case.fitted}", f"Assumed: {case.assumed}\n")
+    frame = points_frame(case)
+    metrics = list(frame["metric"].unique())
+    rows = []
+    for (series, load), own in frame[~frame["was_fitted"]].groupby(
+        ["series", "concurrency"], sort=False
+    ):
+        cells = {
+            row[
+                "metric"
+            ]: f"{_short(row['predicted'])} / {_short(row['measured'])} ({row['error']:+.0%})"
+            for row in own.to_dict("records")
+        }
+        rows.append([str(series), f"{load:g}", *(cells.get(metric, "") for metric in metrics)])
+    order = list(frame["series"].unique())
+    rows.sort(key=lambda row: (order.index(row[0]), float(row[1])))
+    show_table(
+        "Predicted / published", ["", "concurrency", *map(METRIC_LABELS.__getitem__, metrics)], rows
+    )
+    show_table("Errors", ["", "error", "aim", ""], findings_rows(case))
+    for note in case.notes:
+        say(note)
+    say()
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")

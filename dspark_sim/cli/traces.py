@@ -1,28 +1,29 @@
-"""`trace inspect` and `trace calibrate`."""
+"""The `trace` commands."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from dspark_sim.cli import importing, synthesis
-from dspark_sim.cli.console import say, show_provenance, show_table, warn
-from dspark_sim.cli.out_paths import refuse_existing
+from dspark_sim.cli import options as shared
+from dspark_sim.cli.console import progress, say, show_provenance, show_table, warn
+from dspark_sim.cli.options import refuse_existing, require_torch
 from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import printable
+from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.report.text import number
 
 if TYPE_CHECKING:
     from dspark_sim.traces.trace import Trace
 
 app = typer.Typer(no_args_is_help=True, help="What a drafter proposed, and what survived.")
-app.command("import")(importing.import_)
-app.command()(synthesis.synth)
 
 TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
 
@@ -69,8 +70,8 @@ def calibrate(
 ) -> None:
     """Fit a temperature for each position (STS)."""
     from dspark_sim.files.writing import write_bytes
+    from dspark_sim.traces.calibration import check_raw_is_known, sts_bytes
     from dspark_sim.traces.files import check_trace_suffix
-    from dspark_sim.traces.sts_file import check_raw_is_known, sts_bytes
 
     if out and out.suffix.lower() == ".json":
         raise InputError(f"{out}: --out is the calibrated trace. For SGLang's JSON, use --sts-out.")
@@ -104,8 +105,8 @@ def calibrate(
 def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     """Fits or reads the temperatures, and prints what they do."""
     from dspark_sim.traces import calibration
+    from dspark_sim.traces.calibration import read_sts
     from dspark_sim.traces.statistics import acceptance
-    from dspark_sim.traces.sts_file import read_sts
 
     rows = before.visited_rows()
     if sts_in:
@@ -210,3 +211,278 @@ def print_statistics(trace: "Trace", name: str) -> None:
             for domain, own in acceptance_by_domain(trace, rows).items()
         ),
     )
+
+
+if TYPE_CHECKING:
+    from dspark_sim.traces.trace import Trace
+
+
+def import_(
+    files: Annotated[
+        list[Path],
+        Argument(help="SGLang's step dumps or STS shards, vLLM's responses, or CSV or JSONL rows."),
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
+    domain: Annotated[str | None, Option(help="Put every response in this domain.")] = None,
+    sts: Annotated[
+        Path | None, Option(metavar="FILE", help="The STS file that a step dump's server ran with.")
+    ] = None,
+    untrimmed: Annotated[
+        bool, Option("--untrimmed", help="Vouch that the shards came from cap-accept mode.")
+    ] = False,
+) -> None:
+    """Make a trace of what an engine dumped. The format is detected."""
+    from dspark_sim.traces.files import check_trace_suffix
+    from dspark_sim.traces.importers.detection import import_trace
+    from dspark_sim.traces.trimming import check_censoring
+
+    check_trace_suffix(out)
+    refuse_existing(out)
+    if domain is not None and not (domain.strip() and domain.isprintable()):
+        raise InputError("--domain: is empty or not printable. Give a name, such as chat.")
+    trace = import_trace(files, partial(_read_shards, untrimmed=untrimmed))
+    if domain:
+        trace = replace(trace, domains=(domain.strip(),) * len(trace.domains))
+    if sts:
+        trace = _scaled_by_server(trace, sts)
+    warnings = [*trace.warnings, *trace.provenance.caveats, *check_censoring(trace, files[0].name)]
+    if trace.confidence is None:
+        warnings.append("There are no confidences, so it serves only none, mtp and fixed policies.")
+    save_trace(trace, out)
+    for warning in warnings:
+        warn(warning)
+    print_statistics(trace, str(out))
+    say(f"Wrote {out}.")
+
+
+def _read_shards(paths: Sequence[Path], untrimmed: bool) -> "Trace":
+    from dspark_sim.traces.trimming import looks_trimmed
+
+    require_torch(
+        f"{paths[0]}: reading STS shards", ["torch"], " Or import the step dump, which needs none."
+    )
+    from dspark_sim.measure.shards import read_shards
+
+    trace = read_shards(paths)
+    if looks_trimmed(trace) and not untrimmed:
+        raise InputError(
+            f"{paths[0]}: the least confident drafts are never accepted, as when compact mode "
+            "trims them. Shards do not mark such censored rounds, so they would count as "
+            "rejections. Collect with SGLANG_RAGGED_VERIFY_MODE=cap-accept, or import the step "
+            "dump. If these are from cap-accept, add --untrimmed."
+        )
+    return trace
+
+
+def _scaled_by_server(trace: "Trace", sts: Path) -> "Trace":
+    from dspark_sim.traces.calibration import UNKNOWN_STS, read_sts
+
+    if trace.confidence is None or trace.temperatures or "STS shards" in trace.provenance.source:
+        raise InputError(
+            "--sts: names the temperatures behind confidences that a server has scaled, and these "
+            "files hold none. To apply temperatures, use `trace calibrate --sts-in`."
+        )
+    details = {key: value for key, value in trace.provenance.details.items() if key != UNKNOWN_STS}
+    provenance = trace.provenance.model_copy(update={"details": details})
+    return replace(trace, temperatures=tuple(read_sts(sts, trace.gamma)), provenance=provenance)
+
+
+if TYPE_CHECKING:
+    from dspark_sim.traces.recipe import Recipe
+
+_USUAL_GAMMA = 7
+
+
+def synth(
+    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
+    file: Annotated[
+        Path | None,
+        Argument(help="vLLM's /metrics text or log, a `vllm bench serve` result, or a recipe."),
+    ] = None,
+    survival: Annotated[
+        str | None, Option(metavar="A,B,…", help="Chance that the first 1, 2, … drafts survive.")
+    ] = None,
+    conditional: Annotated[
+        str | None, Option(metavar="A,B,…", help="Chance of each draft, given those before it.")
+    ] = None,
+    accept_len: Annotated[
+        float | None, Option(help="Tokens emitted per round, the bonus included.")
+    ] = None,
+    gamma: Annotated[
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts behind an accepted length [default: 7]."),
+    ] = None,
+    auc: Annotated[
+        float | None,
+        Option(help="Discrimination at position 1: 0.5 to 0.99 [default: DSpark's spread]."),
+    ] = None,
+    overconfidence: Annotated[
+        float | None, Option(help="Multiplies the confidences' log-odds [default: 1].")
+    ] = None,
+    bias: Annotated[float | None, Option(help="Is added to their log-odds [default: 0].")] = None,
+    responses: Annotated[int | None, Option(help="Of about 256 tokens [default: 256].")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+) -> None:
+    """Generate a dense trace from summary figures."""
+    from dspark_sim.files.document import Document
+    from dspark_sim.traces.files import check_trace_suffix
+    from dspark_sim.traces.recipe import Recipe, generate
+
+    check_trace_suffix(out)
+    refuse_existing(out)
+    if sum(source is not None for source in (file, survival, conditional, accept_len)) != 1:
+        raise InputError(
+            "give exactly one of --survival, --conditional, --accept-len and a file of metrics, "
+            "such as --survival 0.8,0.6,0.45."
+        )
+    if file:
+        recipe = _recipe_from_file(file, gamma)
+    else:
+        recipe = _recipe_from_flags(survival, conditional, accept_len, gamma)
+    document = Document(recipe.model_dump(), "trace synth")
+    options = {"auc": auc, "overconfidence": overconfidence, "bias": bias}
+    for key, value in (options | {"responses": responses, "seed": seed}).items():
+        if value is not None:
+            document.data[key], document.overrides[(key,)] = value, f"--{key}"
+    recipe = document.validate(Recipe)
+    trace = generate(recipe, str(file or "--auc"))
+    if gamma not in (None, trace.gamma):
+        stated = f"{file} states" if file else "the figures cover"
+        raise InputError(f"--gamma: is {gamma}, but {stated} {trace.gamma} drafts. Leave it out.")
+    save_trace(trace, out)
+    print_statistics(trace, str(out))
+    say(f"Wrote {out}.")
+
+
+def _recipe_from_flags(
+    survival: str | None, conditional: str | None, accept_len: float | None, gamma: int | None
+) -> "Recipe":
+    from dspark_sim.traces.survival import check_survival, survival_from_conditional
+
+    if accept_len is not None:
+        figures = _one_length(accept_len, gamma, "--accept-len")
+        return _recipe(figures, source="Generated from one accepted length.")
+    if survival is not None:
+        check_survival(rates := _rates(survival, "--survival"), "--survival")
+        return _recipe({"survival": rates}, source="Generated from survival by position.")
+    survival_from_conditional(rates := _rates(conditional or "", "--conditional"), "--conditional")
+    return _recipe({"conditional": rates}, source="Generated from conditional rates.")
+
+
+def _recipe_from_file(path: Path, gamma: int | None) -> "Recipe":
+    from dspark_sim.traces.engine_metrics import read_reported
+    from dspark_sim.traces.files import RECIPE_SUFFIXES
+    from dspark_sim.traces.recipe import read_recipe
+
+    if path.suffix.lower() in RECIPE_SUFFIXES:
+        return read_recipe(path)
+    reported = read_reported(path)
+    figures: dict[str, Any] = {"survival": reported.survival}
+    if reported.accept_len is not None:
+        gamma = reported.gamma or gamma
+        figures = _one_length(reported.accept_len, gamma, f"{path}: the accepted length")
+    for caveat in (caveats := reported.caveats()):
+        warn(f"{path}: {caveat}")
+    source = f"Generated from {reported.source}."
+    return _recipe(figures, source=source, model=reported.model, caveats=caveats)
+
+
+def _one_length(accept_len: float, gamma: int | None, place: str) -> dict[str, Any]:
+    from dspark_sim.traces.survival import survival_from_length
+
+    if (gamma or 0) > MAX_GAMMA:
+        raise InputError(f"{place}: is of {gamma} drafts, over the limit of {MAX_GAMMA}. Check it.")
+    survival_from_length(accept_len, gamma or _USUAL_GAMMA, place)
+    if gamma is None:
+        warn(f"{_USUAL_GAMMA} drafts per round are assumed. Give --gamma if there were not.")
+    return {"accept_len": accept_len, "gamma": gamma or _USUAL_GAMMA}
+
+
+def _recipe(figures: dict[str, Any], **provenance: Any) -> "Recipe":
+    from dspark_sim.traces.recipe import Recipe
+    from dspark_sim.traces.trace import DEFAULT_DOMAIN
+
+    domains = {DEFAULT_DOMAIN: figures}
+    return Recipe.model_validate({"version": 1, "domains": domains, "provenance": provenance})
+
+
+def _rates(text: str, flag: str) -> list[float]:
+    try:
+        return [float(rate) for rate in re.split(r"\s*,\s*|\s+", text.strip("[] "))]
+    except ValueError:
+        raise InputError(
+            f"{flag}: '{text:.60}' is not a list of numbers. Write it like 0.8,0.6,0.45."
+        ) from None
+
+
+def record(
+    target: shared.Target,
+    drafter: Annotated[
+        str, Option(help="A drafter's checkpoint, or a small model with the target's vocabulary.")
+    ],
+    prompts: Annotated[list[str] | None, shared.PROMPTS] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help=".parquet or .csv [default: DRAFTER.parquet].")
+    ] = None,
+    temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
+    gamma: Annotated[
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
+    ] = None,
+    rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
+    max_new_tokens: shared.MaxNewTokens = 512,
+    max_prompt_tokens: shared.MaxPromptTokens = 1024,
+    batch_size: shared.BatchSize = 16,
+    thinking: Annotated[bool | None, shared.THINKING] = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "auto",
+) -> None:
+    """Record a calibrated, dense trace. After an interruption, the same command resumes."""
+    from dspark_sim.traces.files import check_trace_suffix
+
+    out = out or Path(f"{Path(drafter).resolve().name}.parquet")
+    check_trace_suffix(out)
+    refuse_existing(out)
+    if not (temperature == 0 or temperature >= 1e-4):
+        raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
+    shared.require_torch("recording")
+    from dspark_sim.measure.batches import BATCH_FILES
+    from dspark_sim.measure.drafters.checkpoint import block_size, read_config
+    from dspark_sim.measure.record import Recording, record_trace
+    from dspark_sim.measure.work_folder import remove_work_folder
+
+    gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
+    if max_new_tokens <= gamma:
+        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
+    recording = Recording(
+        target=target,
+        drafter=drafter,
+        temperature=temperature,
+        gamma=gamma,
+        rows=rows,
+        max_new_tokens=max_new_tokens,
+        max_prompt_tokens=max_prompt_tokens,
+        batch_size=batch_size,
+        seed=seed,
+        device=device,
+        precision=None if precision == "auto" else precision,
+        thinking=thinking,
+    )
+    work_folder = out.with_name(f"{out.name}.work")
+    with shared.resumable(work_folder), progress() as update:
+        trace = record_trace(
+            recording,
+            shared.prompt_files(prompts or ()),
+            work_folder,
+            lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
+            warn,
+        )
+    save_trace(trace, out)
+    remove_work_folder(work_folder, BATCH_FILES)
+    print_statistics(trace, str(out))
+    say(f"Wrote {out}.")
+
+
+app.command("import")(import_)
+app.command()(synth)

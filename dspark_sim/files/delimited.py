@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dspark_sim.errors import InputError
-from dspark_sim.limits import MOST_COLUMNS
+from dspark_sim.limits import MAX_COLUMNS
 
 Blocks = Iterator[tuple[int, str]]  # runs of whole lines, with the number of the first
 
 _HEADER_SEARCH_LINES = 50
-_MOST_NAMES_SHOWN = 4
+_MAX_NAMES_SHOWN = 4
 
 
 def column_name(heading: str) -> str:
@@ -27,9 +27,9 @@ def column_name(heading: str) -> str:
 
 
 def check_columns(path: Path, count: int) -> None:
-    if count > MOST_COLUMNS:
+    if count > MAX_COLUMNS:
         raise InputError(
-            f"{path}: is over the limit of {MOST_COLUMNS:,} columns. Keep those that are read."
+            f"{path}: is over the limit of {MAX_COLUMNS:,} columns. Keep those that are read."
         )
 
 
@@ -119,7 +119,7 @@ def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[i
     best = (0, 0, "")
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_SEARCH_LINES), start=1):
         for delimiter in ",;\t|":
-            cells = line.split(delimiter, MOST_COLUMNS)
+            cells = line.split(delimiter, MAX_COLUMNS)
             headings = {column_name(cell.strip(' "\n')) for cell in cells}
             named = len(headings.intersection(known_columns)) if len(headings) > 1 else 0
             if named > best[0]:
@@ -129,6 +129,6 @@ def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[i
     if not best[0]:
         raise InputError(
             f"{path}, line 1: has no header row. Give a Parquet file, or a CSV file whose header "
-            f"names {' and '.join(known_columns[:_MOST_NAMES_SHOWN])}."
+            f"names {' and '.join(known_columns[:_MAX_NAMES_SHOWN])}."
         )
     return best[1:]

@@ -24,14 +24,14 @@ _SAVE_IT = "Save it to a file, and give that."
 
 
 def check_size(path: Path, size: int, limit: FileLimit, verb: str = "is") -> None:
-    if size > limit.most_bytes:
-        most = _in_units(limit.most_bytes)
+    if size > limit.max_bytes:
+        most = _in_units(limit.max_bytes)
         raise InputError(f"{path}: {verb} over the limit of {most} for {limit.kind}. {limit.fix}")
 
 
 def check_rows(path: Path, rows: int, limit: FileLimit) -> None:
-    if limit.most_rows and rows > limit.most_rows:
-        most = f"{limit.most_rows:,} rows"
+    if limit.max_rows and rows > limit.max_rows:
+        most = f"{limit.max_rows:,} rows"
         raise InputError(f"{path}: is over the limit of {most} for {limit.kind}. {limit.fix}")
 
 
@@ -112,7 +112,7 @@ def _without_waiting(name: str, flags: int) -> int:
 
 def _drained(path: Path, descriptor: int, limit: FileLimit) -> Any:
     """All that a pipe or a device gives, as a file."""
-    content, deadline_s = io.BytesIO(), time.monotonic() + limits.MOST_PIPE_SECONDS
+    content, deadline_s = io.BytesIO(), time.monotonic() + limits.MAX_PIPE_SECONDS
     while (left_s := deadline_s - time.monotonic()) > 0:
         if not select.select([descriptor], [], [], left_s)[0]:
             break
@@ -120,9 +120,9 @@ def _drained(path: Path, descriptor: int, limit: FileLimit) -> Any:
             content.seek(0)
             return io.BufferedReader(content)
         check_size(path, content.tell(), limit)
-        check_size(path, content.tell(), FileLimit("a pipe", _SAVE_IT, limits.MOST_PIPE_BYTES))
+        check_size(path, content.tell(), FileLimit("a pipe", _SAVE_IT, limits.MAX_PIPE_BYTES))
     raise InputError(
-        f"{path}: did not end within the limit of {limits.MOST_PIPE_SECONDS} s for a pipe. "
+        f"{path}: did not end within the limit of {limits.MAX_PIPE_SECONDS} s for a pipe. "
         f"{_SAVE_IT}"
     )
 
@@ -136,7 +136,7 @@ def _decoded(
     line, text = 1, ""
     try:
         while text := stream.read(characters):
-            if limit.most_rows:
+            if limit.max_rows:
                 text += _rest_of_line(path, stream, line, text)
             _check_unpacked(path, raw.tell(), file.tell(), limit)
             text.encode()  # fails on bytes that could not be decoded
@@ -151,7 +151,7 @@ def _decoded(
 
 
 def _rest_of_line(path: Path, stream: io.TextIOBase, first_line: int, text: str) -> str:
-    most = limits.MOST_LINE_CHARACTERS
+    most = limits.MAX_LINE_CHARACTERS
     room = most - (len(text) - text.rfind("\n") - 1)
     rest = stream.readline(max(0, room) + 1)
     if len(rest.rstrip("\n")) > room:
@@ -165,9 +165,9 @@ def _rest_of_line(path: Path, stream: io.TextIOBase, first_line: int, text: str)
 
 def _check_unpacked(path: Path, packed: int, unpacked: int, limit: FileLimit) -> None:
     check_size(path, unpacked, limit, "unpacks to")
-    if unpacked > max(limits.FREE_GZIP_BYTES, limits.MOST_GZIP_RATIO * packed):
+    if unpacked > max(limits.FREE_GZIP_BYTES, limits.MAX_GZIP_RATIO * packed):
         raise InputError(
-            f"{path}: unpacks to over the limit of {limits.MOST_GZIP_RATIO} times its size. If "
+            f"{path}: unpacks to over the limit of {limits.MAX_GZIP_RATIO} times its size. If "
             "that is right, unpack it yourself."
         )
 

@@ -11,12 +11,12 @@ from pydantic_core import ErrorDetails
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_text
-from dspark_sim.files.strict_yaml import KeyPath, parse_yaml
-from dspark_sim.limits import MOST_LEVELS, SETTINGS_FILE
+from dspark_sim.files.yaml import KeyPath, parse_yaml
+from dspark_sim.limits import MAX_LEVELS, SETTINGS_FILE
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_ERRORS_SHOWN = 5
+_MAX_ERRORS_SHOWN = 5
 
 
 @dataclass
@@ -38,8 +38,8 @@ class Document:
         dotted, equals, text = assignment.partition("=")
         if not (equals and all(dotted.split("."))):
             raise InputError(f"{flag}: write it as KEY=VALUE, such as workload.concurrency=[1,8].")
-        if dotted.count(".") >= MOST_LEVELS:
-            raise InputError(f"{flag}: is over the limit of {MOST_LEVELS} levels. Check the key.")
+        if dotted.count(".") >= MAX_LEVELS:
+            raise InputError(f"{flag}: is over the limit of {MAX_LEVELS} levels. Check the key.")
         value, _ = parse_yaml(text, flag)
         self.data, path = _replaced(self.data, dotted.strip().split("."), value, flag)
         self.overrides[path] = flag
@@ -79,7 +79,7 @@ class Document:
             return model.model_validate(self.data)
         except ValidationError as failure:
             messages = [str(self._explain(error)) for error in failure.errors()]
-            raise InputError("\n".join(messages[:_MOST_ERRORS_SHOWN])) from None
+            raise InputError("\n".join(messages[:_MAX_ERRORS_SHOWN])) from None
 
     def _explain(self, error: ErrorDetails) -> InputError:
         path = error["loc"]

@@ -60,7 +60,7 @@ def _check_unpacked_size(path: Path, file: Any, content: bytes) -> None:
         if column.physical_type == "BYTE_ARRAY":
             texts[column.path] = values
         check_size(path, size, TABLE_FILE, "unpacks to")
-    if size + sum(texts.values()) * page_bytes > TABLE_FILE.most_bytes:
+    if size + sum(texts.values()) * page_bytes > TABLE_FILE.max_bytes:
         coded = pq.ParquetFile(pa.BufferReader(content), read_dictionary=list(texts))
         for name in texts:
             with suppress(OSError, pa.ArrowNotImplementedError):  # a delta encoding has no codes

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from dspark_sim.errors import InputError
 from dspark_sim.files.delimited import column_name, csv_parts
 from dspark_sim.files.disk import first_text, text_blocks
-from dspark_sim.files.json_lines import cells_of_objects, json_line_parts
-from dspark_sim.files.json_records import looks_like_json, read_records
+from dspark_sim.files.json import cells_of_objects, json_line_parts, looks_like_json, read_records
 from dspark_sim.files.parquet import is_parquet, read_parquet
 from dspark_sim.limits import TABLE_FILE, FileLimit
 

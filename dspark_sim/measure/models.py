@@ -10,8 +10,7 @@ from dspark_sim.measure import loading
 from dspark_sim.measure.drafters import checkpoint
 from dspark_sim.measure.drafters.config import DrafterConfig
 from dspark_sim.measure.drafters.draft_model import DraftModel
-from dspark_sim.measure.drafters.feature_drafter import FeatureDrafter
-from dspark_sim.measure.drafters.interface import Drafter
+from dspark_sim.measure.drafters.interface import Drafter, FeatureDrafter
 from dspark_sim.measure.loading import Encoder, Hardware
 from dspark_sim.measure.target import Target
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import checked_unicode, text_blocks
-from dspark_sim.files.json_text import parse_json
+from dspark_sim.files.json import parse_json
 from dspark_sim.limits import TABLE_FILE
 
 STAGES = ("head", "calibration", "trace")

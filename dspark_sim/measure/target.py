@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dspark_sim.measure.sampling import distribution, draw
 
-_MOST_IDLE_SHARE = 0.1  # of a batch: dropping finished rows copies the whole cache
+_MAX_IDLE_SHARE = 0.1  # of a batch: dropping finished rows copies the whole cache
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Target:
 
             tokens = torch.cat([tokens, drawn[:, None]], dim=1)
             mask = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=1)
-            if len(unfinished) < len(tokens) * (1 - _MOST_IDLE_SHARE):
+            if len(unfinished) < len(tokens) * (1 - _MAX_IDLE_SHARE):
                 going = torch.tensor(list(unfinished), device=device)
                 tokens, mask = tokens[going], mask[going]
                 unfinished = dict(enumerate(unfinished.values()))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.json_records import read_object
+from dspark_sim.files.json import read_object
 from dspark_sim.files.writing import PARTIAL_SUFFIX, write_bytes
 
 _SETTINGS_FILE = "settings.json"

@@ -1,7 +1,10 @@
-"""Whether an open loop keeps up with its arrivals."""
+"""Whether an open loop keeps up with its arrivals, and lasts long enough to fill the cluster."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from dspark_sim.metrics.service import Service
 from dspark_sim.sim.cluster import Records
 from dspark_sim.sim.state import NONE
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
@@ -51,3 +54,18 @@ def _stable_limit(backlog: float, arrivals: float, workload: Workload) -> float:
     # The difference between two Poisson counts of mean n has variance 2n. Bursts add to it.
     noise = _NOISE_SIGMAS * np.sqrt(2 * backlog / min(1, workload.burstiness))
     return float(max(noise, _LEAST_SHORTFALL * arrivals))
+
+
+LEAST_LIFETIMES = 5  # as in the warm-up of a generated open loop
+
+
+def lifetime_s(served: Service) -> float:
+    """The mean life of a running request, without its queueing. Long ones count for longer."""
+    ran = served.requests[served.requests["generated"] > 0]
+    lives_s = (ran["finish_ns"] - ran["sent_ns"] - ran["queue_ns"]) / NS_PER_S
+    return float((lives_s**2).sum() / lives_s.sum()) if lives_s.any() else 0.0
+
+
+def is_short(workload: Workload, lifetimes_s: Sequence[float]) -> bool:
+    """`lifetimes_s` has an entry for each repeat."""
+    return workload.is_timed and bool(workload.span_s < LEAST_LIFETIMES * np.mean(lifetimes_s))

@@ -58,8 +58,8 @@ def examine(
     return [load(requests) for requests in concurrency]
 
 
-def planning_doubts(profile: Profile, loads: Sequence[Load]) -> Iterator[str]:
-    """Sentences that follow "The profile", as those of `Profile.doubts` do."""
+def planning_warnings(profile: Profile, loads: Sequence[Load]) -> Iterator[str]:
+    """Sentences that follow "The profile", as those of `Profile.warnings` do."""
     last = profile.verify.tokens[-1]
 
     def where(selected: Sequence[Load]) -> str:

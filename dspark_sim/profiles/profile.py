@@ -10,8 +10,8 @@ from dspark_sim.schema import WHOLE, Count, Section, invalid
 
 DraftKind = Literal["block", "autoregressive"]
 
-_MOST_MS = 3_600_000
-Milliseconds = Annotated[float, Field(ge=0, le=_MOST_MS)]
+_MAX_MS = 3_600_000
+Milliseconds = Annotated[float, Field(ge=0, le=_MAX_MS)]
 PipelineSteps = Annotated[int, Field(ge=0, le=8), WHOLE]
 
 
@@ -27,7 +27,7 @@ class VerifyCurve(Section):
     """The target's forward pass, by tokens in the step, prefill included."""
 
     tokens: Annotated[list[Count], Field(min_length=1)]
-    ms: list[Annotated[float, Field(gt=0, le=_MOST_MS)]]
+    ms: list[Annotated[float, Field(gt=0, le=_MAX_MS)]]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -102,10 +102,12 @@ class Profile(Section):
             else self.pipeline_steps
         )
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """What a reader of results should know about this profile's own figures."""
-        doubts = [] if "gpus" in self.model_fields_set else ["does not state `gpus`; 1 is assumed."]
+        warnings = (
+            [] if "gpus" in self.model_fields_set else ["does not state `gpus`; 1 is assumed."]
+        )
         points = pairwise(zip(self.verify.tokens, self.verify.ms, strict=True))
         if falls := [f"{low} to {high}" for (low, ms), (high, less) in points if less < ms]:
-            doubts.append(f"gets cheaper with more tokens ({', '.join(falls[:5])}).")
-        return doubts
+            warnings.append(f"gets cheaper with more tokens ({', '.join(falls[:5])}).")
+        return warnings

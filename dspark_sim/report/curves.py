@@ -1,10 +1,29 @@
-"""How a policy's points are drawn and named, in every figure of a sweep."""
+"""What every figure of results shares: each policy's style, the legend and the caption."""
+
+import math
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 
-from dspark_sim.experiment.results.comparison import Curve, Panel
-from dspark_sim.report.style import ACCENT, INK, MUTED, Style, Styles, dashes, line_style
+from dspark_sim.experiment.comparison import Curve, Panel
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.report.fonts import choose_fonts, wrapped
+from dspark_sim.report.style import (
+    ACCENT,
+    INK,
+    MUTED,
+    Style,
+    Styles,
+    add_caption,
+    add_title,
+    dashes,
+    line_style,
+)
+from dspark_sim.workloads.log_reader import LogFile
 
 SPEED, PER_GPU = "user_tok_s", "output_tok_s_per_gpu"
 OWNERS_PREFIX = "policies-"
@@ -13,17 +32,15 @@ OWNERS_PREFIX = "policies-"
 def policy_styles(panel: Panel) -> Styles:
     """By label. The baseline is black and the featured policy stands out; the others stay thin."""
     solid = {"linestyle": "-", "markersize": 4.5, "zorder": 3}
-    styles = {
-        panel.baseline.contender.label: solid | {"color": INK, "marker": "s", "linewidth": 1.5}
-    }
+    styles = {panel.baseline.variant.label: solid | {"color": INK, "marker": "s", "linewidth": 1.5}}
     if panel.featured:
         accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
-        styles[panel.featured.contender.label] = solid | accent
+        styles[panel.featured.variant.label] = solid | accent
     bounds = (curve for curve in panel.curves if curve.is_bound)
     for index, curve in enumerate(bounds):
         faint = {"color": MUTED, "linestyle": dashes(index + 2), "marker": "o", "markersize": 2.5}
-        styles[curve.contender.label] = line_style(index) | faint
-    labels = [curve.contender.label for curve in panel.curves]
+        styles[curve.variant.label] = line_style(index) | faint
+    labels = [curve.variant.label for curve in panel.curves]
     others = [label for label in labels if label not in styles]
     styles |= {label: line_style(index) for index, label in enumerate(others)}
     return {label: styles[label] for label in labels}
@@ -31,7 +48,7 @@ def policy_styles(panel: Panel) -> Styles:
 
 def legend_name(panel: Panel, curve: Curve) -> str:
     role = " (baseline)" if curve is panel.baseline else " (bound)" if curve.is_bound else ""
-    return curve.contender.label + role
+    return curve.variant.label + role
 
 
 def owners_id(panel: Panel, *curves: Curve) -> str:
@@ -78,3 +95,55 @@ def marker_key(rows: pd.DataFrame, with_beaten: bool = True) -> list[str]:
         "Crosses: overloaded.": rows["overloaded"].any(),
     }
     return [sentence for sentence, applies in sentences.items() if applies]
+
+
+MAX_PANELS = 12
+LOAD_TITLES = {
+    "concurrency": "Concurrent requests",
+    "rate": "Offered load (requests/s)",
+    "load_multiplier": "Load multiplier",
+}
+_LEGEND_ROWS, _MAX_LEGEND_ENTRIES = 20, 60
+
+
+def frame(figure: Figure, inputs: Inputs, styles: Styles, key: str, panels: int = 1) -> None:
+    """The figure grows by what is added, so that long or many names take no room from the axes."""
+    on_top = sorted(styles, key=lambda name: -styles[name].get("zorder", 0))[:_MAX_LEGEND_ENTRIES]
+    named = {name: style for name, style in styles.items() if name in on_top}
+    columns = math.ceil(len(named) / _LEGEND_ROWS)
+    legend = add_legend(figure, named, loc="outside right center", ncols=columns, handlelength=2.8)
+    choose_fonts(legend)
+    legend_width, legend_height = (px / figure.dpi for px in legend.get_window_extent().size)
+    figure.set_figwidth(figure.get_figwidth() + legend_width)
+
+    sentences = [*_origins(inputs), key]
+    if panels > MAX_PANELS:
+        sentences.append(f"Only the first {MAX_PANELS} of {panels} panels are drawn.")
+    if len(named) < len(styles):
+        sentences.append(f"The legend names {len(named)} of {len(styles)} policies.")
+    texts = [add_title(figure, inputs.settings.title)] if inputs.settings.title else []
+    texts.append(add_caption(figure, " ".join(sentences)))
+    heights = [text.get_window_extent().height / figure.dpi for text in texts]
+    # The legend is centred on the figure, so it must clear the taller text at both ends.
+    clear_of_texts = legend_height + 2 * max(heights) + 0.2
+    figure.set_figheight(max(figure.get_figheight() + sum(heights), clear_of_texts))
+
+
+def add_legend(owner: Figure | Axes, styles: Styles, **options: Any) -> Legend:
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    legend = owner.legend(handles, ["label"] * len(handles), **options)
+    for text, name in zip(legend.get_texts(), styles, strict=True):
+        # Given directly, a name that starts with `_` would be hidden.
+        text.set(text=wrapped(name, 28), parse_math=False)
+    return legend
+
+
+def _origins(inputs: Inputs) -> list[str]:
+    sentences = ["Simulated."]
+    for file in inputs.files.values():
+        origin = file.content.provenance
+        facts = ", ".join(filter(None, [origin.kind, origin.model]))
+        if isinstance(file.content, LogFile):
+            facts = f"{len(file.content.log):,} requests"
+        sentences.append(f"{file.kind.capitalize()}: {file.name} ({facts}).")
+    return sentences

@@ -1,29 +1,171 @@
-"""The figures of a sweep, and one self-contained page that holds them."""
+"""The figures of a sweep, and one self-contained page that holds them.
+
+Titles, legend and caption are left to the page, so an inline chart holds no text of the user's.
+"""
 
 import base64
 import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
+from xml.etree import ElementTree
 
 import jinja2
+import numpy as np
+import pandas as pd
 import yaml
 from markupsafe import Markup
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
+from matplotlib.transforms import Affine2D
 
-from dspark_sim.experiment.results.findings import Findings
-from dspark_sim.report.charts import frontier_chart, swatch
-from dspark_sim.report.curves import legend_name, policy_styles
-from dspark_sim.report.frame import MOST_PANELS
-from dspark_sim.report.point_notes import point_settings, point_warnings
-from dspark_sim.report.style import export
+from dspark_sim.experiment.comparison import Panel, held_back, too_few_requests
+from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.results import Findings
+from dspark_sim.experiment.sweep import Point
+from dspark_sim.experiment.warnings import about_ranges
+from dspark_sim.metrics.overload import is_short
+from dspark_sim.report.curves import (
+    MAX_PANELS,
+    OWNERS_PREFIX,
+    PER_GPU,
+    SPEED,
+    legend_name,
+    plotted,
+    policy_styles,
+)
+from dspark_sim.report.gain_marks import mark_gains
+from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style
 from dspark_sim.report.sweep_figures import (
+    draw_frontiers,
     frontier_figure,
     frontier_key,
     load_figure,
     panel_heading,
+    timeline_figure,
 )
 from dspark_sim.report.tables import class_table, gain_table, points_table
-from dspark_sim.report.timeline_figure import timeline_figure
+
+# A wide chart that shrank to a phone's width could not be read, so a narrow one is drawn too.
+SIZES_INCHES = {"wide": (8, 4.8), "narrow": (4, 3.9)}
+_LOAD_FONT_PT = 8.5
+_PT_PER_INCH = 72
+_SWATCH_MARKER_SCALE = 1.25
+
+
+@dataclass(frozen=True)
+class Chart:
+    size: str
+    svg: Markup
+    points: list[tuple[int, float, float]]  # row of the summary, and x and y in the SVG's units
+
+
+@house_style()
+def frontier_chart(panel: Panel, styles: Styles, load_axis: str, size: str, number: int) -> Chart:
+    """`number` tells the panels of a page apart."""
+    figure = Figure(figsize=SIZES_INCHES[size], dpi=_PT_PER_INCH)
+    axes = figure.subplots()
+    draw_frontiers(axes, panel, styles)
+    fix_layout(figure)
+    mark_gains(axes, panel, load_axis, _LOAD_FONT_PT)
+    points: list[tuple[int, float, float]] = []
+    for rows in map(plotted, panel.curves):
+        x, y = axes.transData.transform(rows[[SPEED, PER_GPU]].to_numpy()).T
+        from_top = figure.bbox.height - y
+        points += zip(
+            rows.index.tolist(), x.round(1).tolist(), from_top.round(1).tolist(), strict=True
+        )
+    svg = export(figure, "svg", keep_text=True)
+    return Chart(size, _for_inlining(svg, f"{size}{number}-"), points)
+
+
+def swatch(style: Style) -> dict[str, str]:
+    """The SVG attributes of a legend entry, centred on the origin."""
+    marker = MarkerStyle(style["marker"])
+    fine = 100  # curves are flattened to whole units
+    outline = marker.get_path().to_polygons(marker.get_transform() + Affine2D().scale(fine, -fine))
+    corners = np.multiply(outline[0], style["markersize"] * _SWATCH_MARKER_SCALE / fine)
+    lengths = () if style["linestyle"] == "-" else style["linestyle"][1]
+    return {
+        "colour": style["color"],
+        "width": f"{style['linewidth']:g}",
+        "dashes": " ".join(f"{length * style['linewidth']:.1f}" for length in lengths),
+        "marker": " ".join(f"{x:.1f},{y:.1f}" for x, y in corners),
+    }
+
+
+def _for_inlining(svg: bytes, prefix: str) -> Markup:
+    """Ids become unique in the page, or go. Those that name policies become `data-policies`."""
+    root = ElementTree.fromstring(svg)
+    for element in root.iter():
+        element.tag = _without_namespace(element.tag)
+        attributes = {_without_namespace(key): value for key, value in element.items()}
+        name = attributes.pop("id", "")
+        if name.startswith(OWNERS_PREFIX):
+            attributes["data-policies"] = name.removeprefix(OWNERS_PREFIX).replace("-", " ")
+        elif name and element.tag != "g":
+            attributes["id"] = prefix + name
+        for key in {"href", "clip-path"} & set(attributes):
+            attributes[key] = attributes[key].replace("#", f"#{prefix}")
+        if element.tag == "text":  # the page chooses the font
+            attributes["style"] = re.sub(r"font-family:[^;]*;? ?", "", attributes["style"])
+        element.attrib, element.tail = attributes, None
+        if element.tag != "text":
+            element.text = None
+    root[:] = root.findall("g") + [defs for defs in root.findall("defs") if defs[0].tag != "style"]
+    root.attrib = {"viewBox": root.attrib["viewBox"], "aria-hidden": "true"}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+
+def _without_namespace(name: str) -> str:
+    return name.rpartition("}")[2]
+
+
+def point_settings(point: Point) -> str:
+    own = {
+        key: value
+        for key, value in point.variant.cells(list(point.variant.values)).items()
+        if key != "name" and not pd.isna(value)
+    }
+    load = {key: value for key, value in point.load.items() if value is not None}
+    size = {"requests": point.scenario.workload.requests, "gpus": point.scenario.gpus}
+    return describe(own | load | point.panel | size)
+
+
+def point_warnings(findings: Findings) -> list[list[str]]:
+    """By row of the summary. Those about the inputs concern every point, and are left out."""
+    summary = findings.results.summary
+    by_flag = {
+        "Overloaded: latencies depend on the run's length.": summary["overloaded"],
+        "Latencies leave out the rejected requests.": summary["rejected"] > 0,
+        "TTFT leaves out a wait at the client.": held_back(summary),
+        "Too few requests to show this concurrency.": too_few_requests(summary),
+    }
+    flags = pd.DataFrame(by_flag).to_numpy()
+    causes = summary["failure"] if findings.failure else [""] * len(summary)
+    return [
+        [f"Failed: {cause}"]
+        if cause
+        else [text for text, applies in zip(by_flag, flags[row], strict=True) if applies]
+        + list(_about_assumptions(findings, row))
+        for row, cause in enumerate(causes)
+    ]
+
+
+def _about_assumptions(findings: Findings, row: int) -> Iterator[str]:
+    point, repeats = findings.sweep.points[row], findings.outcomes[row]
+    scenario, policy = point.scenario, point.variant.policy
+    if policy.is_bound:
+        yield "A bound, which no engine can run."
+    if policy.drafter and not scenario.profile.draft_curve(policy.drafter):
+        yield "Drafting is not charged."
+    if is_short(scenario.workload, [outcome.lifetime_s for outcome in repeats]):
+        yield "The traffic is too brief to fill the cluster."
+    if any(about_ranges(findings.sweep.inputs, [point], [repeats])):
+        yield "Some steps lie outside the profile's range."
+
 
 _LEAST_PX_PER_INCH = 92  # below this, an image scrolls rather than shrinks
 
@@ -84,12 +226,12 @@ def _page(findings: Findings, images: dict[str, Any]) -> str:
 
 
 def _frontier(findings: Findings) -> dict[str, Any]:
-    panels, load_axis = findings.panels[:MOST_PANELS], findings.sweep.load_axis
+    panels, load_axis = findings.panels[:MAX_PANELS], findings.sweep.load_axis
     styles = policy_styles(panels[0])
     sizes = ("wide", "narrow") if len(panels) == 1 else ("narrow",)
     return {
         "policies": [
-            (legend_name(panels[0], curve), swatch(styles[curve.contender.label]))
+            (legend_name(panels[0], curve), swatch(styles[curve.variant.label]))
             for curve in panels[0].curves
         ],
         "panels": [

@@ -5,14 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dspark_sim.experiment.settings.grid import describe
-from dspark_sim.report.frame import LOAD_TITLES, MOST_PANELS, frame
-from dspark_sim.report.lettering import wrapped
+from dspark_sim.experiment.grid import describe
+from dspark_sim.report.curves import LOAD_TITLES, MAX_PANELS, frame
+from dspark_sim.report.fonts import wrapped
 from dspark_sim.report.style import MUTED, Style, doubling_x_axis, house_style, line_style
 from dspark_sim.studies.planning.planner import Verdict
 from dspark_sim.studies.planning.trials import Trial
 
-_MOST_CLASSES = 4
+_MAX_CLASSES = 4
 
 
 @house_style()
@@ -23,17 +23,17 @@ def attainment_figure(verdicts: list[Verdict]) -> Figure:
     panels: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
         panels.setdefault(describe(verdict.case.panel), []).append(verdict)
-    labels = dict.fromkeys(verdict.case.contender.label for verdict in verdicts)
+    labels = dict.fromkeys(verdict.case.variant.label for verdict in verdicts)
     styles = {label: line_style(index) | {"linewidth": 1.5} for index, label in enumerate(labels)}
-    targets = [(n, slo.attainment) for n, slo in enumerate(settings.slos) if slo][:_MOST_CLASSES]
+    targets = [(n, slo.attainment) for n, slo in enumerate(settings.slos) if slo][:_MAX_CLASSES]
 
-    rows, columns = min(len(panels), MOST_PANELS), len(targets)
+    rows, columns = min(len(panels), MAX_PANELS), len(targets)
     figure = Figure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.4 * rows))
     grid = figure.subplots(rows, columns, squeeze=False)
     for row, (title, own) in zip(grid, panels.items(), strict=False):
         for axes, (number, target) in zip(row, targets, strict=True):
             axes.axhline(target, color=MUTED, linewidth=0.8)
-            xs = [x for v in own for x in _draw(axes, v, number, styles[v.case.contender.label])]
+            xs = [x for v in own for x in _draw(axes, v, number, styles[v.case.variant.label])]
             if xs and max(xs) >= 64 * min(xs):
                 doubling_x_axis(axes)
             elif by_fleet:

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.writing import write_bytes
-from dspark_sim.report.lettering import choose_fonts, fit_to_figure
+from dspark_sim.report.fonts import choose_fonts, fit_to_figure
 
 # Okabe and Ito's colour-blind safe palette, without its yellow. Markers and dashes repeat the
 # distinction for print.

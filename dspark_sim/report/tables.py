@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dspark_sim.experiment.results.answer import percent
-from dspark_sim.experiment.results.comparison import Panel
-from dspark_sim.experiment.results.findings import Findings
+from dspark_sim.experiment.answer import percent
+from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.results import Findings
 from dspark_sim.report.text import UNDEFINED, number
 
 # Column, heading, format.
@@ -43,7 +43,7 @@ def short_table(panel: Panel, load_axis: str) -> TextTable:
     picks = range(count) if count <= _SHORT_TABLE_LOADS else (0, count // 2, count - 1)
     loads = [f"{load_axis} {panel.baseline.rows[load_axis].iloc[pick]:g}" for pick in picks]
     rows = [
-        [curve.contender.label, *(_both_axes(curve.rows.iloc[pick]) for pick in picks)]
+        [curve.variant.label, *(_both_axes(curve.rows.iloc[pick]) for pick in picks)]
         for curve in panel.curves
     ]
     title = ": ".join(filter(None, [panel.title, "tok/s/GPU at tok/s/user"]))
@@ -55,7 +55,7 @@ def points_table(panel: Panel, load_axis: str, warnings: list[list[str]]) -> Tex
     metrics = [metric for metric in _METRICS if metric[0] in panel.baseline.rows]
     rows = [
         [
-            curve.contender.label,
+            curve.variant.label,
             f"{row[load_axis]:g}",
             *(_cell(row, column, spec, with_interval=True) for column, _, spec in metrics),
             "overloaded" if row["overloaded"] else "yes" if row["on_frontier"] else "no",
@@ -91,7 +91,7 @@ def gain_table(panel: Panel) -> TextTable:
 
     rows = [
         [
-            curve.contender.label,
+            curve.variant.label,
             f"{gain.sla:g}",
             number(gain.baseline_tok_s_per_gpu, ",.0f"),
             cell(gain.throughput_gain, gain.throughput_gain_ci95),

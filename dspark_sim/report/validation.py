@@ -28,7 +28,7 @@ METRIC_LABELS = {
     "mean_ttft_ms": "mean TTFT (ms)",
     "verify_len": "verified tokens per request",
 }
-_MOST_CURVES = len(COLOURS)
+_MAX_CURVES = len(COLOURS)
 
 
 def points_frame(case: Case) -> pd.DataFrame:
@@ -56,7 +56,7 @@ def _metrics_figure(frame: pd.DataFrame) -> Figure:
 
     Series too many for a colour each are coloured by what stands before their comma.
     """
-    crowded = frame["series"].nunique() > _MOST_CURVES
+    crowded = frame["series"].nunique() > _MAX_CURVES
     frame = frame.assign(
         group=frame["series"].str.split(",").str[0] if crowded else frame["series"]
     )

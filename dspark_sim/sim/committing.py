@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 from dspark_sim.jit import inner_kernel
 from dspark_sim.sim.prefix_cache import release_blocks, share_computed_chunks
 from dspark_sim.sim.state import Engine, PoolState, Rank, known_tokens, rank_of
-from dspark_sim.traces.tape import Tape, advance_cursor
+from dspark_sim.traces.replay import Replay, advance_cursor
 
 
 @inner_kernel
-def commit(pool: PoolState, engine: Engine, tape: Tape, replica: int) -> None:
+def commit(pool: PoolState, engine: Engine, replay: Replay, replica: int) -> None:
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
-        _commit_rank(rank_of(pool, replica, number), engine, tape, pool.leaving[replica])
+        _commit_rank(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
     pool.replicas[replica].turn += 1
 
 
 @inner_kernel
-def _commit_rank(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int32]) -> None:
+def _commit_rank(rank: Rank, engine: Engine, replay: Replay, leaving: NDArray[np.int32]) -> None:
     """Apply the step's outcome to the rank's requests, and list those that leave with it."""
     own, replica = rank.own, rank.replica
     slot, staying, batch_end = 0, own.batch_start, own.batch_start + own.batch_size
@@ -28,10 +28,10 @@ def _commit_rank(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int
         request = rank.requests[index]
         leaves = False
         if place < batch_end and request.decoding:
-            _commit_round(request, rank.drafts[slot], tape, rank.counts)
+            _commit_round(request, rank.drafts[slot], replay, rank.counts)
             slot += 1
         elif place < batch_end:
-            leaves = _commit_prefill(rank, engine, request, tape)
+            leaves = _commit_prefill(rank, engine, request, replay)
 
         if request.generated == request.output_tokens:
             request.finish_ns, leaves = replica.end_ns, True
@@ -46,13 +46,13 @@ def _commit_rank(rank: Rank, engine: Engine, tape: Tape, leaving: NDArray[np.int
 
 
 @inner_kernel
-def _commit_round(request: Any, drafts: int, tape: Tape, counts: Any) -> None:
-    accepted = min(tape.accepted[request.row], drafts)
+def _commit_round(request: Any, drafts: int, replay: Replay, counts: Any) -> None:
+    accepted = min(replay.accepted[request.row], drafts)
     emitted = min(accepted + 1, request.output_tokens - request.generated)
     request.generated += emitted
     request.computed += emitted
     request.rounds += 1
-    advance_cursor(request, tape, emitted if tape.dense else 1)
+    advance_cursor(request, replay, emitted if replay.dense else 1)
     counts.rounds += 1
     counts.output_tokens += emitted
     counts.round_output_tokens += emitted
@@ -61,7 +61,7 @@ def _commit_round(request: Any, drafts: int, tape: Tape, counts: Any) -> None:
 
 
 @inner_kernel
-def _commit_prefill(rank: Rank, engine: Engine, request: Any, tape: Tape) -> bool:
+def _commit_prefill(rank: Rank, engine: Engine, request: Any, replay: Replay) -> bool:
     """Returns whether the request now moves on to the decode pool."""
     request.computed += request.scheduled
     rank.counts.prefill_tokens += request.scheduled
@@ -74,8 +74,8 @@ def _commit_prefill(rank: Rank, engine: Engine, request: Any, tape: Tape) -> boo
         return True
     if request.generated == 0:
         request.first_token_ns = rank.replica.end_ns  # it is the anchor of the cursor's first row
-    elif tape.dense:
-        advance_cursor(request, tape, 1)
+    elif replay.dense:
+        advance_cursor(request, replay, 1)
     request.generated += 1
     request.decoding = True
     rank.counts.output_tokens += 1

@@ -12,7 +12,7 @@ from dspark_sim.sim.state import Engine, Rank, known_tokens
 FIRST_RESERVE_RATIO = 0.7
 _LEAST_RESERVE_RATIO = 0.098
 _RATIO_FALL_PER_STEP = (FIRST_RESERVE_RATIO - _LEAST_RESERVE_RATIO) / 600
-_MOST_RESERVED_TOKENS = 4096
+_MAX_RESERVED_TOKENS = 4096
 _TOKENS_AFTER_RETRACTION = 20
 
 
@@ -100,4 +100,4 @@ def _least_advanced(rank: Rank) -> int:
 @inner_kernel
 def _owed_tokens(request: Any) -> int:
     """A request's `max_new_tokens` is taken to be its output length."""
-    return int(min(request.output_tokens - request.generated, _MOST_RESERVED_TOKENS))
+    return int(min(request.output_tokens - request.generated, _MAX_RESERVED_TOKENS))

@@ -19,7 +19,7 @@ from dspark_sim.sim.routers import RouterName, new_router
 from dspark_sim.sim.scripted_steps import Scripting
 from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Cache, Engine
 from dspark_sim.sim.step import Setup
-from dspark_sim.traces.tape import Tape, lay_out, place_cursors
+from dspark_sim.traces.replay import Replay, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.traffic import Traffic, Workload, generate, random_stream
 
@@ -89,14 +89,20 @@ class Scenario:
 def build_cluster(
     scenario: Scenario, seed: int, repeat: int, one_step_per_call: bool = False
 ) -> Cluster:
-    env, tape = simpy.Environment(), lay_out(scenario.policy.view_of(scenario.trace))
+    env, replay = simpy.Environment(), lay_out(scenario.policy.view_of(scenario.trace))
     traffic = generate(scenario.workload, seed, repeat)
-    requests = _new_requests(scenario, traffic, tape)
+    requests = _new_requests(scenario, traffic, replay)
     cache = _new_cache(scenario, traffic, requests)
 
     def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
         pool = Pool(
-            env, _setup(part, tape), part.replicas, part.dp_ranks, requests, cache, _scripting(part)
+            env,
+            _setup(part, replay),
+            part.replicas,
+            part.dp_ranks,
+            requests,
+            cache,
+            _scripting(part),
         )
         route = new_router(part.router, pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
@@ -128,14 +134,14 @@ def _prefill_part(scenario: Scenario, pool: PrefillPool) -> Scenario:
     )
 
 
-def _setup(scenario: Scenario, tape: Tape) -> Setup:
+def _setup(scenario: Scenario, replay: Replay) -> Setup:
     engine, policy = scenario.engine, scenario.policy
     limits = (engine.max_batched_tokens, engine.max_seqs)
     return Setup(
         engine,
         policy.rule(policy.planner(scenario.planner_profile, *limits)),
         policy.costs(scenario.profile, *limits),
-        tape,
+        replay,
         new_blocks(engine.max_seqs, policy.k),
     )
 
@@ -161,7 +167,7 @@ def _scripting(scenario: Scenario) -> Scripting | None:
     )
 
 
-def _new_requests(scenario: Scenario, traffic: Traffic, tape: Tape) -> NDArray[Any]:
+def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> NDArray[Any]:
     engine, workload = scenario.engine, scenario.workload
     requests = np.zeros(len(traffic.due_ns), dtype=REQUEST)
     requests["first_token_ns"] = requests["finish_ns"] = requests["rank"] = NONE
@@ -172,11 +178,11 @@ def _new_requests(scenario: Scenario, traffic: Traffic, tape: Tape) -> NDArray[A
         cached = np.rint(scenario.prefix_hit_rate * traffic.input_tokens)
         requests["cached_tokens"] = np.minimum(cached, traffic.input_tokens - 1)
 
-    place_cursors(requests, scenario.trace, tape, workload.domains, traffic.text_draws)
+    place_cursors(requests, scenario.trace, replay, workload.domains, traffic.text_draws)
     for number, kind in enumerate(workload.classes):
         if kind.domains is not None:
             members = requests[chosen := traffic.request_class == number]
-            place_cursors(members, scenario.trace, tape, kind.domains, traffic.text_draws[chosen])
+            place_cursors(members, scenario.trace, replay, kind.domains, traffic.text_draws[chosen])
             requests[chosen] = members
     return requests
 

@@ -96,7 +96,7 @@ class ScriptedSteps:
 
         catch_up_ms = self._scripting.catch_up_ms_per_token[0] * unread_tokens * bool(setup.rule.k)
         self._charge(pool, setup, replica, number, batch, catch_up_ms, now_ns)
-        accepted = np.minimum(setup.tape.accepted[setup.blocks.row[: batch.decodes]], drafts)
+        accepted = np.minimum(setup.replay.accepted[setup.blocks.row[: batch.decodes]], drafts)
         if setup.rule.k:
             return _Turn(policy, decodes, drafts, accepted, None, None)
         return _Turn(policy, decodes, drafts, accepted, members, self._field["computed"][members])
@@ -124,7 +124,7 @@ class ScriptedSteps:
         field, planner, drafted = self._field, setup.rule.planner, setup.rule.k
         if self._reads_confidence:
             rows = setup.blocks.row[: batch.decodes]
-            confidence = setup.tape.confidence[rows, :drafted].astype(np.float64)
+            confidence = setup.replay.confidence[rows, :drafted].astype(np.float64)
         else:
             confidence = np.full((batch.decodes, drafted), np.nan)
         classes = field["request_class"][decodes]
@@ -192,7 +192,7 @@ def _charge(
 @kernel
 def _close(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> tuple[int, bool, int, int]:
     """The step's length, whether others must hear of its end, and when and where the next is."""
-    commit(pool, setup.engine, setup.tape, replica)
+    commit(pool, setup.engine, setup.replay, replica)
     book_next_step(pool, replica, now_ns)
     own, (next_ns, next_replica) = pool.replicas[replica], next_step(pool)
     return own.step_ns, own.leaving > 0 or own.end_ns >= NEVER_NS, next_ns, next_replica

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dspark_sim.jit import inner_kernel
 from dspark_sim.policies.policy import MAX_LAG
-from dspark_sim.traces.tape import CURSOR_FIELDS
+from dspark_sim.traces.replay import CURSOR_FIELDS
 
 NS_PER_MS = 10**6
 NEVER_NS = 2**62

@@ -10,7 +10,7 @@ from dspark_sim.sim.batching import begin_step, form_batch
 from dspark_sim.sim.charging import charge
 from dspark_sim.sim.committing import commit
 from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, rank_of
-from dspark_sim.traces.tape import Tape
+from dspark_sim.traces.replay import Replay
 
 
 class Setup(NamedTuple):
@@ -19,22 +19,22 @@ class Setup(NamedTuple):
     engine: Engine
     rule: Rule
     costs: Costs
-    tape: Tape
+    replay: Replay
     blocks: Blocks
 
 
 @inner_kernel
 def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     """The replica's ranks each run a batch of their own, and all wait for the slowest."""
-    engine, rule, costs, tape, blocks = setup
+    engine, rule, costs, replay, blocks = setup
     begin_step(pool, engine, replica)
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
         rank = rank_of(pool, replica, number)
         batch = form_batch(rank, engine, rule, blocks, now_ns)
         if batch.requests:
-            padding = choose_drafts(rule, batch, blocks, tape.confidence)  # fills blocks.drafts
+            padding = choose_drafts(rule, batch, blocks, replay.confidence)  # fills blocks.drafts
             charge(rank, costs, batch, blocks.drafts, padding, now_ns)
-    commit(pool, engine, tape, replica)
+    commit(pool, engine, replay, replica)
 
 
 @kernel

@@ -12,7 +12,7 @@ from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.state import COUNTS, NS_PER_MS
 from dspark_sim.workloads.traffic import NS_PER_S
 
-_MOST_SAMPLES = 1000
+_MAX_SAMPLES = 1000
 _SAMPLE = ("time_s", "waiting", "batch_size", "kv_tokens", *(COUNTS.names or ()))
 
 
@@ -47,7 +47,7 @@ class Timeline:
         while True:
             yield Moment(env).at((len(self._samples) + 1) * interval_ns, Phase.SAMPLE)
             self._samples.append([_sample(pool, int(env.now)) for pool in self._cluster.pools])
-            if len(self._samples) == _MOST_SAMPLES:
+            if len(self._samples) == _MAX_SAMPLES:
                 self._samples, interval_ns = self._samples[1::2], 2 * interval_ns
 
 

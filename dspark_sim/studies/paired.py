@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspark_sim.experiment.points.sweep import Point
-from dspark_sim.experiment.results.findings import run_repeats
-from dspark_sim.experiment.running.execute import Progress, Runner
-from dspark_sim.experiment.running.jobs import Failure, JobResult
-from dspark_sim.experiment.settings.experiment import Experiment
+from dspark_sim.experiment.execution import Progress, Runner
+from dspark_sim.experiment.jobs import Failure, JobResult
+from dspark_sim.experiment.results import run_repeats
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.sweep import Point
 from dspark_sim.metrics.summary import Metrics, ci95
 
 THROUGHPUT, SPEED, ATTAINMENT = "output_tok_s_per_gpu", "user_tok_s", "slo_attainment"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from dspark_sim.benchmark_results import BenchRun, ServerInfo
 from dspark_sim.errors import InputError
-from dspark_sim.files.bench import BenchRun, ServerInfo
 from dspark_sim.files.disk import read_text
-from dspark_sim.files.json_records import looks_like_json, parse_records
-from dspark_sim.traces.summary import check_survival
+from dspark_sim.files.json import looks_like_json, parse_records
+from dspark_sim.traces.survival import check_survival
 
 _SAMPLE = re.compile(
     r"\s*vllm[:_]spec_decode_num_(?P<counter>drafts|(draft|verified|accepted)_tokens(_per_pos)?)"

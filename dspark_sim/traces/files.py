@@ -15,10 +15,10 @@ from pydantic import Field
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
-from dspark_sim.files.json_text import check_characters, parse_json
+from dspark_sim.files.json import check_characters, parse_json
 from dspark_sim.files.table import Table, csv_bytes, read_table
 from dspark_sim.files.writing import write_bytes
-from dspark_sim.limits import MAX_GAMMA, MOST_DOMAIN_CHARACTERS, MOST_DOMAINS
+from dspark_sim.limits import MAX_DOMAIN_CHARACTERS, MAX_DOMAINS, MAX_GAMMA
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import Section
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
@@ -188,8 +188,8 @@ def _order_rows(table: Table, index_column: str) -> tuple[NDArray[np.int64], NDA
 def _domains(table: Table, order: NDArray[np.int64], bounds: NDArray[np.int64]) -> tuple[str, ...]:
     if "domain" not in table.cells:
         return (DEFAULT_DOMAIN,) * (len(bounds) - 1)
-    is_short = table.cells["domain"].astype(str).fillna("").str.len() <= MOST_DOMAIN_CHARACTERS
-    rule = f"within the limit of {MOST_DOMAIN_CHARACTERS} characters"
+    is_short = table.cells["domain"].astype(str).fillna("").str.len() <= MAX_DOMAIN_CHARACTERS
+    rule = f"within the limit of {MAX_DOMAIN_CHARACTERS} characters"
     table.require(is_short.to_numpy(), "domain", rule)
     by_row = table.labels("domain")[order]
     by_response = by_row[bounds[:-1]]
@@ -197,6 +197,6 @@ def _domains(table: Table, order: NDArray[np.int64], bounds: NDArray[np.int64]) 
         at = int(np.argmax(differs))
         cause = f"`domain` changes from {by_row[at - 1]!r} to {by_row[at]!r} within a request."
         raise table.error(int(order[at]), f"{cause} Give all its rows the same one.")
-    if len(set(by_response)) > MOST_DOMAINS:
-        raise table.error(None, f"is over the limit of {MOST_DOMAINS:,} domains. Merge some.")
+    if len(set(by_response)) > MAX_DOMAINS:
+        raise table.error(None, f"is over the limit of {MAX_DOMAINS:,} domains. Merge some.")
     return tuple(by_response)

@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
-from dspark_sim.limits import MAX_GAMMA, MOST_SYNTHETIC_CONFIDENCES
+from dspark_sim.limits import MAX_GAMMA, MAX_SYNTHETIC_CONFIDENCES
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import WHOLE, Label, Section, invalid
-from dspark_sim.traces.summary import (
+from dspark_sim.traces.survival import (
     ASSUMED_RATE,
     check_survival,
     survival_from_conditional,
@@ -86,8 +86,8 @@ class Recipe(Section):
             found = ", ".join(f"{gamma} in {name}" for name, gamma in gammas.items())
             raise invalid(f"differ in their drafts: {found}. Give all as many.", "domains")
         per_response = sum(len(own) * response_tokens(own) for own in survivals.values())
-        if (count := self.responses * per_response) > MOST_SYNTHETIC_CONFIDENCES:
-            cause = f"makes {count:,} confidences, over the limit of {MOST_SYNTHETIC_CONFIDENCES:,}"
+        if (count := self.responses * per_response) > MAX_SYNTHETIC_CONFIDENCES:
+            cause = f"makes {count:,} confidences, over the limit of {MAX_SYNTHETIC_CONFIDENCES:,}"
             raise invalid(f"{cause}. Lower it.", "responses")
         if self.provenance.kind not in ("unknown", "synthetic"):
             raise invalid("a generated trace is synthetic. Remove it.", "provenance", "kind")

@@ -6,26 +6,61 @@ is logistic, so the confidences are calibrated.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from dspark_sim.errors import InputError
 from dspark_sim.provenance import Provenance
-from dspark_sim.traces.ease import Spread, draw_scores
 from dspark_sim.traces.statistics import Floats, area_under_curve
-from dspark_sim.traces.summary import check_survival
+from dspark_sim.traces.survival import check_survival
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
+
+# Shares of the variance of a token's score, fitted to the autocorrelation of smollm2-pair's
+# confidences within a domain. `benchmarks/synthetic_fit.py` derives every constant here.
+REQUEST_SHARE = 0.082
+STRETCH_SHARES = {3.3: 0.251, 40.0: 0.096}  # by the tokens over which a stretch fades to 1/e
+_OWN_SHARE = 1 - REQUEST_SHARE - sum(STRETCH_SHARES.values())
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Turns a normal score into log-odds. The defaults are fitted to DSpark's Figure 6."""
+
+    scale: float = 1.0
+    skew: float = 9.0  # the easy half is this much steeper: many tokens are nearly certain
+
+    def log_odds(self, score: Floats) -> Floats:
+        return self.scale * np.where(score > 0, self.skew * score, score)
+
+
+def draw_scores(rng: np.random.Generator, responses: int, tokens: int) -> tuple[Floats, Floats]:
+    """Standard normal scores, [responses, tokens], of a text and of a drafter that has left it.
+
+    The two share their request and their stretches, and differ in each token's own part.
+    """
+    evenly_spaced = ndtri((rng.permutation(responses) + 0.5) / responses)
+    shared = np.sqrt(REQUEST_SHARE) * evenly_spaced[:, None]
+    for fade_tokens, share in STRETCH_SHARES.items():
+        kept = np.exp(-1 / fade_tokens)
+        stretch = rng.standard_normal((responses, tokens))
+        stretch[:, 1:] *= np.sqrt(1 - kept**2)
+        for token in range(1, tokens):
+            stretch[:, token] += kept * stretch[:, token - 1]
+        shared = shared + np.sqrt(share) * stretch
+    on_text, astray = shared + np.sqrt(_OWN_SHARE) * rng.standard_normal((2, responses, tokens))
+    return on_text, astray
+
 
 RESPONSES = 256
 _RESPONSE_TOKENS = 256  # about smollm2-pair's median
 _FEWEST_ROUNDS = 32  # per response, which lengthens the responses of very long blocks
 _AIM = 0.0003  # the error in survival at which fitting stops
-_MOST_PASSES = 40
+_MAX_PASSES = 40
 _FIGURE_6 = Spread()
 _WIDEST_SCALE = 40.0
 
@@ -96,7 +131,7 @@ class _Text:
             wanted,
         )
         least_error, best = np.inf, offsets
-        for _ in range(_MOST_PASSES):
+        for _ in range(_MAX_PASSES):
             self._walk(margin, offsets)
             reached = self.accepted[self._anchors] > np.arange(self._gamma)[:, None]
             error = np.abs(reached.mean(axis=1) - wanted).max()

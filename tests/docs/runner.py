@@ -19,8 +19,8 @@ from pathlib import Path
 import matplotlib
 import yaml
 
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.points.sweep import expand
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.sweep import expand
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.traces.files import read_trace
 from tests.builders import ROOT

@@ -12,17 +12,17 @@ import yaml
 from pydantic import BaseModel
 
 import dspark_sim
-from dspark_sim.arrivals import formats
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.settings import policies as policy_settings
+from dspark_sim.benchmark_results import Benchmark
+from dspark_sim.experiment import policy_settings
+from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.checking.baseline import Baseline
-from dspark_sim.studies.fit.records import Benchmark
 from dspark_sim.studies.planning.planner import list_cases
 from dspark_sim.traces.files import _Metadata
 from dspark_sim.traces.recipe import Recipe
+from dspark_sim.workloads import log_formats as formats
 from tests.builders import ROOT, simulate
 from tests.docs.commands import commands, flags_of, is_group
 from tests.docs.manual import PAGES, code_in, read_page, section

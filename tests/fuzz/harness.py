@@ -16,10 +16,10 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 from dspark_sim import InputError
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.points.sweep import expand
-from dspark_sim.experiment.results.findings import run_sweep
-from dspark_sim.experiment.running.execute import Runner
+from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.results import run_sweep
+from dspark_sim.experiment.sweep import expand
 from dspark_sim.workloads.lengths import representative_lengths
 from tests.builders import SLOPED
 from tests.fuzz.damage import as_csv, as_yaml
@@ -40,7 +40,7 @@ TINY = {
     "policies": [{"type": "fixed"}],
 }
 
-_MOST_REQUESTS, _MOST_TOKENS, _MOST_TABLE_SIZE = 10_000, 300_000, 100_000
+_MAX_REQUESTS, _MAX_TOKENS, _MAX_TABLE_SIZE = 10_000, 300_000, 100_000
 _ALWAYS_DEFINED = ["completed", "rejected", "output_tokens", "duration_s", "preemptions"]
 _OF_COMPLETED = ["output_tok_s", "output_tok_s_per_gpu", "mean_ttft_ms", "p99_ttft_ms"]
 _OF_DECODED = ["mean_tpot_ms", "p50_tpot_ms", "p99_tpot_ms", "user_tok_s"]
@@ -96,9 +96,9 @@ def is_tiny(sweep):
     sizes = [max(run.max_num_batched_tokens, run.gpus // run.profile.gpus) for run in runs]
     return (
         repeats < 10
-        and sum(requests) <= _MOST_REQUESTS
-        and np.dot(requests, tokens) <= _MOST_TOKENS
-        and max(sizes) <= _MOST_TABLE_SIZE
+        and sum(requests) <= _MAX_REQUESTS
+        and np.dot(requests, tokens) <= _MAX_TOKENS
+        and max(sizes) <= _MAX_TABLE_SIZE
     )
 
 

@@ -8,21 +8,21 @@ from pathlib import Path
 import pytest
 
 from dspark_sim import InputError
-from dspark_sim.arrivals.options import ReadOptions
-from dspark_sim.arrivals.reading import read_log
-from dspark_sim.experiment.points.inputs import open_experiment
+from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.parquet import read_parquet
-from dspark_sim.files.strict_yaml import parse_yaml
+from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
-from dspark_sim.profiles.exchange.importing import Reading, import_profile
+from dspark_sim.profiles.importing import Reading, import_profile
 from dspark_sim.studies.checking.baseline import read_baseline
 from dspark_sim.studies.fit.terms import terms_for
 from dspark_sim.traces.files import read_trace
+from dspark_sim.workloads.log_formats import ReadOptions
+from dspark_sim.workloads.log_reader import read_log
 from tests.fuzz import seeds
 from tests.fuzz.damage import as_json, as_json_lines, as_parquet, as_yaml, by_column
 from tests.fuzz.harness import ROUNDS, TINY
-from tests.test_fit import read as read_runs
-from tests.test_fit import vllm_result
+from tests.studies.test_fit import read as read_runs
+from tests.studies.test_fit import vllm_result
 from tests.test_limits import arrivals, written
 
 HALF = "\ud83d"

@@ -10,19 +10,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dspark_sim import api
-from dspark_sim.cli import importing, profile_exchange, studies, synthesis, traces
-from dspark_sim.cli.profile_view import print_profile
-from dspark_sim.experiment.points.inputs import open_experiment
-from dspark_sim.experiment.points.sweep import expand
-from dspark_sim.experiment.running.execute import Runner
+from dspark_sim.benchmark_results import read_benchmarks
+from dspark_sim.cli import profiles as profile_exchange
+from dspark_sim.cli import studies, traces
+from dspark_sim.cli import traces as importing
+from dspark_sim.cli import traces as synthesis
+from dspark_sim.cli.profiles import print_profile
+from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.inputs import open_experiment
+from dspark_sim.experiment.sweep import expand
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.files import read_profile
-from dspark_sim.report.check_tables import sentence
+from dspark_sim.report.check import sentence
 from dspark_sim.studies.checking.gate import run_check
 from dspark_sim.studies.fit import runs as fit_runs
 from dspark_sim.studies.fit.fitting import weighted_errors
 from dspark_sim.studies.fit.reading import Assumptions, to_runs
-from dspark_sim.studies.fit.records import read_benchmarks
 from dspark_sim.studies.fit.terms import terms_for
 from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.recipe import read_recipe

@@ -10,7 +10,7 @@ from transformers.utils import cached_file
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
-from dspark_sim.files.json_records import read_object
+from dspark_sim.files.json import read_object
 from dspark_sim.files.writing import write_files
 from dspark_sim.measure.drafters.block import BlockNetwork
 from dspark_sim.measure.drafters.config import (

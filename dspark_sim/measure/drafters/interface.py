@@ -2,7 +2,41 @@
 
 from typing import Protocol
 
+import torch
 from torch import Tensor
+
+from dspark_sim.measure.drafters.network import Network
+
+
+class FeatureDrafter:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    @torch.no_grad()
+    def read(self, tokens: Tensor, features: Tensor, first_anchor: int) -> None:
+        self._tokens = tokens
+        self._memory = self._network.remember(features[None], tokens[None, 1:])
+
+    @torch.no_grad()
+    def extend(self, tokens: Tensor, features: Tensor) -> None:
+        known = len(self._tokens) - 1
+        more = self._network.remember(features[None, known:], tokens[None, known + 1 :], known)
+        self._tokens, self._memory = tokens, self._memory.then(more)
+
+    @torch.no_grad()
+    def begin(self, anchors: Tensor) -> None:
+        anchor_tokens = self._tokens[anchors]
+        self._advance = self._network.open_blocks(self._memory, anchors[None], anchor_tokens[None])
+
+    @torch.no_grad()
+    def advance(self, previous: Tensor) -> tuple[Tensor, Tensor]:
+        logits, confidence = (
+            part[0, :, 0].float() for part in self._advance(previous[None, :, None])
+        )
+        if (token_ids := self._network.draft_token_ids) is not None:
+            everything = logits.new_full((len(logits), self._network.config.vocab_size), -torch.inf)
+            logits = everything.index_copy_(1, token_ids, logits)
+        return logits, confidence.sigmoid()
 
 
 class Drafter(Protocol):

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dspark_sim.measure.drafters.config import DrafterConfig
-from dspark_sim.measure.drafters.layers import rms_norm
-from dspark_sim.measure.drafters.network import Advance, Memory, Network
+from dspark_sim.measure.drafters.network import Advance, Memory, Network, rms_norm
 
 
 class UnrolledNetwork(Network):

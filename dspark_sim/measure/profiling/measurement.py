@@ -15,7 +15,7 @@ from dspark_sim.measure.drafters.config import DrafterConfig, config_for_target,
 from dspark_sim.measure.loading import Hardware, choose_hardware, load_config, public_name, versions
 from dspark_sim.measure.profiling.bench import Bench, Curve
 from dspark_sim.measure.profiling.grid import GRAPH_SIZES, Grid
-from dspark_sim.measure.profiling.specimen import Specimen, build_specimen
+from dspark_sim.measure.profiling.random_model import Specimen, build_specimen
 from dspark_sim.measure.profiling.stopwatch import Stopwatch, require_memory
 from dspark_sim.profiles.profile import Profile
 

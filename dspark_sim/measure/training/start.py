@@ -1,7 +1,8 @@
-"""A drafter before its first update."""
+"""A training run's settings, and its drafter before the first update."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,35 @@ from dspark_sim.measure.drafters.config import (
 )
 from dspark_sim.measure.drafters.network import Network
 from dspark_sim.measure.training.corpus import Text
-from dspark_sim.measure.training.settings import Training
+
+Kind = Literal["dspark", "dflash", "mtp", "confidence"]
+Head = Literal["markov", "rnn", "gated"]
+
+
+@dataclass(frozen=True)
+class Training:
+    target: str
+    kind: Kind
+    drafter: str | None  # the checkpoint that a `confidence` head is trained for
+    head: Head
+    gamma: int
+    layers: int
+    rank: int
+    target_layers: tuple[int, ...] | None
+    draft_vocab: int | None
+    responses: int
+    max_prompt_tokens: int
+    max_new_tokens: int
+    batch_size: int
+    thinking: bool
+    updates: int
+    texts_per_update: int
+    anchors: int
+    learning_rate: float
+    seed: int
+    device: str
+    precision: str
+
 
 _WEIGHT_STD = 0.02
 _TEXTS_FOR_SCALES = 256

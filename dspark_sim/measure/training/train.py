@@ -15,7 +15,7 @@ from dspark_sim.measure.drafters.config import Origin
 from dspark_sim.measure.drafters.network import Network
 from dspark_sim.measure.prompts import Prompt, usable_prompts
 from dspark_sim.measure.training import corpus, start
-from dspark_sim.measure.training.settings import Training
+from dspark_sim.measure.training.start import Training
 from dspark_sim.measure.training.updates import Trainer
 from dspark_sim.measure.work_folder import open_work_folder, remove_work_folder
 

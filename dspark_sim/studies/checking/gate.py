@@ -5,27 +5,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.points.inputs import Inputs
-from dspark_sim.experiment.points.sweep import expand, policy_at
-from dspark_sim.experiment.results.assumptions import list_assumptions, listed
-from dspark_sim.experiment.running.execute import Progress, Runner
-from dspark_sim.experiment.running.jobs import Failure
+from dspark_sim.experiment.execution import Progress, Runner
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.jobs import Failure
+from dspark_sim.experiment.sweep import expand, policy_at
+from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.files.writing import check_writable, is_written_through, write_bytes
 from dspark_sim.studies.checking.baseline import (
     Baseline,
+    Difference,
     Entry,
     baseline_bytes,
-    read_baseline,
-    read_replaceable,
-)
-from dspark_sim.studies.checking.claims import judge_claims, refuse_empty_claims
-from dspark_sim.studies.checking.judging import Finding, Status, compare_entries, is_overloaded
-from dspark_sim.studies.checking.snapshot import (
-    Difference,
     blank_entry,
     differences,
     entries_of,
     inputs_of,
+    read_baseline,
+    read_replaceable,
+)
+from dspark_sim.studies.checking.judging import (
+    Finding,
+    Status,
+    compare_entries,
+    is_overloaded,
+    judge_claims,
+    refuse_empty_claims,
 )
 from dspark_sim.studies.paired import run_points
 

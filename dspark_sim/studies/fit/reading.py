@@ -4,28 +4,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dspark_sim.benchmark_results import Benchmark, ServerInfo
 from dspark_sim.errors import InputError
-from dspark_sim.files.bench import ServerInfo
 from dspark_sim.limits import (
+    MAX_BATCH_REQUESTS,
+    MAX_FIT_REQUESTS,
+    MAX_FIT_RUNS,
+    MAX_FIT_TOKENS,
     MAX_GAMMA,
+    MAX_SECONDS,
+    MAX_STEP_TOKENS,
     MAX_TOKENS,
-    MOST_BATCH_REQUESTS,
-    MOST_FIT_REQUESTS,
-    MOST_FIT_RUNS,
-    MOST_FIT_TOKENS,
-    MOST_SECONDS,
-    MOST_STEP_TOKENS,
 )
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import DraftKind
-from dspark_sim.studies.fit.records import Benchmark
 from dspark_sim.studies.fit.runs import Engine, Lengths, Run
-from dspark_sim.traces.summary import check_survival, survival_from_length
+from dspark_sim.traces.survival import check_survival, survival_from_length
 from dspark_sim.workloads.traffic import Workload
 
 FEWEST_LOADS = 3
-_MOST_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
-_LEAST_FIGURE, _MOST_FIGURE = 1e-3, 1e9  # in ms, or in tokens per second
+_MAX_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
+_LEAST_FIGURE, _MAX_FIGURE = 1e-3, 1e9  # in ms, or in tokens per second
 _NO_DRAFTER = ("none", "")
 
 
@@ -92,7 +91,7 @@ def to_run(
         raise InputError(f"{place}: outputs of one token have no TPOT. Leave the run out.")
     if benchmark.request_rate == 0:
         raise InputError(f"{place}: `request_rate` is 0. Give the rate, or inf for no limit.")
-    if benchmark.request_rate and requests / benchmark.request_rate > MOST_SECONDS:
+    if benchmark.request_rate and requests / benchmark.request_rate > MAX_SECONDS:
         raise InputError(f"{place}: `request_rate` makes years of arrivals. Correct it.")
     if benchmark.request_rate and benchmark.burstiness not in (None, 1):
         note("Arrivals were simulated as Poisson, though `burstiness` was not 1.")
@@ -110,10 +109,10 @@ def _check_size(runs: list[Run]) -> None:
     tokens = 0.0
     for count, run in enumerate(runs, start=1):
         tokens += run.workload.simulated_tokens(run.engine.max_num_batched_tokens)
-        if count > MOST_FIT_RUNS or tokens > MOST_FIT_TOKENS:
+        if count > MAX_FIT_RUNS or tokens > MAX_FIT_TOKENS:
             raise InputError(
-                f"{run.place}: with this run, the fit is over the limit of {MOST_FIT_RUNS:,} runs "
-                f"or {MOST_FIT_TOKENS:,} simulated tokens. Give fewer runs, or shorter ones."
+                f"{run.place}: with this run, the fit is over the limit of {MAX_FIT_RUNS:,} runs "
+                f"or {MAX_FIT_TOKENS:,} simulated tokens. Give fewer runs, or shorter ones."
             )
 
 
@@ -156,8 +155,8 @@ def _requests(place: str, benchmark: Benchmark) -> int:
             f"{place}: {failed:,} requests failed, and the time that they took is in its figures. "
             "Run it again, or leave it out."
         )
-    if completed > MOST_FIT_REQUESTS:
-        cause = f"is over the limit of {MOST_FIT_REQUESTS:,} requests. Give a shorter run."
+    if completed > MAX_FIT_REQUESTS:
+        cause = f"is over the limit of {MAX_FIT_REQUESTS:,} requests. Give a shorter run."
         raise InputError(f"{place}: {cause}")
     return completed
 
@@ -188,8 +187,8 @@ def _engine(place: str, benchmark: Benchmark, given: Assumptions) -> Engine:
     """The run's own figures come first, then the user's, then the engine's defaults."""
     server = benchmark.server_info or ServerInfo()
     for key, most in (
-        ("max_running_requests", MOST_BATCH_REQUESTS),
-        ("chunked_prefill_size", MOST_STEP_TOKENS),
+        ("max_running_requests", MAX_BATCH_REQUESTS),
+        ("chunked_prefill_size", MAX_STEP_TOKENS),
     ):
         if (getattr(server, key) or 0) > most:
             raise InputError(f"{place}: `{key}` is over the limit of {most:,}. Correct it.")
@@ -208,7 +207,7 @@ def _survival(
     place: str, benchmark: Benchmark, given: Assumptions, note: Callable[[str], None]
 ) -> tuple[float, ...]:
     drafted, verified = benchmark.spec_decode_draft_tokens, benchmark.spec_decode_verified_tokens
-    if drafted and verified is not None and verified < drafted * (1 - _MOST_TRIMMED_SHARE):
+    if drafted and verified is not None and verified < drafted * (1 - _MAX_TRIMMED_SHARE):
         raise InputError(
             f"{place}: only {verified / drafted:.0%} of its drafts were verified, so its steps had "
             "no fixed size. Fit on runs with adaptive verification off."
@@ -253,7 +252,7 @@ def _measured(place: str, benchmark: Benchmark) -> dict[str, float]:
     if benchmark.mean_ttft_ms:
         measured["mean_ttft_ms"] = benchmark.mean_ttft_ms
     for metric, value in measured.items():
-        if not _LEAST_FIGURE <= value <= _MOST_FIGURE:
+        if not _LEAST_FIGURE <= value <= _MAX_FIGURE:
             cause = f"`{metric}` is {value:g}, which no server gives. Check its unit."
             raise InputError(f"{place}: {cause}")
     return measured

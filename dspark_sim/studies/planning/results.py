@@ -7,18 +7,17 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.points.sweep import policy_columns
-from dspark_sim.experiment.results.comparison import class_rows
-from dspark_sim.experiment.results.manifest import manifest_of
-from dspark_sim.experiment.running.execute import Progress, Runner
-from dspark_sim.experiment.running.jobs import Failure
-from dspark_sim.experiment.settings.grid import Values
-from dspark_sim.studies.planning.limits import binding_limit
+from dspark_sim.experiment.comparison import class_rows
+from dspark_sim.experiment.execution import Progress, Runner
+from dspark_sim.experiment.folder import manifest_of
+from dspark_sim.experiment.grid import Values
+from dspark_sim.experiment.jobs import Failure
+from dspark_sim.experiment.sweep import policy_columns
+from dspark_sim.studies.planning.answer import answer, binding_limit, list_warnings, why_not
 from dspark_sim.studies.planning.planner import Verdict, cost_per_hour, solve
-from dspark_sim.studies.planning.sentences import answer, list_warnings, why_not
-from dspark_sim.studies.planning.steps import run_searches
+from dspark_sim.studies.planning.search import run_searches
+from dspark_sim.studies.planning.sensitivity import perturbations
 from dspark_sim.studies.planning.trials import Case, Trial
-from dspark_sim.studies.planning.variants import variants
 
 _METRICS = (
     "slo_attainment",
@@ -53,7 +52,7 @@ class Plan:
 def run_plan(cases: list[Case], runner: Runner, report: Progress) -> tuple[Plan, list[Verdict]]:
     inputs = cases[0].inputs
     error = inputs.settings.plan.sensitivity
-    varied = variants(error) if error else {}
+    varied = perturbations(error) if error else {}
     with runner:
         found = run_searches([solve(case, varied) for case in cases], runner, report)
     verdicts = [
@@ -76,7 +75,7 @@ def run_plan(cases: list[Case], runner: Runner, report: Progress) -> tuple[Plan,
         for row in class_rows(inputs.settings, _cells(verdict.case, shown), shown.outcomes)
     ]
     warnings = list_warnings(verdicts)
-    resolved = {"policies": {c.contender.label: c.contender.resolved(inputs) for c in cases}}
+    resolved = {"policies": {c.variant.label: c.variant.resolved(inputs) for c in cases}}
     plan = Plan(
         pd.DataFrame(_plan_row(verdict, list(varied)) for verdict in verdicts),
         pd.DataFrame(trials),
@@ -103,8 +102,8 @@ def _cells(case: Case, trial: Trial | None) -> Values:
         **load,
     }
     return {
-        "policy": case.contender.name,
-        **case.contender.cells(policy_columns(case.inputs)),
+        "policy": case.variant.name,
+        **case.variant.cells(policy_columns(case.inputs)),
         "profile": case.values["profile"],
         **{key: math.nan if value is None else value for key, value in found.items()},
         **case.panel,
@@ -121,9 +120,9 @@ def _trial_row(case: Case, trial: Trial) -> Values:
     }
 
 
-def _plan_row(verdict: Verdict, variant_names: list[str]) -> Values:
+def _plan_row(verdict: Verdict, perturbation_names: list[str]) -> Values:
     case, chosen, highest = verdict.case, verdict.chosen, verdict.highest
-    row = {"policy": case.contender.name, "feasible": chosen is not None} | _cells(case, chosen)
+    row = {"policy": case.variant.name, "feasible": chosen is not None} | _cells(case, chosen)
     row |= {name: chosen.metrics[name] if chosen else math.nan for name in _METRICS}
     highest_load = highest.candidate.load if highest else math.nan
     row |= {
@@ -135,7 +134,7 @@ def _plan_row(verdict: Verdict, variant_names: list[str]) -> Values:
         "cost_per_million_output_tokens": verdict.cost_per_million_tokens,
     }
     by_fleet = case.inputs.settings.plan.find == "replicas"
-    for name in variant_names:
+    for name in perturbation_names:
         trial = verdict.if_off.get(name)
         value = math.nan if trial is None else trial.gpus if by_fleet else trial.candidate.load
         row[f"{'gpus' if by_fleet else 'load'}_if_{name}"] = value

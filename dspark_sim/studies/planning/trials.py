@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from dspark_sim.experiment.points.contenders import Contender
-from dspark_sim.experiment.points.inputs import Inputs
-from dspark_sim.experiment.points.sweep import Point, make_points
-from dspark_sim.experiment.results.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
-from dspark_sim.experiment.running.jobs import Job, JobResult
-from dspark_sim.experiment.settings.experiment import Experiment
-from dspark_sim.experiment.settings.grid import Values, describe
-from dspark_sim.limits import MOST_RANKS
-from dspark_sim.metrics.lifetime import is_short
+from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
+from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.jobs import Job, JobResult
+from dspark_sim.experiment.policies import PolicyVariant
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.sweep import Point, make_points
+from dspark_sim.limits import MAX_RANKS
+from dspark_sim.metrics.overload import is_short
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.studies.planning.steps import Steps
-from dspark_sim.studies.planning.variants import Variant
+from dspark_sim.studies.planning.search import Steps
+from dspark_sim.studies.planning.sensitivity import Perturbation
 
 CONFIDENCE = 0.95  # one-sided
 LEAST_REPEATS = 3
-_MOST_DOUBLINGS = 2  # of the repeats, while the verdict is open
+_MAX_DOUBLINGS = 2  # of the repeats, while the verdict is open
 _HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
 _HOPELESS_OVERLOAD = 5
 _FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
@@ -104,16 +104,16 @@ class Case:
     """One policy under one combination of the other settings, and all that was tried for it."""
 
     inputs: Inputs
-    contender: Contender
+    variant: PolicyVariant
     values: Values
     panel: Values
-    variant: Variant | None = None
+    perturbation: Perturbation | None = None
     trials: dict[Candidate, Trial] = field(default_factory=dict)
     confirmations: list[Trial] = field(default_factory=list)
 
     @property
     def label(self) -> str:
-        return self.contender.label + (f" with {describe(self.panel)}" if self.panel else "")
+        return self.variant.label + (f" with {describe(self.panel)}" if self.panel else "")
 
     @property
     def load_key(self) -> str:
@@ -122,7 +122,7 @@ class Case:
     @property
     def most_replicas(self) -> int:
         return int(
-            min(self.inputs.settings.plan.max_replicas, MOST_RANKS // self.values["dp_ranks"])
+            min(self.inputs.settings.plan.max_replicas, MAX_RANKS // self.values["dp_ranks"])
         )
 
     @property
@@ -139,7 +139,7 @@ class Case:
         values = self.values | candidate._asdict() | {self.load_key: candidate.load}
         # No fleet that meets the SLO holds more requests than its slowest speed allows.
         floors = [slo.user_tok_s or 0 if slo else 0 for slo in self.inputs.settings.slos]
-        return make_points(self.inputs, [self.contender], values, self.panel, min(floors))[0]
+        return make_points(self.inputs, [self.variant], values, self.panel, min(floors))[0]
 
     def trial(self, candidate: Candidate) -> Steps[Trial]:
         """One repeat settles a hopeless fleet, and a close one gets more than the usual number."""
@@ -150,7 +150,7 @@ class Case:
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
         if not (hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
-            for doublings in range(_MOST_DOUBLINGS + 1):
+            for doublings in range(_MAX_DOUBLINGS + 1):
                 more = range(len(trial.outcomes), repeats << doublings)
                 trial = yield from self._extended(trial, more)
                 if trial.passes or trial.margins[2] < 0 or not trial.keeps_up:
@@ -173,8 +173,8 @@ class Case:
     def _extended(self, trial: Trial, repeats: range) -> Steps[Trial]:
         settings, point = trial.settings, trial.point
         scenario, probe = point.scenario, point.overload_probe
-        if self.variant is not None:
-            scenario, probe = self.variant(scenario), probe and self.variant(probe)
+        if self.perturbation is not None:
+            scenario, probe = self.perturbation(scenario), probe and self.perturbation(probe)
         outcomes = yield [Job(scenario, probe, settings.seed, r, settings.slos) for r in repeats]
         return Trial(settings, trial.candidate, point, trial.outcomes + outcomes)
 

@@ -1,14 +1,30 @@
-"""The drafter that is tuned, and the policies that stand for each setting."""
+"""The policies that stand for each setting, and their runs on two seeds."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment.points.contenders import Contender
-from dspark_sim.experiment.points.sweep import Point, Sweep
-from dspark_sim.experiment.settings import scripts
+from dspark_sim.experiment import user_code as scripts
+from dspark_sim.experiment.comparison import is_overloaded
+from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.jobs import Failure, JobResult
+from dspark_sim.experiment.policies import PolicyVariant
+from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.warnings import list_assumptions
 from dspark_sim.policies.policy import Policy, Script
 from dspark_sim.policies.uniform import ByBatchSize
 from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.studies.paired import (
+    SPEED,
+    THROUGHPUT,
+    Change,
+    by_repeat,
+    paired_change,
+    run_points,
+)
 from dspark_sim.traces.trace import Trace
 
 Schedule = tuple[tuple[int, int, int], ...]  # from, to, drafts
@@ -21,25 +37,25 @@ class Drafter:
     trace_name: str
     reason: str  # where the two came from
 
-    def contender(self, name: str, policy: Policy, planner: Profile | None = None) -> Contender:
-        return Contender(name, name, {}, policy, self.trace, planner)
+    def variant(self, name: str, policy: Policy, planner: Profile | None = None) -> PolicyVariant:
+        return PolicyVariant(name, name, {}, policy, self.trace, planner)
 
-    def fixed(self, k: int) -> Contender:
+    def fixed(self, k: int) -> PolicyVariant:
         if not k:
-            return self.contender("none", Policy("none"))
+            return self.variant("none", Policy("none"))
         policy = Policy("fixed" if self.kind == "block" else "mtp", k)
-        return self.contender(f"{policy.type}-{k}", policy)
+        return self.variant(f"{policy.type}-{k}", policy)
 
-    def scheduled(self, name: str, schedule: Schedule) -> Contender:
+    def scheduled(self, name: str, schedule: Schedule) -> PolicyVariant:
         script = Script(name, scripts.built_in(ByBatchSize, ranges=schedule), self.kind, False)
         most = max(drafts for *_, drafts in schedule)
-        return self.contender(name, Policy("by-batch-size", most, script=script))
+        return self.variant(name, Policy("by-batch-size", most, script=script))
 
 
 def choose_drafter(sweep: Sweep, wanted: str | None) -> Drafter:
     """That of the policy named, else of the first with a block drafter, else of the first."""
     inputs = sweep.inputs
-    drafting = {p.contender.label: p.contender for p in sweep.points if p.contender.policy.drafter}
+    drafting = {p.variant.label: p.variant for p in sweep.points if p.variant.policy.drafter}
     if wanted is not None and wanted not in drafting:
         fix = suggest(wanted, drafting) if drafting else "Remove the option."
         raise InputError(f"--policy {wanted}: no policy of that name drafts. {fix}")
@@ -58,13 +74,92 @@ def choose_drafter(sweep: Sweep, wanted: str | None) -> Drafter:
     return Drafter(kind, trace, inputs.name_of(trace), reason)
 
 
-def with_contender(point: Point, contender: Contender) -> Point:
+def with_variant(point: Point, variant: PolicyVariant) -> Point:
     """The same requests on the same cluster."""
     scenario = replace(
         point.scenario,
-        policy=contender.policy,
-        trace=contender.trace,
-        planner_profile=contender.planner_profile or point.scenario.profile,
+        policy=variant.policy,
+        trace=variant.trace,
+        planner_profile=variant.planner_profile or point.scenario.profile,
     )
     probe = point.overload_probe and replace(scenario, workload=point.overload_probe.workload)
-    return replace(point, contender=contender, scenario=scenario, overload_probe=probe)
+    return replace(point, variant=variant, scenario=scenario, overload_probe=probe)
+
+
+StageProgress = Callable[[str, int, int], None]  # stage, done, total
+
+
+@dataclass(frozen=True)
+class Trial:
+    point: Point
+    repeats: list[JobResult]
+
+    @property
+    def overloaded(self) -> bool:
+        return is_overloaded(self.repeats)
+
+    @property
+    def aim(self) -> str:
+        """Where a cluster keeps up with its arrivals, they decide its throughput."""
+        return SPEED if self.point.scenario.workload.is_open and not self.overloaded else THROUGHPUT
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """Higher is better. Rounded, so that the first of equals wins."""
+        return not self.overloaded, float(f"{np.nan_to_num(self.mean(self.aim)):.9g}")
+
+    def values(self, metric: str) -> list[float]:
+        return by_repeat([outcome.metrics for outcome in self.repeats], metric)
+
+    def mean(self, metric: str) -> float:
+        return float(np.mean(self.values(metric)))
+
+    def gain_over(self, other: "Trial", metric: str) -> Change:
+        return paired_change(other.values(metric), self.values(metric))
+
+
+@dataclass
+class Trials:
+    sweep: Sweep
+    runner: Runner
+    on_progress: StageProgress
+    panel_note: str = ""  # tells one panel's stages from another's
+    _done: list[Trial] = field(default_factory=list)
+
+    @property
+    def seeds(self) -> tuple[int, int]:
+        """To choose on, and to measure on."""
+        seed = self.sweep.inputs.settings.seed
+        return seed, (seed + 1) % 2**64
+
+    def run(
+        self,
+        stage: str,
+        loads: Sequence[Point],
+        rows: Sequence[Sequence[PolicyVariant]],
+        held_out: bool,
+    ) -> list[list[Trial]]:
+        """Each load, with the variants of its row."""
+        points = [with_variant(p, c) for p, row in zip(loads, rows, strict=True) for c in row]
+        settings = self.sweep.inputs.settings.model_copy(update={"seed": self.seeds[held_out]})
+        on_progress = partial(self.on_progress, f"Tuning{self.panel_note}: {stage}")
+        results, trials = run_points(points, settings, self.runner, on_progress), []
+        for point, result in zip(points, results, strict=True):
+            if isinstance(result, Failure):
+                place = self.sweep.place(point, with_panel=True)
+                raise InputError(f"{place} failed, so nothing was tuned. {result.cause}")
+            if not any(outcome.metrics["completed"] for outcome in result):
+                cause = f"no request finishes for {self.sweep.place(point, with_panel=True)}."
+                raise self.sweep.inputs.document.error(("workload",), f"{cause} Run it to see why.")
+            trials.append(Trial(point, result))
+        self._done += trials
+        each = iter(trials)
+        return [[next(each) for _ in row] for row in rows]
+
+    def assumptions(self) -> list[str]:
+        """An exported table is no input: it has the doubts of the profile that it came from."""
+        points = [
+            with_variant(trial.point, replace(trial.point.variant, planner_profile=None))
+            for trial in self._done
+        ]
+        return list_assumptions(self.sweep.inputs, points, [trial.repeats for trial in self._done])

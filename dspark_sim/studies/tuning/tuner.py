@@ -1,15 +1,23 @@
-"""Choosing settings for one cluster, and measuring them on other random numbers."""
+"""Choosing settings for each panel of an experiment, and measuring them on other random numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from dspark_sim.experiment.points.sweep import Point
-from dspark_sim.studies.tuning import offers
-from dspark_sim.studies.tuning.candidates import Drafter
-from dspark_sim.studies.tuning.offers import Offer
-from dspark_sim.studies.tuning.trials import Trial, Trials
+from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.folder import manifest_of
+from dspark_sim.experiment.grid import Values
+from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.warnings import listed
+from dspark_sim.files.table import csv_bytes
+from dspark_sim.studies.paired import SPEED, THROUGHPUT
+from dspark_sim.studies.tuning import engine_flags as offers
+from dspark_sim.studies.tuning.candidates import Drafter, StageProgress, Trial, Trials
+from dspark_sim.studies.tuning.engine_flags import Offer
 
 BEST_LENGTH = "best-length"
 
@@ -55,8 +63,8 @@ def advise(
     chosen, withheld = _choose(trials, drafter, searches, folder, prefix)
 
     baseline = trials.sweep.baseline
-    others = [offer.contender for offer in chosen] + [baseline] * bool(baseline.policy.drafter)
-    rows = [[lengths[0], _best(search[1:]).point.contender, *others] for search in searches]
+    others = [offer.variant for offer in chosen] + [baseline] * bool(baseline.policy.drafter)
+    rows = [[lengths[0], _best(search[1:]).point.variant, *others] for search in searches]
     loads = [
         Load(
             plain.point.load[trials.sweep.load_axis],
@@ -99,7 +107,7 @@ def _choose(
         )
         return chosen, withheld
     variants = offers.sglang_offers(drafter, scenario, folder, prefix)
-    rows = [[own.contender for own in variants]] * len(points)
+    rows = [[own.variant for own in variants]] * len(points)
     pairs = trials.run("SGLang's alignment", points, rows, held_out=False)
     gains = [aligned.gain_over(usual, usual.aim).mean for usual, aligned in pairs]
     return [*chosen, variants[bool(np.nansum(gains) > 0)]], withheld
@@ -110,7 +118,7 @@ def _best(search: list[Trial]) -> Trial:
 
 
 def _length(trial: Trial) -> int:
-    return trial.point.contender.policy.k
+    return trial.point.variant.policy.k
 
 
 def _batch_size(trial: Trial) -> int:
@@ -119,3 +127,96 @@ def _batch_size(trial: Trial) -> int:
     share = (scenario.workload.concurrency or 1) / (scenario.replicas * scenario.dp_ranks)
     most = max(outcome.step_sizes[0].most_requests for outcome in trial.repeats)
     return max(1, min(round(share), int(most)))
+
+
+@dataclass(frozen=True)
+class Tuning:
+    sweep: Sweep
+    drafter: Drafter
+    seeds: tuple[int, int]  # chosen on, and measured on
+    advice: list[Advice]
+    warnings: list[str]
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        resolved = {
+            "drafter": self.drafter.kind,
+            "trace": self.drafter.trace_name,
+            "chosen_on_seed": self.seeds[0],
+            "measured_on_seed": self.seeds[1],
+            "withheld": list(dict.fromkeys(text for own in self.advice for text in own.withheld)),
+        }
+        return manifest_of(self.sweep.inputs, resolved, self.warnings)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        loads = [load for own in self.advice for load in own.loads]
+        tables = {
+            "tune.csv": [row for load in loads for row in _gain_rows(load)],
+            "lengths.csv": [
+                {"k": k, **_cells(trial), "best": k == load.length}
+                for load in loads
+                for k, trial in enumerate(load.search)
+            ],
+        }
+        return {name: csv_bytes(pd.DataFrame(rows)) for name, rows in tables.items()} | {
+            own.prefix + name: content
+            for own in self.advice
+            for offer in own.offers
+            for name, content in offer.files.items()
+        }
+
+
+def run_tuning(
+    sweep: Sweep, drafter: Drafter, runner: Runner, folder: Path, on_progress: StageProgress
+) -> Tuning:
+    """`folder` is where the files will be, for the flags that name them."""
+    panels: dict[str, list[Point]] = {}
+    for point in sorted(sweep.points, key=lambda point: point.load[sweep.load_axis]):
+        if point.variant is sweep.baseline:
+            panels.setdefault(repr(point.panel), []).append(point)
+    trials, advice = Trials(sweep, runner, on_progress), []
+    with runner:
+        for number, points in enumerate(panels.values(), start=1):
+            prefix = ""
+            if len(panels) > 1:
+                prefix, trials.panel_note = f"panel-{number}-", f" panel {number} of {len(panels)}"
+            advice.append(advise(trials, drafter, points, folder, prefix))
+    warnings = [*trials.assumptions(), *_cautions(sweep, advice)]
+    return Tuning(sweep, drafter, trials.seeds, advice, list(dict.fromkeys(warnings)))
+
+
+def _cautions(sweep: Sweep, advice: list[Advice]) -> Iterator[str]:
+    loads = [load for own in advice for load in own.loads]
+    trials = [trial for load in loads for trial in (*load.rivals, *load.settings.values())]
+    if sweep.inputs.settings.repeats == 1:
+        yield "One repeat gives no intervals: lengths and gains may be noise."
+    if any(sweep.inputs.settings.slos):
+        yield "Settings are chosen without regard to the SLO. `plan` sizes a fleet for it."
+    if places := [sweep.place(trial.point) for trial in trials if trial.overloaded]:
+        yield f"Overloaded: {listed(places)}. Speeds there depend on the run's length."
+    rejecting = (t for t in trials if any(outcome.metrics["rejected"] for outcome in t.repeats))
+    if places := [sweep.place(trial.point) for trial in rejecting]:
+        yield f"Requests were rejected, and speeds leave them out: {listed(places)}."
+    if places := [
+        f"{load.value:g}"
+        for load in loads
+        if load.plain.point.scenario.workload.requests
+        < 2 * (load.plain.point.load["concurrency"] or 0)
+    ]:
+        yield f"The runs are too short for load {listed(places)}. Raise `workload.requests`."
+
+
+def _cells(trial: Trial) -> Values:
+    means = {metric: trial.mean(metric) for metric in (THROUGHPUT, SPEED)}
+    return {**trial.point.load, **trial.point.panel, **means, "overloaded": trial.overloaded}
+
+
+def _gain_rows(load: Load) -> Iterator[Values]:
+    for rival in load.rivals:
+        for name, trial in load.settings.items():
+            row: Values = {"setting": name, "k": load.length if name == BEST_LENGTH else None}
+            row |= _cells(trial) | {"against": rival.point.variant.label}
+            for column, metric in (("throughput_gain", THROUGHPUT), ("speed_gain", SPEED)):
+                row[column], row[f"{column}_ci95"] = trial.gain_over(rival, metric)
+            yield row

@@ -6,7 +6,7 @@ from concurrent.futures import BrokenExecutor
 import joblib
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment.running.processes import starting_workers, usable_cores
+from dspark_sim.experiment.execution import starting_workers, usable_cores
 from dspark_sim.studies.validation import paper, qwen3_5, qwen3_32b, v4_flash
 from dspark_sim.studies.validation.case import Case
 

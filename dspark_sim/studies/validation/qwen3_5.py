@@ -20,7 +20,7 @@ from dspark_sim.studies.validation.case import (
     published,
     steady_loop,
 )
-from dspark_sim.traces.summary import survival_from_length
+from dspark_sim.traces.survival import survival_from_length
 from dspark_sim.workloads.lengths import Uniform
 
 _ACCEPT_LEN, _ACCEPT_LEN_RANGE = 2.87, (2.71, 3.02)

@@ -1,1 +1,0 @@
-"""Reading files of request arrivals and lengths."""

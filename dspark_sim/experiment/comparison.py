@@ -1,0 +1,166 @@
+"""Each policy's curve over the load, its frontier, and its gains over the baseline."""
+
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.jobs import JobResult
+from dspark_sim.experiment.policies import PolicyVariant
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
+from dspark_sim.metrics.summary import Metrics, over_repeats
+
+HELD_BACK_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    variant: PolicyVariant
+    rows: pd.DataFrame  # of the summary, by rising load
+    gains: list[Gain]
+
+    @property
+    def is_bound(self) -> bool:
+        return self.variant.policy.is_bound
+
+    @property
+    def frontier_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows["on_frontier"]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Curves that can be compared: they differ only in the policy."""
+
+    values: Values
+    curves: list[Curve]
+    baseline: Curve
+
+    @property
+    def title(self) -> str:
+        return describe(self.values)
+
+    @cached_property
+    def featured(self) -> Curve | None:
+        """The curve that the answer is about: the best of the user's own policies, or else the
+        best `dspark`, or else the best of all. A bound is never a candidate."""
+        others = [
+            curve for curve in self.curves if curve is not self.baseline and not curve.is_bound
+        ]
+        by_type = ([c for c in others if c.variant.policy.type == t] for t in ("python", "dspark"))
+        candidates = next(filter(None, by_type), others)
+        if not candidates:
+            return None
+        gains = np.array([[(g.throughput_gain, g.speed_gain) for g in c.gains] for c in candidates])
+        gains = gains.reshape(len(candidates), -1)
+        # A missing gain is no bad gain, so rank on those that all have, if there are any.
+        shared = ~np.isnan(gains).any(axis=0)
+        scores = gains[:, shared] if shared.any() else np.nan_to_num(gains, nan=-1.0)
+        return candidates[int(np.argmax(scores.sum(axis=1)))]
+
+
+def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where a concurrency cap made arrivals wait at the client for a notable part of the TTFT."""
+    return rows["mean_client_wait_ms"] > HELD_BACK_SHARE * rows["mean_ttft_ms"]
+
+
+def too_few_requests(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where the run was too short to show its concurrency."""
+    return rows["completed"] + rows["rejected"] < 2 * rows["concurrency"]
+
+
+def compare(sweep: Sweep, outcomes: list[list[JobResult]]) -> tuple[pd.DataFrame, list[Panel]]:
+    """The summary, a row for each of the sweep's points, and its rows grouped into panels."""
+    summary = pd.DataFrame(map(partial(_summary_row, sweep), sweep.points, outcomes))
+    groups: dict[str, dict[PolicyVariant, list[int]]] = {}
+    for row, point in enumerate(sweep.points):
+        groups.setdefault(repr(point.panel), {}).setdefault(point.variant, []).append(row)
+
+    on_frontier = np.zeros(len(summary), dtype=np.bool_)
+    speed, throughput = summary[["user_tok_s", "output_tok_s_per_gpu"]].to_numpy().T
+    eligible = ~summary["overloaded"].to_numpy()
+    for rows in (rows for group in groups.values() for rows in group.values()):
+        on_frontier[rows] = undominated(speed[rows], throughput[rows], eligible[rows])
+    summary["on_frontier"] = on_frontier
+    return summary, [_panel(sweep, outcomes, summary, group) for group in groups.values()]
+
+
+def gains_table(sweep: Sweep, panels: list[Panel]) -> pd.DataFrame:
+    rows = [
+        {"policy": curve.variant.name, **panel.values, **asdict(gain)}
+        | curve.variant.cells(sweep.policy_columns)
+        for panel in panels
+        for curve in panel.curves
+        for gain in curve.gains
+    ]
+    settings = [*panels[0].values, *sweep.policy_columns]
+    return pd.DataFrame(rows, columns=["policy", *settings, *(f.name for f in fields(Gain))])
+
+
+def is_overloaded(repeats: list[JobResult]) -> bool:
+    return bool(np.mean([outcome.overload_score for outcome in repeats]) > 1)
+
+
+def mean_metrics(settings: Experiment, repeats: list[JobResult]) -> Metrics:
+    """With the optional ones that the settings make matter."""
+    engine = settings.engine
+    wanted = {
+        "queue_full": engine.max_queue,
+        "timed_out": settings.workload.timeout_s,
+        "cached_fraction": any(engine.prefix_cache) or any(engine.prefix_hit_rate),
+    }
+    return over_repeats(
+        [o.metrics | {k: v for k, v in o.optional_metrics.items() if wanted[k]} for o in repeats]
+    )
+
+
+def class_rows(settings: Experiment, cells: Values, repeats: list[JobResult]) -> list[Values]:
+    rows = []
+    for number, kind in enumerate(settings.workload.classes or ()):
+        metrics = over_repeats([outcome.class_metrics[number] for outcome in repeats])
+        if settings.slos[number] is None:
+            metrics |= {name: np.nan for name in metrics if name.startswith(("slo", "goodput"))}
+        rows.append(cells | {"class": kind.name} | metrics)
+    return rows
+
+
+def _summary_row(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Values:
+    metrics = mean_metrics(sweep.inputs.settings, repeats)
+    return sweep.cells(point) | metrics | {"overloaded": is_overloaded(repeats)}
+
+
+def _panel(
+    sweep: Sweep,
+    outcomes: list[list[JobResult]],
+    summary: pd.DataFrame,
+    group: dict[PolicyVariant, list[int]],
+) -> Panel:
+    on_frontier = summary["on_frontier"].to_numpy()
+
+    def frontier(rows: list[int]) -> Frontier:
+        kept = [outcomes[row] for row in rows if on_frontier[row]]
+        tpot_ms, throughput = (
+            np.reshape(
+                [[outcome.metrics[name] for outcome in repeats] for repeats in kept],
+                (len(kept), sweep.inputs.settings.repeats),
+            )
+            for name in ("mean_tpot_ms", "output_tok_s_per_gpu")
+        )
+        return Frontier(tpot_ms, throughput)
+
+    baseline = frontier(group[sweep.baseline])
+    slas = sweep.inputs.settings.sla or default_slas(baseline)
+    curves = {
+        variant: Curve(
+            variant,
+            summary.iloc[rows].sort_values(sweep.load_axis),
+            [gain_at(sla, frontier(rows), baseline) for sla in slas],
+        )
+        for variant, rows in group.items()
+    }
+    values = sweep.points[group[sweep.baseline][0]].panel
+    return Panel(values, list(curves.values()), curves[sweep.baseline])

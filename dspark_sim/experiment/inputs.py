@@ -1,0 +1,115 @@
+"""An experiment's settings, with every file that they name."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dspark_sim.errors import InputError
+from dspark_sim.experiment import user_code as scripts
+from dspark_sim.experiment.settings import Experiment
+from dspark_sim.files.bundled import Kind, locate
+from dspark_sim.files.disk import sha256
+from dspark_sim.files.document import Document
+from dspark_sim.files.escapes import printable
+from dspark_sim.files.yaml import KeyPath, check_python_settings
+from dspark_sim.profiles.files import read_profile
+from dspark_sim.profiles.profile import Profile
+from dspark_sim.traces.files import read_trace
+from dspark_sim.traces.trace import Trace
+from dspark_sim.workloads.log import RequestLog
+from dspark_sim.workloads.log_reader import LogFile, read_log
+
+Content = TypeVar("Content", Trace, Profile)
+Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
+
+
+@dataclass(frozen=True)
+class InputFile:
+    kind: str  # trace, profile, arrivals or lengths
+    name: str  # as the experiment writes it
+    sha256: str
+    content: Trace | Profile | LogFile
+
+
+@dataclass
+class Inputs:
+    """Reads each file once, when it is first asked for."""
+
+    name: str
+    document: Document
+    settings: Experiment
+    files: dict[tuple[str, Path], InputFile] = field(default_factory=dict)
+    script_digests: dict[str, str] = field(default_factory=dict)  # by the name in the experiment
+
+    def trace(self, reference: str, named_at: KeyPath) -> Trace:
+        return self._read("trace", reference, named_at, read_trace)
+
+    def profile(self, reference: str, named_at: KeyPath) -> Profile:
+        return self._read("profile", reference, named_at, read_profile)
+
+    def script(self, reference: Any, named_at: KeyPath) -> scripts.Named | scripts.Given:
+        try:
+            source = scripts.find(reference, self.document.folder_of(named_at))
+        except InputError as error:
+            raise self.document.error(named_at, str(error)) from error.__cause__
+        if isinstance(source, scripts.Named):
+            self.script_digests[reference] = source.digest
+        return source
+
+    def request_log(self) -> RequestLog | None:
+        """From the file of `arrivals` or of `lengths`."""
+        workload = self.settings.workload
+        kind, options = "arrivals", workload.arrivals or workload.lengths
+        if options is None:
+            return None
+        if workload.arrivals is None:
+            kind = "lengths"
+        named_at = ("workload", kind, "file")
+        path = self.document.folder_of(named_at) / os.path.expanduser(options.file)  # noqa: PTH111
+        if (kind, path) not in self.files:
+            if not os.path.isfile(path):  # noqa: PTH113 (as in `locate`)
+                raise self.document.error(named_at, f"no file at '{path}'. Check the path.")
+            hashed = any(self.settings.engine.prefix_cache)
+            content = read_log(path, options, "required" if workload.arrivals else "unused", hashed)
+            self.files[kind, path] = InputFile(kind, options.file, sha256(path), content)
+        return self.log_files()[0][1].log
+
+    def log_files(self) -> list[tuple[str, LogFile]]:
+        return [(f.name, f.content) for f in self.files.values() if isinstance(f.content, LogFile)]
+
+    def name_of(self, content: Trace | Profile) -> str:
+        return next(file.name for file in self.files.values() if file.content is content)
+
+    def _read(
+        self, kind: Kind, reference: str, named_at: KeyPath, read: Callable[[Path], Content]
+    ) -> Content:
+        try:
+            path = locate(kind, reference, self.document.folder_of(named_at))
+        except InputError as error:
+            raise self.document.error(named_at, str(error)) from None
+        if (kind, path) not in self.files:
+            content = read(path)
+            self.files[kind, path] = InputFile(kind, reference, sha256(path), content)
+        return self.files[kind, path].content  # type: ignore[return-value]
+
+
+def open_experiment(source: Source, overrides: Sequence[str] = ()) -> Inputs:
+    name = "experiment"
+    if isinstance(source, Experiment):
+        document = Document(source.model_dump(exclude_unset=True), name)
+        for entry, settings in zip(document.data["policies"], source.policies, strict=True):
+            if settings.policy is not None:  # dumping would take a dataclass apart
+                entry["policy"] = settings.policy
+    elif isinstance(source, Mapping):
+        check_python_settings(source, name)
+        document = Document(dict(source), name)
+    else:
+        path = locate("experiment", os.fspath(source))
+        name, document = printable(path.stem), Document.read(path)
+    document.check_version(newest=1)
+    for assignment in [overrides] if isinstance(overrides, str) else overrides:
+        document.override(assignment)
+    document.check_version(newest=1)
+    return Inputs(name, document, document.validate(Experiment))

@@ -1,1 +1,0 @@
-"""Reading an experiment's inputs, and expanding its settings into scenarios."""

@@ -1,0 +1,187 @@
+"""The policies of an experiment, one for each combination of a policy's swept settings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dspark_sim.errors import InputError, suggest
+from dspark_sim.experiment import user_code as scripts
+from dspark_sim.experiment.grid import Values, combinations, describe, swept_keys
+from dspark_sim.experiment.inputs import Inputs
+from dspark_sim.experiment.policy_settings import PARAM_PREFIX
+from dspark_sim.experiment.sizing import check_point_count
+from dspark_sim.files.yaml import KeyPath
+from dspark_sim.policies.policy import DEFAULT_LAGS, Policy, Script
+from dspark_sim.policies.uniform import DEFAULT_EMA_SLOTS, ByBatchSize, Ema
+from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.traces.replay import replayable_domains
+from dspark_sim.traces.trace import Trace
+
+_IN_DEFAULT_NAMES = ("k", "threshold", "mode", "lag")
+_ALWAYS_LISTED = ("threshold", "mode", "lag")
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyVariant:
+    name: str  # the `policy` column
+    label: str  # unique: the name, with the swept settings that the name does not show
+    values: Values
+    policy: Policy
+    trace: Trace
+    planner_profile: Profile | None  # None for the profile that steps are charged by
+
+    def cells(self, columns: list[str]) -> Values:
+        return {key: _as_cell(self.values.get(key)) for key in columns}
+
+    def resolved(self, inputs: Inputs) -> Values:
+        planner = self.planner_profile
+        values = {
+            key: _as_cell(value)
+            for key, value in self.values.items()
+            if value is not None or key in _ALWAYS_LISTED
+        }
+        return values | {
+            "name": self.name,
+            "trace": inputs.name_of(self.trace),
+            "planner_profile": inputs.name_of(planner) if planner else inputs.settings.profile,
+        }
+
+
+def list_variants(inputs: Inputs) -> list[PolicyVariant]:
+    check_point_count(inputs)
+    variants: dict[str, PolicyVariant] = {}
+    names: set[str] = set()
+    for index, settings in enumerate(inputs.settings.policies):
+        own, options = {}, settings.options
+        for values in combinations(options):
+            variant = _variant(inputs, ("policies", index), values, swept_keys(options))
+            own[variant.label] = variant  # `mode: sync` makes several lags one variant
+        own_names = {variant.name for variant in own.values()}
+        if taken := sorted(own_names & names):
+            cause = f"two policies are named '{taken[0]}'. Give each a `name` of its own."
+            raise inputs.document.error(("policies", index), cause)
+        variants |= own
+        names |= own_names
+    return list(variants.values())
+
+
+def choose_baseline(inputs: Inputs, variants: list[PolicyVariant]) -> PolicyVariant:
+    wanted = inputs.settings.baseline
+    if wanted is None:
+        return min(variants, key=lambda c: (c.policy.type != "mtp", c.policy.is_bound))
+    by_label = {variant.label: variant for variant in variants}
+    if wanted not in by_label:
+        cause = f"'{wanted}' does not pick one policy. {suggest(wanted, by_label)}"
+        raise inputs.document.error(("baseline",), cause)
+    return by_label[wanted]
+
+
+def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> PolicyVariant:
+    trace = inputs.trace(inputs.settings.trace, ("trace",))
+    if values["trace"]:
+        trace = inputs.trace(values["trace"], (*at, "trace"))
+    planner = None
+    if values["planner_profile"]:
+        planner = inputs.profile(values["planner_profile"], (*at, "planner_profile"))
+
+    policy = _policy(values, trace)
+    name = values["name"] or _default_name(policy, values)
+    values = values | {"k": policy.k, "lag": policy.lag or None}
+    if policy.type == "dspark":
+        values["mode"] = "async" if policy.lag else "sync"
+    unnamed = [key for key in swept if values["name"] or key not in _IN_DEFAULT_NAMES]
+    shown = describe(
+        {key.removeprefix(PARAM_PREFIX): values[key] for key in unnamed if values[key] is not None}
+    )
+    label = f"{name} ({shown})" if shown else name
+    if factory := _factory(inputs, at, values, policy.k):
+        try:
+            instance = scripts.checked(factory, values["policy"] or policy.type)
+        except InputError as error:
+            raise inputs.document.error((*at, "policy"), str(error)) from error.__cause__
+        usual: DraftKind = "block" if policy.type == "python" else "autoregressive"
+        reads_confidence = bool(getattr(instance, "reads_confidence", True))
+        policy = replace(
+            policy, script=Script(label, factory, values["drafter"] or usual, reads_confidence)
+        )
+    _check_trace_serves(inputs, at, policy, trace)
+    return PolicyVariant(name, label, values, policy, trace, planner)
+
+
+def _policy(values: Values, trace: Trace) -> Policy:
+    kind = values["type"]
+    usual_k = {"none": 0, "mtp": 1}.get(kind, trace.gamma)
+    if values["schedule"]:
+        usual_k = max(drafts for *_, drafts in values["schedule"])
+    given = {key: values[key] for key in ("threshold", "table", "align", "graph_requests")}
+    return Policy(
+        kind,
+        k=values["k"] or usual_k,
+        lag=0 if values["mode"] == "sync" else values["lag"] or DEFAULT_LAGS.get(kind, 0),
+        raw_confidences=values["confidences"] == "raw",
+        **{key: value for key, value in given.items() if value is not None},
+    )
+
+
+def _factory(inputs: Inputs, at: KeyPath, values: Values, k: int) -> scripts.Factory | None:
+    """For the types that run in Python."""
+    if values["type"] == "python":
+        params = {
+            key.removeprefix(PARAM_PREFIX): value
+            for key, value in values.items()
+            if key.startswith(PARAM_PREFIX)
+        }
+        return scripts.Factory(inputs.script(values["policy"], (*at, "policy")), params)
+    if values["type"] == "by-batch-size":
+        return scripts.built_in(ByBatchSize, ranges=values["schedule"])
+    if values["type"] == "ema":
+        slots = {int(size): slot for size, slot in (values["slots"] or {}).items()}
+        return scripts.built_in(Ema, slots=slots or DEFAULT_EMA_SLOTS, k=k)
+    return None
+
+
+def _default_name(policy: Policy, values: Values) -> str:
+    if policy.type in ("mtp", "fixed"):
+        return f"{policy.type}-{policy.k}"
+    parts: list[str] = [policy.type]
+    if policy.type == "python":
+        parts = [scripts.short_name(values["policy"])]
+    if policy.type == "threshold":
+        parts.append(f"{policy.threshold:.12g}")
+    if values["k"] is not None:
+        parts.append(f"k{policy.k}")
+    if policy.lag != DEFAULT_LAGS.get(policy.type, 0):
+        parts.append(f"lag{policy.lag}" if policy.lag else "sync")
+    return "-".join(parts)
+
+
+def _as_cell(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(value) if isinstance(value, list | tuple | dict) else scripts.name_of(value)
+
+
+def _check_trace_serves(inputs: Inputs, at: KeyPath, policy: Policy, trace: Trace) -> None:
+    name, error = inputs.name_of(trace), inputs.document.error
+    if policy.needs_confidence and trace.confidence is None:
+        raise error(
+            at,
+            f"a {policy.type} policy reads confidences, and the trace '{name}' has none. "
+            "Use a trace with `conf_1`… columns, or a none, mtp or fixed policy.",
+        )
+    if policy.raw_confidences and not trace.temperatures:
+        cause = f"the trace '{name}' has no temperatures to undo. Calibrate it, or remove this."
+        raise error((*at, "confidences"), cause)
+    if policy.k > trace.gamma and trace.gamma_is_stated:
+        raise error(
+            (*at, "k"),
+            f"{policy.k} drafts, but the trace '{name}' has blocks of {trace.gamma}. "
+            "Lower it, or record a trace with a larger --gamma.",
+        )
+    domains = replayable_domains(trace)
+    workload = inputs.settings.workload
+    mixes = {("classes", i): kind.domains for i, kind in enumerate(workload.classes or ())}
+    for owner, mix in [((), workload.domains), *mixes.items()]:
+        for domain in mix or ():
+            if domain not in domains:
+                cause = f"the trace '{name}' has no such domain. {suggest(domain, domains)}"
+                raise error(("workload", *owner, "domains", domain), cause)

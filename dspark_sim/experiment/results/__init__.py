@@ -1,1 +1,0 @@
-"""From the points' metrics to tables, sentences, warnings and a folder."""

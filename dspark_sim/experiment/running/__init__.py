@@ -1,1 +1,0 @@
-"""Simulating points: here, in a pool or on Dask, and never twice."""

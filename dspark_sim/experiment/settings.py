@@ -1,0 +1,288 @@
+"""The experiment format."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from dspark_sim.experiment.grid import (
+    Domains,
+    LengthSetting,
+    Reference,
+    References,
+    SloSetting,
+    Swept,
+    Unswept,
+)
+from dspark_sim.experiment.policy_settings import PolicyEntry
+from dspark_sim.limits import (
+    MAX_BATCH_REQUESTS,
+    MAX_CONCURRENCY,
+    MAX_MEASURED_REQUESTS,
+    MAX_REPEATS,
+    MAX_REPLICAS,
+    MAX_SECONDS,
+    MAX_STEP_TOKENS,
+)
+from dspark_sim.metrics.service import Slo
+from dspark_sim.profiles.profile import Milliseconds
+from dspark_sim.schema import WHOLE, Count, Label, Section, invalid
+from dspark_sim.sim.routers import RouterName
+from dspark_sim.workloads.log_formats import ReadOptions
+
+# A key, another that it cannot stand beside, and what to do.
+_CLASHES = (
+    ("arrivals", "rate", "Use `load_multiplier`, or give the file as `lengths`."),
+    ("arrivals", "schedule", "Remove one, or give the file as `lengths`."),
+    ("arrivals", "lengths", "Remove one: a replayed file brings its own lengths."),
+    ("arrivals", "burstiness", "Remove one: a replayed file brings its own bursts."),
+    ("schedule", "rate", "Remove one."),
+    ("schedule", "requests", "Remove `requests`: the schedule decides how many there are."),
+)
+
+
+class LengthsFile(ReadOptions):
+    file: Reference
+
+
+class ArrivalsFile(LengthsFile):
+    jitter_s: Annotated[float, Field(ge=0, le=1e6)] = 0.0
+    """Delay each arrival at random by up to this, to undo rounded times."""
+
+
+def _as_section(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str | os.PathLike) else value
+
+
+class PeriodSettings(Section):
+    duration_s: Annotated[float, Field(ge=1e-9, le=MAX_SECONDS / 1000)]
+    rate: Annotated[float, Field(ge=0, le=1e9)]
+
+
+class ClassSettings(Section):
+    """What a class leaves out comes from the workload, and `slo` from the experiment."""
+
+    name: Label
+    weight: Annotated[float, Field(gt=0, le=1e15)] = 1.0
+    input_tokens: LengthSetting | None = None
+    output_tokens: LengthSetting | None = None
+    domains: Domains | None = None
+    slo: SloSetting | None = None
+
+
+class WorkloadSettings(Section):
+    concurrency: Swept[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY), WHOLE]] | None = None
+    """Requests in flight over the whole cluster: a closed loop, or a cap on an open one."""
+    rate: Swept[Annotated[float, Field(ge=1e-6, le=1e9)]] | None = None
+    """Arrivals per second."""
+    schedule: Annotated[Unswept[PeriodSettings], Field(min_length=1, max_length=1000)] | None = None
+    """Rates that follow one another."""
+    burstiness: Swept[Annotated[float, Field(ge=0.01, le=1e6)]] | None = None
+    """The shape of the gamma gaps between arrivals. 1 is Poisson, and less is burstier."""
+    arrivals: (
+        Annotated[ArrivalsFile, BeforeValidator(_as_section, Reference | ArrivalsFile)] | None
+    ) = None
+    """A file to replay. It brings its own lengths."""
+    load_multiplier: Swept[Annotated[float, Field(ge=1e-6, le=1e6)]] | None = None
+    """Replays `arrivals` this much faster, or multiplies the rates of `schedule`."""
+    lengths: (
+        Annotated[LengthsFile, BeforeValidator(_as_section, Reference | LengthsFile)] | None
+    ) = None
+    """A file whose rows give the lengths of generated requests."""
+    requests: Swept[Annotated[int, Field(ge=1, le=MAX_MEASURED_REQUESTS), WHOLE]] | None = None
+    """Measured per repeat. The default grows with the load, or is all of `arrivals`."""
+    input_tokens: Swept[LengthSetting] = [1024]
+    output_tokens: Swept[LengthSetting] = [512]
+    domains: Domains | None = None
+    """Weights of the trace's domains. By default every recorded response is equally likely."""
+    classes: Annotated[Unswept[ClassSettings], Field(min_length=1, max_length=100)] | None = None
+    """Kinds of request, mixed at random by weight."""
+    timeout_s: Swept[Annotated[float, Field(ge=1e-6, le=MAX_SECONDS)]] | None = None
+    """A client gives up on a request that is not finished this long after it was sent."""
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.arrivals or self.schedule)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.rate) or self.is_timed
+
+    @model_validator(mode="after")
+    def _check_load(self) -> Self:
+        if self.concurrency is None and not self.is_open:
+            raise invalid("has no load. Set `concurrency`, `rate`, `schedule` or `arrivals`.")
+        for key, other, fix in _CLASHES:
+            if getattr(self, key) and getattr(self, other):
+                raise invalid(f"cannot be used with `{key}`. {fix}", other)
+        if self.load_multiplier and not self.is_timed:
+            raise invalid("needs `arrivals` or a `schedule`. Sweep `rate`.", "load_multiplier")
+        if self.burstiness and not self.is_open:
+            raise invalid("has no effect on a closed loop. Set a `rate`.", "burstiness")
+        if self.schedule and not any(period.rate for period in self.schedule):
+            raise invalid("sends nothing. Give a period a rate above 0.", "schedule")
+        return self
+
+    @model_validator(mode="after")
+    def _check_classes_and_lengths(self) -> Self:
+        classes, from_file = self.classes or (), self.arrivals or self.lengths
+        for index, kind in enumerate(classes):
+            if kind.name in [other.name for other in classes[:index]]:
+                raise invalid(f"two classes are named '{kind.name}'. Rename one.", "classes", index)
+        for key in ("input_tokens", "output_tokens") if from_file else ():
+            cause = "has no effect, because the file gives the lengths. Remove it."
+            if len(getattr(self, key)) > 1:
+                raise invalid(cause, key)
+            for index, kind in enumerate(classes):
+                if getattr(kind, key):
+                    raise invalid(cause, "classes", index, key)
+        return self
+
+
+_Ranks = Annotated[int, Field(ge=1, le=512), WHOLE]
+_Price = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class EngineSettings(Section):
+    prefill: Swept[Literal["first", "chunked", "none"]] = ["chunked"]
+    """`chunked` is vLLM's rule and `first` SGLang's. With `none`, prompts arrive computed."""
+    max_num_seqs: Swept[Annotated[int, Field(ge=1, le=MAX_BATCH_REQUESTS), WHOLE]] = [1024]
+    max_num_batched_tokens: Swept[Annotated[int, Field(ge=1, le=MAX_STEP_TOKENS), WHOLE]] = [8192]
+    block_size: Swept[Annotated[int, Field(ge=1, le=65_536), WHOLE]] = [16]
+    kv_tokens: Swept[Count] | None = None
+    """Per replica. The default is the profile's, else unlimited."""
+    max_queue: Swept[Count] | None = None
+    """Waiting requests per replica. One more is rejected."""
+    prefix_cache: Swept[bool] = [False]
+    """Reuse the KV of prompts' beginnings, by the block hashes in `workload.arrivals`."""
+    prefix_hit_rate: Swept[Annotated[float, Field(ge=0, le=1)]] = [0.0]
+    """The share of every prompt that needs no computing."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(self.prefix_cache) and any(self.prefix_hit_rate):
+            raise invalid("is what `prefix_cache` finds out. Remove one.", "prefix_hit_rate")
+        for key in ("prefix_cache", "prefix_hit_rate"):
+            if any(getattr(self, key)) and "none" in self.prefill:
+                raise invalid("has no effect with `prefill: none`. Remove one of them.", key)
+        return self
+
+
+class ClusterSettings(Section):
+    replicas: Swept[Annotated[int, Field(ge=1, le=MAX_REPLICAS), WHOLE]] = [1]
+    """With a prefill pool, those that decode."""
+    router: Swept[RouterName] = ["least-loaded"]
+    dp_ranks: Swept[_Ranks] = [1]
+    """Data-parallel attention ranks in a replica. The profile and `engine` then describe one."""
+    prefill_replicas: Swept[Annotated[int, Field(ge=0, le=MAX_REPLICAS), WHOLE]] = [0]
+    """Above 0, prompts are computed in a pool of their own."""
+    prefill_profile: Swept[Reference] | None = None
+    """The default is `profile`."""
+    prefill_dp_ranks: Swept[_Ranks] | None = None
+    """The default is `dp_ranks`."""
+    kv_transfer_ms: Swept[Milliseconds] | None = None
+    """From the prefill pool to the decode pool, for each request."""
+    kv_transfer_ms_per_token: Swept[Milliseconds] | None = None
+    """And for each token of its prompt."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, value in self:
+            needs_pool = key.startswith(("prefill_", "kv_transfer")) and key != "prefill_replicas"
+            if needs_pool and value is not None and not any(self.prefill_replicas):
+                raise invalid("has no effect without a prefill pool. Set `prefill_replicas`.", key)
+        return self
+
+
+class PlanSettings(Section):
+    """Read by `plan` only."""
+
+    find: Literal["replicas", "load"] = "replicas"
+    """The fewest replicas for the load, or the highest load for the cluster."""
+    max_replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS), WHOLE] = 1024
+    """In each pool."""
+    price_per_gpu_hour: (
+        Annotated[
+            Annotated[_Price, Tag("<one>")] | Annotated[dict[str, _Price], Tag("<by profile>")],
+            Discriminator(lambda value: "<by profile>" if isinstance(value, dict) else "<one>"),
+        ]
+        | None
+    ) = None
+    """One price, or one for each profile as the experiment names it."""
+    sensitivity: Annotated[float, Field(ge=0, le=0.9)] = 0.1
+    """Plan again with step cost, and then acceptance, off by this share. 0 skips that."""
+
+
+class Claim(Section):
+    """Read by `check` only. It must hold at every point."""
+
+    policy: Label
+    at_least: Annotated[
+        Annotated[Label, Tag("<policy>")] | Annotated[float, Field(gt=0), Tag("<value>")],
+        Discriminator(lambda value: "<policy>" if isinstance(value, str) else "<value>"),
+    ]
+    """Another policy, or a value of the metric."""
+    metric: Literal["user_tok_s", "output_tok_s_per_gpu", "slo_attainment"] = "user_tok_s"
+    margin: Annotated[float, Field(gt=-1, le=100)] = 0.0
+    """The lead that is claimed: 0.1 is 10%, or 10 points of attainment."""
+    loads: Swept[float] | None = None
+    """The default is every load."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        least = self.at_least
+        if least == self.policy:
+            raise invalid("compares the policy with itself. Name another.", "at_least")
+        if self.metric == "slo_attainment" and not isinstance(least, str) and least > 1:
+            raise invalid("attainment is a share. Write 0.95 for 95%.", "at_least")
+        return self
+
+
+class Experiment(Section):
+    """The settings of a sweep, with the same keys as the YAML file."""
+
+    version: Literal[1]
+    title: Label | None = None
+    notes: list[str] = []
+    """Assumptions to repeat beside the results."""
+    seed: Annotated[int, Field(ge=0, lt=2**64), WHOLE] = 0
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS), WHOLE] = 3
+    profile: References
+    """A list is swept."""
+    trace: Reference
+    workload: WorkloadSettings
+    measure: Literal["steady", "whole-run"] = "steady"
+    engine: EngineSettings = EngineSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    policies: Annotated[list[PolicyEntry], Field(min_length=1)]
+    baseline: Label | None = None
+    """A policy's name. The default is the first `mtp` policy, else the first policy."""
+    sla: Swept[Annotated[float, Field(gt=0)]] | None = None
+    """The speeds, in tok/s/user, at which gains are read."""
+    slo: SloSetting | None = None
+    plan: PlanSettings = PlanSettings()
+    claims: list[Claim] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        engine, workload = self.engine, self.workload
+        if any(engine.prefix_cache) and workload.arrivals is None:
+            cause = "needs `workload.arrivals` with block hashes. Or state `prefix_hit_rate`."
+            raise invalid(cause, "engine", "prefix_cache")
+        if "prefix-affine" in self.cluster.router and not any(engine.prefix_cache):
+            raise invalid("prefix-affine needs `engine.prefix_cache: true`.", "cluster", "router")
+        if engine.max_queue and not workload.is_open:
+            cause = "a closed loop would use up its requests on rejections at once. Set a `rate`."
+            raise invalid(cause, "engine", "max_queue")
+        if "none" in engine.prefill and any(self.cluster.prefill_replicas):
+            raise invalid("`none` leaves the prefill pool no work. Remove it.", "engine", "prefill")
+        return self
+
+    @property
+    def profiles(self) -> list[str]:
+        return [self.profile] if isinstance(self.profile, str) else self.profile
+
+    @property
+    def slos(self) -> tuple[Slo | None, ...]:
+        """One for each class, or one in all if there are no classes."""
+        return tuple(kind.slo or self.slo for kind in self.workload.classes or ()) or (self.slo,)

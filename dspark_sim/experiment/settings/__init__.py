@@ -1,1 +1,0 @@
-"""The experiment format, and the Python policies that it can name."""

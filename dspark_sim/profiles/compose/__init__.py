@@ -1,1 +1,0 @@
-"""Profiles composed from NVIDIA's measured kernel timings."""

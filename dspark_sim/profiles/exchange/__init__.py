@@ -1,1 +1,0 @@
-"""Other programs' cost tables, in and out."""

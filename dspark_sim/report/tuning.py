@@ -1,0 +1,111 @@
+"""Tuned settings as tables and sentences."""
+
+import math
+from collections.abc import Iterator
+
+from dspark_sim.experiment.grid import describe
+from dspark_sim.files.escapes import printable
+from dspark_sim.report.tables import TextTable
+from dspark_sim.studies.paired import METRIC_NAMES, Change
+from dspark_sim.studies.tuning.tuner import Advice, Load, Tuning
+
+
+def opening(tuning: Tuning) -> list[str]:
+    drafter, (chosen_on, measured_on) = tuning.drafter, tuning.seeds
+    return [
+        f"Tuned for the {drafter.kind} drafter and the trace '{drafter.trace_name}', "
+        f"{drafter.reason}, with up to {drafter.trace.gamma} drafts.",
+        f"Settings were chosen on seed {chosen_on}. Gains were simulated on seed {measured_on}, "
+        "with paired 95% intervals. No engine was run.",
+    ]
+
+
+def gain_tables(advice: Advice, load_axis: str) -> Iterator[TextTable]:
+    first = advice.loads[0]
+    panel = f" ({describe(first.plain.point.panel)})" if first.plain.point.panel else ""
+    for index, rival in enumerate(first.rivals):
+        rows = []
+        for load in advice.loads:
+            against = load.rivals[index]
+            gains = [own.gain_over(against, against.aim) for own in load.settings.values()]
+            cells = [f"{load.value:g}", METRIC_NAMES[against.aim], str(load.length)]
+            rows.append(cells + [gain.describe() for gain in gains])
+        name = rival.point.variant.label if index else "plain decoding"
+        headings = [load_axis, "gain in", "best length", *first.settings]
+        yield TextTable(f"Predicted gain over {name}{panel}", headings, rows)
+
+
+def break_even(tuning: Tuning, advice: Advice) -> str:
+    axis, loads = tuning.sweep.load_axis, advice.loads
+
+    def evidence(load: Load) -> str:
+        gain, length = _drafting_gain(load), load.drafting.point.variant.policy.k
+        doubt = "" if _is_confirmed(load) else ", too close to call"
+        if math.isnan(gain.ci95):
+            doubt = ", from one repeat"
+        return f"length {length} gives {gain.describe()} at {load.value:g}{doubt}"
+
+    paying = [index for index, load in enumerate(loads) if load.length]
+    if not paying:
+        text = f"Speculation at a fixed length pays at no {axis} tried: {evidence(loads[0])}."
+    elif (last := loads[paying[-1]]) is loads[-1]:
+        verb = "still pays" if _is_confirmed(last) else "may still pay"
+        text = f"Speculation {verb} at the highest {axis} tried: {evidence(last)}."
+    else:
+        after = loads[paying[-1] + 1]
+        text = (
+            f"Speculation at a fixed length stops paying between {axis} {last.value:g} and "
+            f"{after.value:g}: {evidence(last)}, and {evidence(after)}."
+        )
+    if gaps := [f"{load.value:g}" for load in loads[: max(paying, default=0)] if not load.length]:
+        text += f" Below that, it does not pay at {', '.join(gaps)}."
+    if not loads[0].plain.point.scenario.profile.draft_curve(tuning.drafter.kind):
+        text += (
+            f" But the profile has no {tuning.drafter.kind} draft cost, so the true load cannot "
+            "be given: it may be lower, and these gains are upper bounds."
+        )
+    return text
+
+
+def settings_lines(advice: Advice) -> Iterator[str]:
+    """Everything but the settings is a shell comment."""
+    for offer in advice.offers:
+        losses = [
+            f"{load.value:g}"
+            for load in advice.loads
+            if load.offered[offer.name].gain_over(load.plain, load.plain.aim).mean < -0.01
+        ]
+        notes = [f"Over 1% worse than plain decoding at load {', '.join(losses)}."] * bool(losses)
+        yield f"# {offer.name}: {offer.title}"
+        yield offer.text
+        yield from map(_comment, notes + offer.notes)
+        yield ""
+    yield from map(_comment, advice.withheld)
+
+
+def settings_bytes(tuning: Tuning) -> bytes:
+    lines = list(map(_comment, opening(tuning)))
+    for advice in tuning.advice:
+        panel = describe(advice.loads[0].plain.point.panel)
+        lines += [
+            "",
+            *[_comment(f"For {panel}")] * bool(panel),
+            _comment(break_even(tuning, advice)),
+            "",
+        ]
+        lines += settings_lines(advice)
+    return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
+
+
+def _is_confirmed(load: Load) -> bool:
+    """Whether the second seed bears out the choice of drafting or not, beyond its noise."""
+    gain = _drafting_gain(load)
+    return (gain.mean if load.length else -gain.mean) > gain.ci95
+
+
+def _drafting_gain(load: Load) -> Change:
+    return load.drafting.gain_over(load.plain, load.plain.aim)

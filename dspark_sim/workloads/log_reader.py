@@ -1,0 +1,365 @@
+"""Reading a file of requests in parts, keeping only the rows that are wanted."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dspark_sim.errors import InputError
+from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
+from dspark_sim.files.delimited import column_name
+from dspark_sim.files.table import Table, stream_table
+from dspark_sim.limits import MAX_SECONDS, MAX_TOKENS, REQUEST_LOG
+from dspark_sim.provenance import Provenance
+from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog, positions_within
+from dspark_sim.workloads.log_formats import (
+    Format,
+    ReadOptions,
+    TimeUnit,
+    detect,
+    known_columns,
+    refuse_sessions,
+)
+
+OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS = "outside the window", "not matching", "with zero tokens"
+_MAX_TIED_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class LogFile:
+    log: RequestLog
+    format: str
+    time_unit: str | None  # None for dates
+    rows: int
+    skipped: dict[str, int]  # by reason
+    out_of_order: int
+    has_hashes: bool
+    models: tuple[str, ...]
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        log = self.log
+        return {
+            "format": self.format,
+            "rows": self.rows,
+            "requests": len(log),
+            "skipped": self.skipped,
+            "out_of_order": self.out_of_order,
+            "duration_s": None if log.time_ns is None else log.duration_s(),
+            "input_tokens": int(log.input_tokens.sum(dtype=np.int64)),
+            "output_tokens": int(log.output_tokens.sum(dtype=np.int64)),
+        }
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        """A file does not say whether it was measured."""
+        return Provenance(source=self.describe(), details=self.facts)
+
+    def describe(self) -> str:
+        log, duration_s = self.log, self.log.duration_s()
+        unit = f", times in {self.time_unit}" if self.time_unit else ""
+        span = "" if log.time_ns is None else f" over {duration_s:,.6g} s"
+        rate = f" ({len(log) / duration_s:,.4g} a second)" if duration_s else ""
+        lengths = [
+            f"{name} tokens: mean {tokens.mean():,.0f}, p99 {np.percentile(tokens, 99):,.0f}, "
+            f"total {tokens.sum(dtype=np.int64):,}."
+            for name, tokens in (("Input", log.input_tokens), ("Output", log.output_tokens))
+        ]
+        skipped = ", ".join(f"{count:,} {why}" for why, count in self.skipped.items())
+        return (
+            f"{self.format} format{unit}: {len(log):,} requests{span}{rate}. {' '.join(lengths)} "
+            f"Rows skipped: {skipped or 'none'}."
+        )
+
+    def warnings(self, jittered: bool) -> Iterator[str]:
+        if zeros := self.skipped.get(ZERO_TOKENS):
+            yield f"has rows with zero input or output tokens: {zeros:,}, which were skipped."
+        if self.out_of_order:
+            yield (
+                f"is not in order of time: {self.out_of_order:,} rows are earlier than the row "
+                "before. They were sorted."
+            )
+        if len(self.models) > 1:
+            yield (
+                f"mixes requests to {' and '.join(self.models[:5])}. To keep one, set "
+                "`where: {Model: NAME}`."
+            )
+        if self.log.time_ns is not None and not jittered:
+            gaps_ns = np.diff(self.log.time_ns)
+            if gaps_ns.any() and (ties := (gaps_ns == 0).mean()) > _MAX_TIED_SHARE:
+                grid_s = np.median(gaps_ns[gaps_ns > 0]) / NS_PER_S
+                yield (
+                    f"gives {ties:.0%} of its requests the time of the one before. If that is "
+                    f"rounding, the bursts inflate queueing: set `jitter_s: {grid_s:.3g}`."
+                )
+
+
+_UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
+
+
+class TimeReader:
+    """Reads the parts of one file, in order, as nanoseconds after its first row."""
+
+    def __init__(self, column: str, unit: TimeUnit | None, order: DateOrder | None) -> None:
+        self.unit = unit  # None once the times have turned out to be dates
+        self._column = column
+        self._orders: list[DateOrder] = [order] if order else list(get_args(DateOrder))
+        self._first_number: float | None = None
+        self._first_date_ns: dict[DateOrder, int] = {}
+
+    def read(self, table: Table) -> NDArray[np.int64]:
+        times: NDArray[Any]
+        first = str(table.cells[self._column].iloc[0])
+        if self._first_date_ns or (self._first_number is None and _looks_like_a_date(first)):
+            self.unit, times = None, self._from_dates(table)
+        else:
+            times = self._from_numbers(table)
+        return times.astype(np.int64)
+
+    def _require_near(self, table: Table, offsets_ns: NDArray[np.float64]) -> None:
+        near = np.abs(offsets_ns) <= MAX_SECONDS * NS_PER_S
+        table.require(near, self._column, "within twelve years of the first row")
+
+    def _from_numbers(self, table: Table) -> NDArray[np.float64]:
+        values = table.numbers(self._column)
+        if self.unit is None:
+            raise table.error(
+                None,
+                f"`{self._column}` holds numbers, and nothing says their unit. Set `time_unit` "
+                f"beside `file` to one of {', '.join(_UNIT_NS)}.",
+            )
+        if self._first_number is None:
+            self._first_number = values[0]
+        with np.errstate(over="ignore"):
+            offsets_ns = np.rint((values - self._first_number) * _UNIT_NS[self.unit])
+        self._require_near(table, offsets_ns)
+        return np.asarray(offsets_ns)
+
+    def _from_dates(self, table: Table) -> NDArray[np.int64]:
+        """Only the gaps matter, so 01/02/2024 is ambiguous only if its readings differ in them."""
+        readings = epoch_ns(table.cells[self._column], self._orders)
+        valid = [times != NOT_A_TIME for times in readings]
+        rule = "a date and a time of day, such as 2024-05-12 18:15:46.68"
+        table.require(max(valid, key=np.sum), self._column, rule)
+        offsets = {
+            order: times - self._first_date_ns.setdefault(order, int(times[0]))
+            for order, times, known in zip(self._orders, readings, valid, strict=True)
+            if known.all()
+        }
+        self._orders = list(offsets)
+        one, other = offsets[self._orders[0]], offsets[self._orders[-1]]
+        if (one != other).any():
+            row = int(np.argmax(one != other))
+            raise table.error(
+                row,
+                f"'{table.cells[self._column].iloc[row]}' could start with the day or the month. "
+                "Set `date_order` beside `file` to day-first or month-first.",
+            )
+        # In floats: the difference of two dates can overflow, and then look small.
+        first_ns = self._first_date_ns[self._orders[0]]
+        self._require_near(table, (one + first_ns).astype(np.float64) - first_ns)
+        return one
+
+
+def _looks_like_a_date(cell: str) -> bool:
+    return re.search(r"\d[:/-]\d", cell) is not None
+
+
+_ODD_CONSTANT = np.uint64(0x9E3779B97F4A7C15)
+
+
+def read_prefixes(
+    table: Table, column: str, input_tokens: NDArray[np.int64], block_tokens: int
+) -> NDArray[np.uint64]:
+    """A hash for each full block of each row, of that block and all before it."""
+    lists = [_as_list(cell) for cell in table.cells[column]]
+    table.require(np.array([ids is not None for ids in lists]), column, "a list of block hashes")
+    full, listed = input_tokens // block_tokens, np.array([len(ids) for ids in lists])
+    if (wrong := (listed < full) | (listed > -(-input_tokens // block_tokens))).any():
+        row = int(wrong.argmax())
+        raise table.error(
+            row,
+            f"has {listed[row]} hashes for {input_tokens[row]} tokens, which does not fit blocks "
+            f"of {block_tokens}. Set `hash_block_tokens` beside `file`.",
+        )
+    if not full.any():
+        return np.zeros(0, dtype=np.uint64)
+    ids = np.concatenate([ids[:count] for ids, count in zip(lists, full, strict=True) if count])
+    # Equal blocks after different beginnings have different KV, so each hash sums the row so far.
+    place = positions_within(full)
+    if ids.dtype.kind not in "iuf":
+        ids = np.array([ascii(str(one)) for one in ids], dtype=object)
+    salted = pd.util.hash_array(ids)
+    mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _ODD_CONSTANT)
+    sums = np.cumsum(mixed)
+    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
+
+
+def _as_list(cell: Any) -> Any:
+    """None if it is not a flat list. In CSV, a list is written as in JSON."""
+    try:
+        ids = json.loads(cell) if isinstance(cell, str) else cell
+        # NumPy would pad every text to the length of the longest.
+        has_text = isinstance(ids, list) and not {int, float}.issuperset(map(type, ids))
+        ids = np.asarray(ids, dtype=object if has_text else None)
+    except (ValueError, RecursionError):
+        return None
+    return ids if ids.ndim == 1 else None
+
+
+Need = Literal["required", "optional", "unused"]
+
+_NEVER_NS = 2**62
+
+
+def read_log(
+    path: Path, options: ReadOptions, times: Need = "required", needs_hashes: bool = False
+) -> LogFile:
+    refuse_sessions(path)
+    scan = _scan(path, options, times, needs_hashes, origin_ns=_NEVER_NS)
+    if scan.window_moved:
+        scan = _scan(path, options, times, needs_hashes, scan.origin_ns)
+    if scan.rows == scan.skipped.total():
+        reasons = ", ".join(f"{count:,} {why}" for why, count in scan.skipped.items() if count)
+        span_s = (scan.latest_ns - scan.origin_ns) / NS_PER_S
+        span = f" It spans {span_s:,.6g} s." if scan.skipped[OUTSIDE_WINDOW] else ""
+        raise InputError(
+            f"{path}: none of its {scan.rows:,} rows is left ({reasons}).{span} "
+            "Check the file, `start_s`, `duration_s` and `where`."
+        )
+    log, out_of_order = scan.sorted_log()
+    return LogFile(
+        log,
+        scan.format.name,
+        scan.times.unit if scan.times else None,
+        scan.rows,
+        dict(+scan.skipped),
+        out_of_order,
+        has_hashes=scan.format.hash_ids is not None,
+        models=tuple(sorted(scan.models)),
+    )
+
+
+@dataclass
+class _Scan:
+    """One pass over a file. The window starts from the earliest time, which may come late."""
+
+    format: Format
+    options: ReadOptions
+    times: TimeReader | None
+    hash_block_tokens: int | None  # None if hashes are not wanted
+    origin_ns: int
+    latest_ns: int = -_NEVER_NS
+    window_moved: bool = False
+    rows: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    models: set[str] = field(default_factory=set)
+    kept: tuple[list[NDArray[Any]], ...] = field(default_factory=lambda: ([], [], [], []))
+
+    def add(self, table: Table) -> None:
+        layout = self.format
+        needed = (layout.input_tokens, layout.output_tokens, self.times and layout.time)
+        for name in needed:
+            if name and name not in table.cells:
+                raise table.error(0, f"has no `{name}`. Add it.")
+        inputs = table.integers(layout.input_tokens, MAX_TOKENS)
+        outputs = table.integers(layout.output_tokens, MAX_TOKENS)
+        time_ns = self.times.read(table) if self.times else np.zeros(len(inputs), dtype=np.int64)
+
+        keep = np.ones(len(inputs), dtype=np.bool_)
+        for why, wanted in (
+            (OUTSIDE_WINDOW, self._in_window(time_ns)),
+            (FILTERED, self._matches(table)),
+            (ZERO_TOKENS, (inputs > 0) & (outputs > 0)),
+        ):
+            self.skipped[why] += int((keep & ~wanted).sum())
+            keep &= wanted
+        self.rows += len(keep)
+
+        columns: list[Any] = [time_ns[keep], *(x[keep].astype(np.int32) for x in (inputs, outputs))]
+        if self.hash_block_tokens and layout.hash_ids and keep.any():
+            rows = replace(table, cells=table.cells.reindex(columns=[layout.hash_ids]).loc[keep])
+            columns += [read_prefixes(rows, layout.hash_ids, inputs[keep], self.hash_block_tokens)]
+        for parts, column in zip(self.kept, columns, strict=False):
+            parts.append(column)
+        if layout.name == "BurstGPT" and "model" in table.cells:
+            self.models.update(table.cells["model"][keep].astype(str).unique())
+
+    def sorted_log(self) -> tuple[RequestLog, int]:
+        """And how many rows were earlier than the row before."""
+        time_ns, inputs, outputs = map(_joined, self.kept[:3])
+        out_of_order = int((time_ns[1:] < time_ns[:-1]).sum())
+        order = np.argsort(time_ns, kind="stable") if out_of_order else slice(None)
+        hashes = None
+        if self.hash_block_tokens:
+            blocks = inputs // self.hash_block_tokens
+            prefixes = pd.factorize(_joined(self.kept[3]))[0].astype(np.int32)
+            first = np.cumsum(blocks) - blocks
+            hashes = BlockHashes(prefixes, first[order], self.hash_block_tokens)
+        time_ns -= time_ns.min()
+        times = time_ns[order] if self.times else None
+        return RequestLog(times, inputs[order], outputs[order], hashes), out_of_order
+
+    def _in_window(self, time_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
+        start_s, duration_s = self.options.start_s, self.options.duration_s
+        if time_ns.min() < self.origin_ns:
+            self.window_moved |= bool(self.rows and (start_s or duration_s))
+            self.origin_ns = int(time_ns.min())
+        self.latest_ns = max(self.latest_ns, int(time_ns.max()))
+        start_ns = self.origin_ns + round(start_s * NS_PER_S)
+        end_ns = start_ns + round(duration_s * NS_PER_S) if duration_s else _NEVER_NS
+        return (time_ns >= start_ns) & (time_ns < end_ns)
+
+    def _matches(self, table: Table) -> NDArray[np.bool_]:
+        matches = np.ones(len(table.cells), dtype=np.bool_)
+        for name, value in self.options.where.items():
+            # In JSON Lines, a whole part may lack the key.
+            cells = table.cells.reindex(columns=[column_name(name)]).iloc[:, 0]
+            spellings = [value.casefold()]
+            if whole := re.fullmatch(r"(-?\d+)(\.0)?", value):  # gaps make integers floats
+                spellings = [whole[1], f"{whole[1]}.0"]
+            found = cells.notna() & cells.astype(str).str.casefold().isin(spellings)
+            matches &= found.to_numpy(dtype=np.bool_)
+        return matches
+
+
+def _scan(
+    path: Path, options: ReadOptions, need: Need, needs_hashes: bool, origin_ns: int
+) -> _Scan:
+    parts = stream_table(path, known_columns(options), REQUEST_LOG)
+    first = next(parts)
+    layout, times = detect(first, options), None
+    windowed = options.start_s or options.duration_s
+    if need == "required" or windowed or (need == "optional" and layout.time):
+        if layout.time is None:
+            raise first.error(
+                None,
+                "has lengths, but no column of times. Name one with `columns: {time: ...}`, or "
+                "use the file as `workload.lengths`, whole, with a `rate`.",
+            )
+        times = TimeReader(layout.time, layout.time_unit, options.date_order)
+    if needs_hashes and not (layout.hash_ids and layout.hash_block_tokens):
+        fix = "Set `hash_block_tokens`." if layout.hash_ids else "State `prefix_hit_rate` instead."
+        raise first.error(None, f"`prefix_cache` needs block hashes of a known size. {fix}")
+    scan = _Scan(
+        layout, options, times, layout.hash_block_tokens if needs_hashes else None, origin_ns
+    )
+    for table in chain([first], parts):
+        scan.add(table)
+    return scan
+
+
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    """Empties the list, so that a large file is not held twice."""
+    joined = np.concatenate(parts)
+    parts.clear()
+    return joined
