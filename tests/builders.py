@@ -15,7 +15,6 @@ from dspark_sim.workloads.log import BlockHashes, RequestLog
 from dspark_sim.workloads.traffic import Workload
 
 ROOT = Path(__file__).parent.parent
-SHARED = ROOT.parent / "shared"
 
 FLAT = {"version": 1, "gpus": 1, "verify": {"tokens": [1, 100_000], "ms": [10, 10]}}
 PER_TOKEN = {"version": 1, "gpus": 1, "verify": {"tokens": [1, 100_000], "ms": [1, 100_000]}}

@@ -14,11 +14,9 @@ import yaml
 import dspark_sim
 from dspark_sim.files.bundled import bundled
 from dspark_sim.profiles.files import read_profile
-from tests.builders import ROOT, SHARED, simulate
+from tests.builders import ROOT, simulate
 
-needs_published = pytest.mark.skipif(
-    not (SHARED / "published").is_dir(), reason="needs the published tables"
-)
+PUBLISHED = ROOT / "tests/fixtures/published"
 LONG_OUTPUTS = {"concurrency": 8, "requests": 200, "input_tokens": 1, "output_tokens": 20_000}
 
 WITHOUT_TORCH_OR_NETWORK = """
@@ -54,12 +52,11 @@ def test_the_trained_drafters_traces(cli):
     assert dflash["conditional"][1] < dflash["conditional"][0] < dspark["conditional"][1]
 
 
-@needs_published
 @pytest.mark.parametrize("drafter", ["DSpark", "DFlash", "Eagle3"])
 def test_qwen3_traces_have_the_survival_of_figure_2(cli, drafter):
     stats = json.loads(cli("trace", "inspect", f"qwen3-4b-{drafter.lower()}", "--json").out)
     assert stats["provenance"]["kind"] == "synthetic"
-    figure = pd.read_csv(SHARED / "published/paper/fig2_conditional_acceptance.csv")
+    figure = pd.read_csv(PUBLISHED / "paper-figure-2.csv")
     for domain, rates in figure[figure.drafter == drafter].groupby("domain"):
         survival = rates.conditional_acceptance.cumprod().tolist()
         assert stats["domains"][domain]["survival"] == pytest.approx(survival, abs=0.001)
@@ -79,15 +76,12 @@ def test_v4_pro_traces_replay_the_published_length_at_each_k(name, kind, lengths
     assert f"The trace '{name}' is synthetic, not measured." in results.warnings
 
 
-@needs_published
 @pytest.mark.parametrize("name", ["qwen3.5-35b-b300", "v4-flash-b300"])
 def test_profiles_equal_the_published_tables(name):
     profile = read_profile(bundled("profile")[name])
-    for curve, file in ((profile.verify, "verify_cost"), (profile.draft.block, "draft_cost")):
-        published = pd.read_csv(SHARED / "published" / name / f"{file}.csv")
-        assert [values for _, values in curve][:2] == [
-            published.iloc[:, i].tolist() for i in (0, -1)
-        ]
+    published = json.loads((PUBLISHED / "step-costs.json").read_text())
+    assert [profile.verify.tokens, profile.verify.ms] == published[f"{name} verify"]
+    assert [profile.draft.block.requests, profile.draft.block.ms] == published[f"{name} draft"]
 
 
 def test_the_derived_profile_adds_only_an_autoregressive_cost():

@@ -15,7 +15,7 @@ from dspark_sim.profiles.decoding import decode_costs
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.profiles.sglang_tables import AdditiveTable
-from tests.builders import SHARED, SLOPED, constant_trace, simulate
+from tests.builders import SLOPED, constant_trace, simulate
 
 SPS = {
     "sample_batch_tokens": [8, 32, 64],
@@ -30,7 +30,19 @@ ADDITIVE = {
     "theta_seconds": [0.0, 0.008],
 }
 BENT = ADDITIVE | {"bs_probes": [1, 4, 9], "alpha_seconds": [0, 0.003, 0.004]}
-SAMPLES = SHARED / "samples/cost-tables"
+# Invented, in the shape that SGLang's profiler writes: blocks of 6, and times at full precision.
+PROFILED_SPS = {
+    "sample_batch_tokens": [6, 12, 24, 48, 96, 144, 192],
+    "sample_steps_per_sec": [1000 / ms for ms in (21.3, 21.7, 26.9, 33.1, 47.3, 55.9, 64.7)],
+    "max_batch_tokens": 192,
+}
+PROFILED_ADDITIVE = {
+    "bias_seconds": 0.19 / 3,
+    "bs_probes": [1, 2, 4, 8, 16],
+    "alpha_seconds": [ms / 7000 for ms in (0, 130, 370, 790, 1210)],
+    "m_probes": [0, 64, 128],
+    "theta_seconds": [0.0, 0.011 / 3, -0.023 / 3],
+}
 
 
 def sglang_ms(table, requests, tokens):
@@ -127,15 +139,13 @@ def test_negative_theta_is_kept_and_named(imported):
     assert step_ms(result.profile, 1, 128) == approx(7)
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample tables")
-@pytest.mark.parametrize("name", ["sglang_sps", "sglang_additive_negative_theta"])
-def test_real_tables(imported, name):
-    table = json.loads((SAMPLES / f"{name}.json").read_text())
+@pytest.mark.parametrize(("table", "falls"), [(PROFILED_SPS, False), (PROFILED_ADDITIVE, True)])
+def test_tables_as_the_profiler_writes_them(imported, table, falls):
     result = imported(table)
     for requests in (1, 2, 4, 8, 16):
         expected = sglang_ms(table, requests, 6 * requests)
         assert step_ms(result.profile, requests, 6 * requests) == approx(expected)
-    assert ("64 to 128" in result.err) == ("theta" in name)
+    assert ("64 to 128" in result.err) == falls
 
 
 def test_static_rounds_take_medians(imported):

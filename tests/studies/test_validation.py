@@ -1,4 +1,4 @@
-"""`validate` against docs/validation.md: an error may not grow, and the page may not go stale."""
+"""`validate`: no error against published measurements may grow."""
 
 import re
 from pathlib import Path
@@ -11,31 +11,82 @@ from dspark_sim.files.bundled import bundled
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.studies.validation import cases, paper
 from dspark_sim.studies.validation.paper import paper_profile
-from tests.builders import ROOT
 
-ERROR = r"([-+]?\d+\.\d+)(%| points| tokens)"
-SLACK = {"%": 0.3, " points": 0.5, " tokens": 0.03}
+# By case: each error that `validate` prints, its unit, and whether it meets its aim.
+ERRORS = {
+    "qwen3-32b": {
+        "throughput, median": (1.4, "%", "met"),
+        "throughput, 90th percentile": (3.3, "%", "met"),
+        "throughput, largest": (6.7, "%", ""),
+        "TPOT, median": (1.8, "%", "met"),
+        "TTFT, median": (3.7, "%", ""),
+        "throughput lost with our k, largest": (3.9, "%", "MISSED"),
+        "KV does not bind: throughput, median": (1.4, "%", ""),
+        "KV does not bind: throughput, 90th percentile": (3.3, "%", ""),
+        "KV does not bind: TPOT, median": (1.8, "%", ""),
+        "KV does not bind: TPOT, 90th percentile": (3.0, "%", ""),
+        "KV does not bind: TTFT, median": (2.9, "%", ""),
+        "KV does not bind: TTFT, 90th percentile": (12.5, "%", ""),
+        "KV binds: throughput, median": (1.5, "%", ""),
+        "KV binds: throughput, 90th percentile": (3.2, "%", ""),
+        "KV binds: TPOT, median": (2.8, "%", ""),
+        "KV binds: TPOT, 90th percentile": (4.6, "%", ""),
+        "KV binds: TTFT, median": (6.4, "%", ""),
+        "KV binds: TTFT, 90th percentile": (18.9, "%", ""),
+    },
+    "qwen3.5-35b": {
+        "nothing fitted: throughput, largest from concurrency 8": (7.9, "%", "met"),
+        "nothing fitted: TPOT, largest from concurrency 8": (18.3, "%", "MISSED"),
+        "host time fitted: throughput, largest from concurrency 8": (8.6, "%", "met"),
+        "host time fitted: TPOT, largest from concurrency 8": (23.1, "%", "MISSED"),
+        "accepted length 2.71: throughput, largest from concurrency 8": (4.1, "%", ""),
+        "accepted length 2.71: TPOT, largest from concurrency 8": (20.3, "%", ""),
+        "accepted length 3.02: throughput, largest from concurrency 8": (12.3, "%", ""),
+        "accepted length 3.02: TPOT, largest from concurrency 8": (14.7, "%", ""),
+    },
+    "v4-flash": {
+        "adaptive: throughput, median": (5.5, "%", ""),
+        "adaptive: throughput, largest": (24.9, "%", "MISSED"),
+        "adaptive: TPOT, largest": (13.0, "%", "MISSED"),
+        "fitted arms: throughput, largest": (7.0, "%", ""),
+        "fitted arms: fixed 7's fall from 64 to 128": (3.7, "points", "met"),
+    },
+    "paper": {
+        "V4-Flash: verified tokens, largest from 32 to 200": (0.67, "tokens", "MISSED"),
+        "V4-Flash: verified tokens, largest from 32 to 200, if drafting is free": (
+            0.41,
+            "tokens",
+            "",
+        ),
+        "V4-Flash: speed gain at 80 tok/s/user": (14.8, "points", ""),
+        "V4-Flash: speed gain at 120 tok/s/user": (18.5, "points", ""),
+        "V4-Pro: verified tokens, largest from 32 to 200": (0.63, "tokens", "MISSED"),
+        "V4-Pro: verified tokens, largest from 32 to 200, if drafting is free": (
+            0.39,
+            "tokens",
+            "",
+        ),
+        "V4-Pro: speed gain at 35 tok/s/user": (8.6, "points", ""),
+        "V4-Pro: speed gain at 50 tok/s/user": (14.5, "points", ""),
+    },
+}
+# An error's ceiling is its size above plus this. It may not fall further than this either, so
+# that an improvement brings the ceiling down with it.
+SLACK = {"%": 0.3, "points": 0.5, "tokens": 0.03}
+ROW = r"^(\S.+?)  +[-+]?(\d+\.\d+) ?(%|points|tokens).*?(met|MISSED|) *$"
 
 
-def documented(name):
-    page = (ROOT / "docs/validation.md").read_text(encoding="utf-8")
-    section = page.split(f"\n## {name}\n")[1].split("\n## ")[0]
-    rows = re.findall(rf"^\| (.+?) \| {ERROR} \|.*?(met|MISSED|)\W*$", section, re.MULTILINE)
-    return {what: (float(size), unit, verdict) for what, size, unit, verdict in rows}
-
-
-def test_every_error_is_the_documented_one(cli):
+def test_every_error_is_under_its_ceiling(cli):
     result = cli("validate", "--out", "out", "--workers", 2)
     assert result.status == 0
     tables = re.findall(r"^Errors\n(.*?)\n\n", result.out, re.MULTILINE | re.DOTALL)
     for name, table in zip(cases.CASES, tables, strict=True):
-        rows = re.findall(rf"^(\S.+?)  +{ERROR}.*?(met|MISSED|) *$", table, re.MULTILINE)
-        stated = documented(name)
-        assert rows and [what for what, *_ in rows] == list(stated)
+        rows, stated = re.findall(ROW, table, re.MULTILINE), ERRORS[name]
+        assert [what for what, *_ in rows] == list(stated)
         for what, size, unit, verdict in rows:
-            growth = abs(float(size)) - abs(stated[what][0])
-            assert growth <= SLACK[unit], f"{name}: {what} grew to {size}{unit}"
-            assert growth >= -SLACK[unit], f"{name}: {what} fell to {size}{unit}. Update the page."
+            growth = float(size) - stated[what][0]
+            assert growth <= SLACK[unit], f"{name}: {what} grew to {size} {unit}"
+            assert growth >= -SLACK[unit], f"{name}: {what} fell to {size} {unit}. Update ERRORS."
             assert (unit, verdict) == stated[what][1:]
         assert Path(f"out/{name}.png").stat().st_size > 10_000
 

@@ -1,4 +1,4 @@
-"""Files of requests, against their publishers' totals and as people save them."""
+"""Files of requests, in their publishers' formats and as people save them."""
 
 import gzip
 import io
@@ -15,10 +15,6 @@ from dspark_sim.errors import InputError
 from dspark_sim.files import disk
 from dspark_sim.workloads.log_formats import ReadOptions
 from dspark_sim.workloads.log_reader import read_log
-from tests.builders import SHARED
-
-SAMPLES = SHARED / "samples" / "arrivals"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the published files")
 
 AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
 2023-11-16 23:59:58.5000000,374,44
@@ -33,6 +29,59 @@ VIDUR = """arrived_at,num_prefill_tokens,num_decode_tokens
 46801.5,91,16
 """
 REQUESTS = [(0, 374, 44), (1.25, 396, 109), (2.5, 879, 55), (46801.5, 91, 16)]
+
+# Invented requests, in each publisher's columns and units. Every file has prompts of 600, 30 and
+# 1,100 tokens, and outputs of 7, 250 and 43.
+FORMATS = {
+    "azure-2023.csv": """TIMESTAMP,ContextTokens,GeneratedTokens
+2023-03-01 09:59:58.1234560,600,7
+2023-03-01 10:00:00.0000010,30,250
+2023-03-01 10:57:03.9000000,1100,43
+""",
+    "azure-2024.csv": """TIMESTAMP,ContextTokens,GeneratedTokens
+2024-03-01 00:00:00.002500+00:00,600,7
+2024-03-01 00:00:01+00:00,30,250
+2024-03-01 00:00:01.250001+00:00,1100,43
+""",
+    "vidur.csv": """arrived_at,num_prefill_tokens,num_decode_tokens
+0.0,600,7
+1.876545,30,250
+3425.776544,1100,43
+""",
+    "vidur-lengths.csv": """num_prefill_tokens,num_decode_tokens,num_total_tokens,pd_ratio
+600,7,607,85.71428571428571
+30,250,280,0.12
+1100,43,1143,25.58139534883721
+""",
+    "burstgpt.csv": """Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type
+9,ChatGPT,600,7,607,Conversation log
+9,GPT-4,30,250,280,API log
+2009,ChatGPT,1100,43,1143,Conversation log
+""",
+    "mooncake.jsonl": """\
+{"timestamp": 0, "input_length": 600, "output_length": 7, "hash_ids": [0, 1]}
+{"timestamp": 0, "input_length": 30, "output_length": 250, "hash_ids": [2]}
+{"timestamp": 61999, "input_length": 1100, "output_length": 43, "hash_ids": [0, 3, 4]}
+""",
+    "bailian.jsonl": "".join(
+        json.dumps(
+            {"chat_id": chat, "parent_chat_id": -1, "timestamp": time_s, "input_length": prompt}
+            | {"output_length": output, "type": "text", "turn": 1, "hash_ids": list(range(blocks))}
+        )
+        + "\n"
+        for chat, (time_s, prompt, output, blocks) in enumerate(
+            [(0.0, 600, 7, 38), (0.5, 30, 250, 2), (12.125, 1100, 43, 69)]
+        )
+    ),
+}
+WEKA = {
+    "id": "trace_1",
+    "models": ["m"],
+    "block_size": 64,
+    "hash_id_scope": "local",
+    "requests": [{"t": 0.0, "type": "n", "model": "m", "in": 100, "out": 9, "hash_ids": [1]}],
+}
+TRACELAB = {"provider": "p", "session_id": "p:1", "round_index": 0, "input_tokens_total": 100}
 
 
 @pytest.fixture(params=[2**23, 60], ids=["whole", "in parts"])
@@ -62,41 +111,46 @@ def with_times(*times):
     return "\n".join([AZURE.splitlines()[0], *lines])
 
 
-@needs_samples
 @pytest.mark.parametrize(
-    ("name", "kind", "total", "duration_s", "inputs", "outputs"),
+    ("name", "kind", "duration_s"),
     [
-        ("azure_2023_code.csv", "Azure", 8819, 3435.948056, 18_059_974, 245_896),
-        ("azure_2023_conv.csv", "Azure", 19_366, 3501.721937, 22_361_870, 4_088_665),
-        ("vidur_splitwise_conv.csv", "Vidur", 19_366, 3501.721937, 22_361_870, 4_088_665),
-        ("vidur_arxiv_lengths.csv", "Vidur", 28_257, None, 73_131_321, 8_234_948),
-        ("mooncake_conversation_head.jsonl", "Mooncake", 2732, 902.999, 36_821_434, 952_817),
-        ("mooncake_synthetic_head.jsonl", "Mooncake", 2726, 714.392, 36_319_759, 496_415),
-        ("excerpts/burstgpt_1_first30.csv", "BurstGPT", 30, 2288, 17_722, 10_280),
-        ("excerpts/azure_2024_conv_first5.csv", "Azure", 5, 0.247116, 5084, 151),
-        ("excerpts/bailian_thinking_first1.jsonl", "Bailian", 1, 0, 502, 1494),
+        ("azure-2023.csv", "Azure", 3425.776544),
+        ("azure-2024.csv", "Azure", 1.247501),
+        ("vidur.csv", "Vidur", 3425.776544),
+        ("vidur-lengths.csv", "Vidur", None),
+        ("burstgpt.csv", "BurstGPT", 2000),
+        ("mooncake.jsonl", "Mooncake", 61.999),
+        ("bailian.jsonl", "Bailian", 12.125),
     ],
 )
-def test_published_totals(cli, name, kind, total, duration_s, inputs, outputs):
-    facts = json.loads(cli("arrivals", SAMPLES / name, "--json").out)
-    assert [facts[key] for key in ("format", "rows", "duration_s")] == [kind, total, duration_s]
-    assert (facts["input_tokens"], facts["output_tokens"]) == (inputs, outputs)
+def test_totals_of_each_published_format(cli, name, kind, duration_s):
+    Path(name).write_text(FORMATS[name])
+    facts = json.loads(cli("arrivals", name, "--json").out)
+    assert [facts[key] for key in ("format", "rows", "duration_s")] == [kind, 3, duration_s]
+    assert (facts["input_tokens"], facts["output_tokens"]) == (1730, 300)
 
 
-@needs_samples
-def test_azure_and_vidur_give_the_same_requests():
-    names = ("azure_2023_code.csv", "vidur_splitwise_code.csv")
-    azure, vidur = (rows(read_log(SAMPLES / name, ReadOptions())) for name in names)
-    assert azure == vidur
+def test_a_file_of_one_request(cli):
+    Path("a.jsonl").write_text(FORMATS["bailian.jsonl"].splitlines()[0])
+    facts = json.loads(cli("arrivals", "a.jsonl", "--json").out)
+    keys = ("format", "rows", "duration_s", "input_tokens", "output_tokens")
+    assert [facts[key] for key in keys] == ["Bailian", 1, 0, 600, 7]
 
 
-@needs_samples
+def test_azure_and_vidur_give_the_same_requests(read):
+    assert rows(read(FORMATS["azure-2023.csv"])) == rows(read(FORMATS["vidur.csv"]))
+
+
 @pytest.mark.parametrize(
-    ("name", "kind"),
-    [("weka_trace_0291.json", "WEKA"), ("tracelab_example_rounds.jsonl", "TraceLab")],
+    ("name", "records", "kind"),
+    [
+        ("a.json", [WEKA], "WEKA"),
+        ("a.jsonl", [TRACELAB, TRACELAB | {"round_index": 1}], "TraceLab"),
+    ],
 )
-def test_sessions_are_refused_by_name(cli, name, kind):
-    result = cli("arrivals", SAMPLES / name)
+def test_sessions_are_refused_by_name(cli, name, records, kind):
+    Path(name).write_text("\n".join(map(json.dumps, records)))
+    result = cli("arrivals", name)
     assert result.status == 2 and f"is a {kind} session trace" in result.err
 
 
