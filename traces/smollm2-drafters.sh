@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains a drafter for SmolLM2-135M-Instruct and records smollm2-KIND.parquet, in the current folder.
 # Usage: smollm2-drafters.sh PROMPT_FOLDER dspark|dflash|mtp
-# docs/traces/training.md says where the prompt files come from. The kinds share one set of responses.
+# docs/recording.md says where the prompt files come from. The kinds share one set of responses.
 # On a CPU without bfloat16 instructions, float32 is faster.
 set -euo pipefail
 prompts=$1 kind=$2

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Records smollm2-pair. Usage: smollm2-pair.sh PROMPT_FOLDER OUT.parquet
-# docs/traces/README.md says where the prompt files come from.
+# docs/recording.md says where the prompt files come from.
 set -euo pipefail
 prompts=$1
 dspark-sim trace record \

@@ -60,7 +60,7 @@ def test_plan(cli):
     files = written_by(cli, "plan", **settings)
     fixed_fleet = ("--replicas", 1, "--no-report")
     by_load = written_by(cli, "plan", *fixed_fleet, out="load", slo={"user_tok_s": 150})
-    assert files.keys() == documented("planning.md#files", "File")
+    assert files.keys() == documented("planning.md#files-of-plan", "File")
     assert files["plan.csv"] | by_load["plan.csv"] == documented("planning.md#plancsv")
     assert files["trials.csv"] - files["plan.csv"] == documented("planning.md#trialscsv")
 
@@ -70,9 +70,9 @@ def test_tune(cli):
     assert cli("trace", "calibrate", "trace.parquet", "--out", "scaled.parquet").status == 0
     policies = [{"type": "dspark", "trace": "scaled.parquet"}]
     files = written_by(cli, "tune", trace=random_trace(), policies=policies)
-    assert files.keys() == documented("tuning.md#files", "File")
-    assert files["tune.csv"] == documented("tuning.md#tunecsv")
-    assert files["lengths.csv"] == documented("tuning.md#lengthscsv")
+    assert files.keys() == documented("planning.md#files-of-tune", "File")
+    assert files["tune.csv"] == documented("planning.md#tunecsv")
+    assert files["lengths.csv"] == documented("planning.md#lengthscsv")
 
 
 def test_trace(cli):

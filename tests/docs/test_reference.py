@@ -37,12 +37,12 @@ KEY_TABLES = {
     "experiments.md#slo": ["Slo"],
     "policies.md#keys": ["PolicySettings"],
     "policies.md#ema": ["EmaSlot"],
-    "traffic.md#replaying-a-file": ["ArrivalsFile", "LengthsFile"],
-    "traffic.md#other-column-names": ["Columns"],
-    "traffic.md#schedules": ["PeriodSettings"],
-    "traffic.md#classes": ["ClassSettings"],
+    "experiments.md#replaying-a-file": ["ArrivalsFile", "LengthsFile"],
+    "experiments.md#other-column-names": ["Columns"],
+    "experiments.md#schedules": ["PeriodSettings"],
+    "experiments.md#classes": ["ClassSettings"],
     "planning.md#settings": ["PlanSettings"],
-    "checking.md#claims": ["Claim"],
+    "../guides/ci.md#claims": ["Claim"],
     "formats.md#profile": ["Profile"],
     "formats.md#curves": ["DraftCurves", "VerifyCurve", "RequestCurve", "DraftCurve"],
     "formats.md#provenance": ["Provenance"],
@@ -181,8 +181,8 @@ def test_public_names_and_their_arguments():
     [
         ("Results", "python.md#results"),
         ("Plan", "python.md#plan"),
-        ("Step", "python-policies.md#step"),
-        ("Outcome", "python-policies.md#outcome"),
+        ("Step", "python.md#step"),
+        ("Outcome", "python.md#outcome"),
     ],
 )
 def test_attributes(name, link):
@@ -204,8 +204,8 @@ def test_exit_statuses():
 @pytest.mark.parametrize(
     ("kind", "link"),
     [
-        ("trace", "traces/README.md#bundled-traces"),
-        ("profile", "profiles/README.md#bundled-profiles"),
+        ("trace", "traces.md#bundled-traces"),
+        ("profile", "profiles.md#bundled-profiles"),
         ("experiment", "reference/experiments.md#bundled-experiments"),
     ],
 )
@@ -218,11 +218,12 @@ def test_the_bundled_plan_has_a_case_for_each_policy():
 
 
 def test_the_columns_of_benchmark_runs_are_ones_that_a_fit_reads():
-    assert set(section("profiles/fitting.md#files").names("Column")) <= set(Benchmark.model_fields)
+    documented = section("profiles.md#benchmark-files").names("Column")
+    assert set(documented) <= set(Benchmark.model_fields)
 
 
 def test_each_format_of_arrivals():
-    rows = section("reference/traffic.md#formats").rows("Format")
+    rows = section("reference/experiments.md#log-formats").rows("Format")
     documented = {row[0].split()[0].lower(): row for row in rows}
     assert documented.keys() == {known.name.lower() for known in formats._FORMATS}
     for known in formats._FORMATS:

@@ -27,7 +27,9 @@ FAULTS = {
     "not published": block("sh", "pip install 'dspark-sim[dask]'", "not run: install"),
     "no target": block("sh", "make nothing", "not run: install"),
     "has no benchmarks/gone.py": block("sh", "python benchmarks/gone.py", "not run: benchmark"),
-    "does not run plan": block("sh", "dspark-sim plan a", "run by: tests/test_validation.py"),
+    "does not run plan": block(
+        "sh", "dspark-sim plan a", "run by: tests/studies/test_validation.py"
+    ),
     "unknown key 'rates'": block("yaml", "workload: {rates: 1}"),
     "no later block uses": block("python", "x = 1", "file: unused.py"),
     "from the test": block("python", "def test_it():\n    assert False, 'from the test'"),

@@ -1,4 +1,4 @@
-"""Each experiment of docs/studies/questions.md, made small, points the way that the page says."""
+"""Each experiment of docs/studies.md, made small, points the way that the page says."""
 
 import pytest
 
