@@ -15,21 +15,25 @@ from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import read_table
 from dspark_sim.schema import WHOLE, Count, Text
 
+_TEXT_COLUMNS = {"model_id", "drafter", "backend", "ramp_up_strategy"}
+_LOAD_COLUMNS = {"max_concurrency", "request_rate"}
+_RATES = "spec_decode_per_position_acceptance_rates"
+
 
 def _unlimited_as_none(value: Any) -> Any:
     return None if value in ("inf", "Infinity", math.inf) else value
 
 
 _Amount = Annotated[float, Field(ge=0, le=1e15)] | None
-Whole = Annotated[int, Field(ge=0, le=10**15), WHOLE]
-_Count = Whole | None
+_Natural = Annotated[int, Field(ge=0, le=10**15), WHOLE]
+_Count = _Natural | None
 
 
 class ServerInfo(Foreign):
     """SGLang's settings, where its benchmark could read them."""
 
     model_path: Text | None = None
-    speculative_num_draft_tokens: Whole | None = None  # the anchor included
+    speculative_num_draft_tokens: _Count = None  # the anchor included
     max_total_num_tokens: Count | None = None
     max_running_requests: Count | None = None
     chunked_prefill_size: int | None = None
@@ -72,20 +76,17 @@ class BenchRun(Foreign):
     server_info: ServerInfo | None = None
 
 
-_TEXT_COLUMNS = {"model_id", "drafter", "backend", "ramp_up_strategy"}
-_LOAD_COLUMNS = {"max_concurrency", "request_rate"}
-_RATES = "spec_decode_per_position_acceptance_rates"
-
-
 class Benchmark(BenchRun):
+    """A run with the further keys that fitting a profile reads."""
+
     backend: str | None = None
     burstiness: float | None = None
     ramp_up_strategy: str | None = None
-    input_lens: list[Whole] | None = None
-    output_lens: list[Whole] | None = None
+    input_lens: list[_Natural] | None = None
+    output_lens: list[_Natural] | None = None
     # The rest are for tables, or for vLLM's --metadata.
     drafter: str | None = None
-    k: Whole | None = None
+    k: _Count = None
     kv_tokens: Count | None = None
 
     @property
@@ -111,7 +112,14 @@ def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Be
 
 def _records(path: Path) -> list[Record]:
     if not is_parquet(path) and looks_like_json(first_text(path)):
-        return [Record(_tidied(record.data), record.place) for record in read_records(path)]
+        records = read_records(path)
+    else:
+        records = _table_records(path)
+    return [Record(_with_numeric_metadata(data), place) for data, place in records]
+
+
+def _table_records(path: Path) -> list[Record]:
+    """The rows, with the types that JSON would have given their cells."""
     table = read_table(path, key_columns=["completed", "total_output_tokens"])
     unit = "row" if table.header_line is None else "line"
     rows: list[dict[str, Any]] = [
@@ -121,7 +129,9 @@ def _records(path: Path) -> list[Record]:
         cells = table.cells[column].astype(object).fillna("").astype(str).tolist()
         values: list[Any] = cells
         if column == _RATES:
-            values = [[_number(rate.replace(",", ".")) for rate in _split(cell)] for cell in cells]
+            values = [
+                [_number(rate.replace(",", ".")) for rate in _split_rates(cell)] for cell in cells
+            ]
         elif column in {*Benchmark.model_fields, "accept_length"} - _TEXT_COLUMNS:
             filled = [cell.lower() not in ("", "inf", "infinity") for cell in cells]
             found = iter(replace(table, cells=table.cells[filled]).numbers(column).tolist())
@@ -130,10 +140,10 @@ def _records(path: Path) -> list[Record]:
             if value not in ("", []):
                 row[column] = value
     places = (f"{path}, {unit} {number}" for number in table.cells.index)
-    return list(map(Record, map(_tidied, rows), places))
+    return list(map(Record, rows, places))
 
 
-def _tidied(data: dict[str, Any]) -> dict[str, Any]:
+def _with_numeric_metadata(data: dict[str, Any]) -> dict[str, Any]:
     """vLLM keeps metadata as text, and does not state k."""
     numbers = {key: _number(data[key]) for key in ("k", "kv_tokens") if key in data}
     if isinstance(rates := data.get(_RATES), list):
@@ -141,7 +151,7 @@ def _tidied(data: dict[str, Any]) -> dict[str, Any]:
     return data | numbers
 
 
-def _split(cell: str) -> list[str]:
+def _split_rates(cell: str) -> list[str]:
     """`0.8 0.6`, `[0.8, 0.6]` or `0,8 0,6`."""
     cell = cell.strip("[] ")
     return (cell.replace(",", " ") if "." in cell else cell).split()

@@ -22,7 +22,6 @@ WHOLE_FILE = FileLimit("a file that is read whole", "Split it, or keep a part.",
 TABLE_FILE = FileLimit("a table", "Keep a part of it.", 4 * GB, 50_000_000)
 REQUEST_LOG = FileLimit("a request log", "Cut out the days that you need.", 16 * GB, 200_000_000)
 MAX_PIPE_BYTES = 1 * GB
-MAX_PIPE_SECONDS = 30
 MAX_GZIP_RATIO = 200
 FREE_GZIP_BYTES = 500 * MB  # up to here any ratio is allowed: padded prompts pack very well
 MAX_LINE_CHARACTERS = 16_000_000

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from dspark_sim.errors import suggest
+from dspark_sim.errors import InputError, suggest
 
 
 def invalid(message: str, *at: str | int) -> PydanticCustomError:
@@ -43,13 +43,20 @@ def _printable(text: str) -> str:
     return text
 
 
-def _whole_characters(text: str) -> str:
-    if half := re.search(r"[\ud800-\udfff]", text):
-        raise invalid(f"{half[0]!a} is half a character. Complete or remove it.")
+def checked_unicode(text: str, place: str = "") -> str:
+    """An escape in JSON or YAML can spell half a character, which nothing can write or tokenise.
+
+    Without a `place`, this is a validator.
+    """
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        cause = f"{text[error.start]!a} is half a character. Complete or remove it."
+        raise (InputError(f"{place}: {cause}") if place else invalid(cause)) from None
     return text
 
 
 WHOLE = BeforeValidator(_plain_integer)
 Count = Annotated[int, Field(ge=1, le=10**12), WHOLE]
-Text = Annotated[str, AfterValidator(_whole_characters)]  # JSON can spell what nothing can write
+Text = Annotated[str, AfterValidator(checked_unicode)]
 Label = Annotated[str, Field(max_length=80), AfterValidator(_printable)]

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -172,13 +173,11 @@ class TestPipes:
         os.close(reader)
         assert result.status == 0 and "Accepted length 1.50" in result.out
 
-    def test_one_that_stays_open(self, monkeypatch):
-        monkeypatch.setattr(limits, "MAX_PIPE_SECONDS", 0.05)
+    def test_one_is_read_when_its_writer_comes(self):
         os.mkfifo("pipe")
-        writer = os.open("pipe", os.O_RDWR)
-        with pytest.raises(InputError, match="did not end within the limit"):
-            read_text(Path("pipe"))
-        os.close(writer)
+        content = gzip.compress("é\r\n".encode("utf-16"))
+        threading.Thread(target=Path("pipe").write_bytes, args=[content], daemon=True).start()
+        assert read_text(Path("pipe")) == "é\n"
 
     def test_one_that_gives_for_ever(self, monkeypatch):
         monkeypatch.setattr(limits, "MAX_PIPE_BYTES", 2 * MB)

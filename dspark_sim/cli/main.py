@@ -15,6 +15,10 @@ from typing import Any, TextIO, cast
 
 from dspark_sim.errors import InputError
 
+BAD_INPUT = 2
+INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 100_000  # Python's default collects again and again during imports
+
 
 class GuardedStream:
     """Discards whatever is written after a failure."""
@@ -68,11 +72,6 @@ def guarded_streams() -> Iterator[GuardedStream]:
                 output.flush()
 
 
-BAD_INPUT = 2
-INTERRUPTED = 130
-_OBJECTS_PER_COLLECTION = 100_000  # Python's default collects again and again during imports
-
-
 def main() -> None:
     """Exit status: 0 done, 1 a failed check or no feasible plan, 2 bad input, 130 interrupted."""
     was_interrupted = False
@@ -84,9 +83,9 @@ def main() -> None:
 
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     sys.unraisablehook = _exit_on_swallowed_interrupt
-    is_heard = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    handles_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
-        if is_heard:
+        if handles_ctrl_c:
             signal.signal(signal.SIGINT, interrupt)
         _run_command()
     except BaseException as error:
@@ -95,14 +94,13 @@ def main() -> None:
             sys.exit(INTERRUPTED)
         raise
     finally:
-        if is_heard:
+        if handles_ctrl_c:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _run_command() -> None:
     from dspark_sim.cli.app import app
     from dspark_sim.cli.console import show_error
-    from dspark_sim.errors import InputError
 
     with guarded_streams() as output:
         try:

@@ -1,6 +1,7 @@
 """The results folder. Only one that is empty, or holds nothing but earlier results, is written.
 
-Its manifest is there only while the files that it lists are, all from one run.
+Its manifest is there only while the files that it lists are, all from one run. A save
+that is interrupted leaves no manifest, and the next run rebuilds the files from the store.
 """
 
 import json
@@ -19,16 +20,17 @@ from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.store import LIBRARIES, STORE, Store, is_store
 from dspark_sim.files.writing import (
     LOCK,
+    PARTIAL_SUFFIX,
     is_partial,
     locked,
     remove_partials,
-    restore_interrupted,
-    staged_versions,
-    worded_errors,
-    write_together,
+    write_errors,
+    write_files,
 )
 
 TOOL = "dspark-sim"
+_MANIFEST = "manifest.json"
+_DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
 
 
 def manifest_of(inputs: Inputs, resolved: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
@@ -57,10 +59,6 @@ def manifest_of(inputs: Inputs, resolved: dict[str, Any], warnings: list[str]) -
     }
 
 
-_MANIFEST = "manifest.json"
-_DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
-
-
 @dataclass(frozen=True)
 class ResultsFolder:
     path: Path
@@ -73,58 +71,53 @@ class ResultsFolder:
         text = json.dumps(manifest | {"files": sorted(names)}, indent=2, ensure_ascii=False) + "\n"
         # A file's name may hold bytes that are not UTF-8, and these become JSON's own escapes.
         files = {**files, _MANIFEST: text.encode(errors="backslashreplace")}
-        self.store.tidy()
-        write_together(
-            {self.path / name: content for name, content in files.items()},
-            [self.path / name for name in obsolete],
-        )
+        self.store.rewrite()
+        write_files(self.path, files, obsolete)
+        remove_partials(self.path)
 
 
 @contextmanager
 def open_results_folder(path: Path, warn: Callable[[str], None]) -> Iterator[ResultsFolder]:
     """No other run can open it until the block ends."""
     with locked(path, warn):
-        with worded_errors(path):
-            if _restore_earlier_results(path):
-                warn(f"{path}: a run was killed while saving. The folder is as before that save.")
+        with write_errors(path):
             _earlier_results(path)
-            remove_partials(path)
+            if _listed_by_interrupted_saves(path):
+                warn(f"{path}: is incomplete, as a run stopped while saving. This run replaces it.")
+            else:
+                remove_partials(path)
         yield ResultsFolder(path, Store(path, warn))
-
-
-def _restore_earlier_results(folder: Path) -> bool:
-    """The manifest is staged last. If it is whole, and none is in place, renaming had begun."""
-    if os.path.lexists(folder / _MANIFEST):
-        return False
-    for staged in staged_versions(folder / _MANIFEST):
-        if names := _listed_in(staged):
-            in_order = [*sorted(names - {STORE, _MANIFEST}), _MANIFEST]
-            restore_interrupted(staged, [folder / name for name in in_order])
-            return True
-    return False
 
 
 def _earlier_results(folder: Path) -> set[str]:
     """Their names. Anything else in the folder is an error."""
-    with worded_errors(folder):
+    with write_errors(folder):
         present = [path for path in folder.iterdir() if not is_partial(path.name)]
-    listed, has_store = _listed_in(folder / _MANIFEST), is_store(folder / STORE)
+    listed = _listed_in(folder / _MANIFEST) or _listed_by_interrupted_saves(folder)
+    has_store = is_store(folder / STORE)
     earlier = {path.name for path in present if path.name in listed and path.is_file()}
     if has_store:  # all that an interrupted run leaves
         earlier.add(STORE)
-    foreign = sorted({path.name for path in present} - earlier - _DESKTOP_FILES - {LOCK})
-    if foreign and has_store and not listed:
+    unknown = sorted({path.name for path in present} - earlier - _DESKTOP_FILES - {LOCK})
+    if unknown and has_store and not listed:
         raise InputError(
-            f"{folder / _MANIFEST}: is missing or damaged, so '{foreign[0]}' cannot be told from "
+            f"{folder / _MANIFEST}: is missing or damaged, so '{unknown[0]}' cannot be told from "
             f"a file of yours, and nothing was written. Move away all but {STORE}, which keeps "
             "what was simulated, or choose another --out."
         )
-    if foreign:
+    if unknown:
         raise InputError(
-            f"{folder}: holds '{foreign[0]}', which is not a result of {TOOL}, so nothing was "
+            f"{folder}: holds '{unknown[0]}', which is not a result of {TOOL}, so nothing was "
             "written. Move it away, or choose a new or empty folder with --out."
         )
     return earlier
+
+
+def _listed_by_interrupted_saves(folder: Path) -> set[str]:
+    """The old and the new manifest stay hidden in the folder until a save has ended."""
+    if os.path.lexists(folder / _MANIFEST):
+        return set()
+    return set().union(*map(_listed_in, folder.glob(f".{_MANIFEST}.*{PARTIAL_SUFFIX}")))
 
 
 def _listed_in(manifest_path: Path) -> set[str]:

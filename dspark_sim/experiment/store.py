@@ -25,12 +25,15 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.jobs import Job, JobResult
 from dspark_sim.experiment.user_code import Factory, is_users
 from dspark_sim.files.disk import read_bytes, sha256
-from dspark_sim.files.writing import worded_errors, write_bytes
+from dspark_sim.files.writing import write_bytes, write_errors
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.pool import StepSizes
 from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.log import RequestLog
 
+STORE = "points.jsonl"
+_HEADER = b'{"tool": "dspark-sim", "version": 1}'
+_BYTES_TO_RECOGNISE = 2**16
 LIBRARIES = ("numba", "numpy", "scipy", "simpy")
 INPUT_TYPES = (Trace, Profile, RequestLog)  # large, and shared by many jobs
 _PACKAGE = Path(__file__).parents[1]
@@ -126,11 +129,6 @@ def _digest(*parts: Any) -> str:
 code_version()  # now, while the files on disk are the code that was loaded
 
 
-STORE = "points.jsonl"
-_HEADER = b'{"tool": "dspark-sim", "version": 1}'
-_BYTES_TO_RECOGNISE = 2**16
-
-
 def is_store(path: Path) -> bool:
     """By its header or, if that is damaged, by a line that passes its checksum."""
     try:
@@ -152,7 +150,7 @@ class Store:
         self._keys: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
         self._lines: dict[str, bytes] = {}
         self._has_warned_of_policies = False
-        self._is_tidy = False  # the file has a header, and no damage for a new line to join
+        self._can_append = False  # the file has a header, and no damage for a new line to join
         if self._path.exists():
             self._load()
 
@@ -175,18 +173,18 @@ class Store:
             return
         stored = {f.name: getattr(outcome, f.name) for f in fields(outcome) if not f.metadata}
         self._lines[key] = _line(key, code_version(), stored)
-        if self._is_tidy and self._path.exists():
+        if self._can_append and self._path.exists():
             self._append(self._lines[key] + b"\n")
         else:
-            self.tidy()
+            self.rewrite()
 
-    def tidy(self) -> None:
+    def rewrite(self) -> None:
         """Write the file in an order that does not depend on who finished first."""
         write_bytes(self._path, b"\n".join([_HEADER, *sorted(self._lines.values()), b""]))
-        self._is_tidy = True
+        self._can_append = True
 
     def _append(self, line: bytes) -> None:
-        with worded_errors(self._path):
+        with write_errors(self._path):
             size = self._path.stat().st_size
             try:
                 with self._path.open("ab") as file:

@@ -1,18 +1,14 @@
 """Reads that fail with a clear message, and that stop at a limit."""
 
-import codecs
 import contextlib
-import gzip
 import hashlib
 import io
-import os
-import select
-import stat
-import time
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import webencodings
+from xopen import xopen
 
 from dspark_sim import limits
 from dspark_sim.errors import InputError
@@ -25,14 +21,16 @@ _SAVE_IT = "Save it to a file, and give that."
 
 def check_size(path: Path, size: int, limit: FileLimit, verb: str = "is") -> None:
     if size > limit.max_bytes:
-        most = _in_units(limit.max_bytes)
-        raise InputError(f"{path}: {verb} over the limit of {most} for {limit.kind}. {limit.fix}")
+        maximum = _in_units(limit.max_bytes)
+        raise InputError(
+            f"{path}: {verb} over the limit of {maximum} for {limit.kind}. {limit.fix}"
+        )
 
 
 def check_rows(path: Path, rows: int, limit: FileLimit) -> None:
     if limit.max_rows and rows > limit.max_rows:
-        most = f"{limit.max_rows:,} rows"
-        raise InputError(f"{path}: is over the limit of {most} for {limit.kind}. {limit.fix}")
+        maximum = f"{limit.max_rows:,} rows"
+        raise InputError(f"{path}: is over the limit of {maximum} for {limit.kind}. {limit.fix}")
 
 
 def first_bytes(path: Path) -> bytes:
@@ -60,20 +58,10 @@ def text_blocks(path: Path, limit: FileLimit) -> Iterator[tuple[int, str]]:
     """Runs of text, each with the number of its first line and with `\\n` for line endings.
 
     They are whole lines if `limit` counts rows. The file is UTF-8, or UTF-16 with a byte-order
-    mark, and may be gzipped.
+    mark, and may be compressed.
     """
     with _open(path, limit) as raw:
         yield from _decoded(path, raw, limit, BLOCK_CHARACTERS)
-
-
-def checked_unicode(text: str, place: str) -> str:
-    """An escape in JSON or YAML can spell half a character, which nothing can write or tokenise."""
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        half = ascii(text[error.start])
-        raise InputError(f"{place}: {half} is half a character. Complete or remove it.") from None
-    return text
 
 
 def sha256(path: Path) -> str:
@@ -86,78 +74,62 @@ def sha256(path: Path) -> str:
 def _open(path: Path, limit: FileLimit | None) -> Iterator[io.BufferedReader]:
     """Without a limit, only the start will be read."""
     try:
-        with open(path, "rb", opener=_without_waiting) as opened:
-            status, file = os.fstat(opened.fileno()), opened
-            if stat.S_ISREG(status.st_mode):
-                if limit:
-                    check_size(path, status.st_size, limit)
-            elif limit:
-                file = _drained(path, opened.fileno(), limit)
-            else:
-                raise InputError(f"{path}: is a pipe or a device, but is read twice. {_SAVE_IT}")
+        is_pipe = path.exists() and not (path.is_file() or path.is_dir())
+        if is_pipe and not limit:
+            raise InputError(f"{path}: is a pipe or a device, but is read twice. {_SAVE_IT}")
+        with path.open("rb") as opened:
+            file: Any = opened
+            file.raw.name = ""  # or xopen would trust a `.gz` that is left on an unpacked file
+            size = path.stat().st_size
+            if is_pipe:
+                content = file.read(limits.MAX_PIPE_BYTES + 1)
+                file, size = io.BufferedReader(io.BytesIO(content)), len(content)
+                check_size(path, size, FileLimit("a pipe", _SAVE_IT, limits.MAX_PIPE_BYTES))
+            if limit:
+                check_size(path, size, limit)
             if file.peek().startswith(b"version https://git-lfs"):
                 cause = "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
                 raise InputError(f"{path}: {cause}")
             yield file
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path}: is not a whole gzip file ({error}). Copy it again.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
-
-
-def _without_waiting(name: str, flags: int) -> int:
-    """Opening a named pipe would wait for a writer."""
-    return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))
-
-
-def _drained(path: Path, descriptor: int, limit: FileLimit) -> Any:
-    """All that a pipe or a device gives, as a file."""
-    content, deadline_s = io.BytesIO(), time.monotonic() + limits.MAX_PIPE_SECONDS
-    while (left_s := deadline_s - time.monotonic()) > 0:
-        if not select.select([descriptor], [], [], left_s)[0]:
-            break
-        if not content.write(os.read(descriptor, MB)):
-            content.seek(0)
-            return io.BufferedReader(content)
-        check_size(path, content.tell(), limit)
-        check_size(path, content.tell(), FileLimit("a pipe", _SAVE_IT, limits.MAX_PIPE_BYTES))
-    raise InputError(
-        f"{path}: did not end within the limit of {limits.MAX_PIPE_SECONDS} s for a pipe. "
-        f"{_SAVE_IT}"
-    )
 
 
 def _decoded(
     path: Path, raw: io.BufferedReader, limit: FileLimit, characters: int
 ) -> Iterator[tuple[int, str]]:
-    file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
-    is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    stream = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "surrogateescape")
     line, text = 1, ""
     try:
-        while text := stream.read(characters):
-            if limit.max_rows:
-                text += _rest_of_line(path, stream, line, text)
-            _check_unpacked(path, raw.tell(), file.tell(), limit)
-            text.encode()  # fails on bytes that could not be decoded
-            yield line, text
-            line += text.count("\n")
-            check_rows(path, line - 2, limit)  # less a header
+        file: Any = xopen(raw, "rb", threads=0)
+        _, encoding = webencodings.decode(file.peek(3)[:3], "utf-8")  # by the mark, never a guess
+        with io.TextIOWrapper(file, encoding.name, "surrogateescape") as stream:
+            text = stream.read(1).removeprefix("\ufeff")
+            while text := text + stream.read(characters - len(text)):
+                if limit.max_rows:
+                    text += _rest_of_line(path, stream, line, text)
+                _check_unpacked(path, raw.tell(), file.tell(), limit)
+                text.encode()  # fails on bytes that could not be decoded
+                yield line, text
+                line, text = line + text.count("\n"), ""
+                check_rows(path, line - 2, limit)  # less a header
     except UnicodeError as error:
         line += text.count("\n", 0, error.start) if type(error) is UnicodeEncodeError else 0
         raise InputError(f"{path}, line {line}: is not UTF-8 text. Save it as UTF-8.") from None
-    finally:
-        stream.close()
+    except Exception as error:  # each of xopen's decompressors has error classes of its own
+        if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None):
+            raise
+        cause = f"is not a whole gzip, bzip2, xz or zstd file ({error})"
+        raise InputError(f"{path}: {cause}. Copy it again.") from None
 
 
 def _rest_of_line(path: Path, stream: io.TextIOBase, first_line: int, text: str) -> str:
-    most = limits.MAX_LINE_CHARACTERS
-    room = most - (len(text) - text.rfind("\n") - 1)
+    maximum = limits.MAX_LINE_CHARACTERS
+    room = maximum - (len(text) - text.rfind("\n") - 1)
     rest = stream.readline(max(0, room) + 1)
     if len(rest.rstrip("\n")) > room:
         line = first_line + text.count("\n")
         raise InputError(
-            f"{path}, line {line}: is over the limit of {most:,} characters for a line. Put one "
+            f"{path}, line {line}: is over the limit of {maximum:,} characters for a line. Put one "
             "row on each line."
         )
     return rest

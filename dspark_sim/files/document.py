@@ -89,12 +89,12 @@ class Document:
             return self.error(path[:-1], f"the key '{path[-1]}' is required. Add it.")
         if path[-1:] == ("[key]",):
             return self.error(path[:-2], f"the key {error['input']!r} is not text. Quote it.")
-        if (most := error.get("ctx", {}).get("le", 0)) > 1:
-            cause = f"is {_shown(error['input'])}, over the limit of {_shown(most)}. Lower it."
+        if (maximum := error.get("ctx", {}).get("le", 0)) > 1:
+            cause = f"is {_shown(error['input'])}, over the limit of {_shown(maximum)}. Lower it."
             return self.error(path, cause)
         if error["type"] == "too_long":
-            most = error["ctx"]["max_length"]
-            return self.error(path, f"is over the limit of {most:,} items. Shorten it.")
+            maximum = error["ctx"]["max_length"]
+            return self.error(path, f"is over the limit of {maximum:,} items. Shorten it.")
         rule = re.sub(r"^\w+ should", "must", error["msg"]).replace(" after validation", "")
         rule = re.sub(r"a valid dictionary.*", "a set of `key: value` pairs", rule)
         found = "empty" if error["input"] is None else f"{error['input']!r:.60}"

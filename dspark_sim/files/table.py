@@ -1,26 +1,36 @@
 """Tables from Parquet, JSON, or CSV as people and spreadsheets save it."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.delimited import column_name, csv_parts
-from dspark_sim.files.disk import first_text, text_blocks
-from dspark_sim.files.json import cells_of_objects, json_line_parts, looks_like_json, read_records
+from dspark_sim.files.disk import check_size, first_text, text_blocks
+from dspark_sim.files.json import is_too_deep, looks_like_json, parse_json, read_records
 from dspark_sim.files.parquet import is_parquet, read_parquet
-from dspark_sim.limits import TABLE_FILE, FileLimit
+from dspark_sim.limits import MAX_COLUMNS, TABLE_FILE, FileLimit
 
+_Blocks = Iterator[tuple[int, str]]  # runs of whole lines, with the number of the first
+
+_HEADER_SEARCH_LINES = 50
+_MAX_NAMES_SHOWN = 4
+_CELL_BYTES = 8
+_KEY = re.compile(r'"([^"]*+)"\s*+:')
+_ONE_ON_EACH = "Write one whole object on each line."
 _FORMULA = r"'*[=+@\t\r-]"  # with apostrophes of its own too, so that adding one can be undone
 
 
@@ -73,9 +83,13 @@ class Table:
         self.require((cells.notna() & (cells.astype(str) != "")).to_numpy(), column, "filled in")
         codes, distinct = cells.astype(str).factorize()  # few labels, on many rows
         text = pd.Series(distinct)
-        if self.is_csv:  # as `csv_bytes` defused it
+        if self.is_csv:  # as `csv_bytes` escaped it
             text = text.mask(text.str.match(f"'{_FORMULA}"), text.str[1:])
         return np.asarray(text.str.normalize("NFC"), dtype=object).take(codes)
+
+
+def column_name(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
 def read_table(path: Path, key_columns: Sequence[str]) -> Table:
@@ -102,14 +116,26 @@ def stream_table(path: Path, known_columns: Sequence[str], limit: FileLimit) -> 
         raise table.error(None, "has no rows. Add some below the header.")
 
 
+def cells_of_objects(path: Path, rows: Mapping[int, dict[str, Any]]) -> pd.DataFrame:
+    """Every key gets a cell in every row, so objects that share few keys take far more memory."""
+    keys = set().union(*rows.values())
+    _check_columns(path, len(keys))
+    check_size(path, _CELL_BYTES * len(keys) * len(rows), TABLE_FILE, "as a table, is")
+    cells = [
+        {_escape_surrogates(key): _escape_surrogates(cell) for key, cell in row.items()}
+        for row in rows.values()
+    ]
+    return pd.DataFrame(cells, index=list(rows), dtype=object)
+
+
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def defused(cell: Any) -> Any:
+    def escaped(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
 
     text_columns = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
-    safe = frame.assign(**{str(name): frame[name].map(defused) for name in text_columns})
+    safe = frame.assign(**{str(name): frame[name].map(escaped) for name in text_columns})
     options: dict[str, Any] = {"index": False, "lineterminator": "\n", "float_format": "%.9g"}
     text: str = safe.to_csv(**options)
     if "\r" in text:  # Python before 3.13 leaves it unquoted, and it would start a new row
@@ -131,7 +157,7 @@ def as_numbers(cells: "pd.Series[Any]") -> NDArray[np.float64]:
 
 
 def _with_decimal_points(cells: "pd.Series[str]") -> "pd.Series[str]":
-    """`0,5` becomes `0.5`. `1,000` could mean either, unless its column has shown its habit."""
+    """`0,5` becomes `0.5`. `1,000` could mean either, unless its column has decimal commas."""
     if cells.str.fullmatch(r"-?((0|\d{4,}),\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?").any():
         return cells.str.replace(",", ".")
     return cells
@@ -150,8 +176,160 @@ def _parts(path: Path, known_columns: Sequence[str], limit: FileLimit) -> Iterat
         rows = {row: record.data for row, record in enumerate(read_records(path), start=1)}
         yield Table(path, cells_of_objects(path, rows).rename(columns=column_name))
         return
-    blocks = text_blocks(path, limit)
-    first = next(blocks, (1, ""))
-    read = json_line_parts if start.startswith("{") else csv_parts
-    for header_line, cells in read(path, chain([first], blocks), known_columns):
-        yield Table(path, cells, header_line, is_csv=read is csv_parts)
+    read = _json_line_parts if start.startswith("{") else _csv_parts
+    for header_line, cells in read(path, text_blocks(path, limit), known_columns):
+        yield Table(path, cells, header_line, is_csv=read is _csv_parts)
+
+
+def _check_columns(path: Path, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{path}: is over the limit of {MAX_COLUMNS:,} columns. Keep those that are read."
+        )
+
+
+def _csv_parts(
+    path: Path, blocks: _Blocks, known_columns: Sequence[str]
+) -> Iterator[tuple[int, pd.DataFrame]]:
+    """The header's line, and cells as text indexed by line. Empty rows are left out."""
+    blocks = _with_closed_quotes(blocks)
+    _, text = next(blocks, (1, ""))
+    header_line, delimiter = _find_header(path, text, known_columns)
+    lines = io.StringIO(text)
+    line, headings = next(_rows(path, islice(lines, header_line - 1, None), header_line, delimiter))
+    _check_columns(path, len(headings))
+    header = [column_name(heading) for heading in headings]
+    width = max(index for index, name in enumerate(header) if name) + 1
+    names = [name or f"unnamed_{index + 1}" for index, name in enumerate(header[:width])]
+
+    block: tuple[int, str] | None = (line + 1, lines.read())
+    while block is not None:
+        cells = _split_plain_rows(*block, delimiter, width)
+        if cells is None:
+            cells = _split_any_rows(path, *block, delimiter, width)
+        yield header_line, cells.set_axis(names, axis=1)
+        block = next(blocks, None)
+
+
+def _with_closed_quotes(blocks: _Blocks) -> _Blocks:
+    """A quoted cell may hold a line ending, and must not be cut there."""
+    for line, text in blocks:
+        if text.count('"') % 2:
+            text += next(blocks, (0, ""))[1]
+        yield line, text
+
+
+def _split_plain_rows(
+    first_line: int, text: str, delimiter: str, width: int
+) -> pd.DataFrame | None:
+    """The fast way. None unless every line is a row of `width` cells without quotes."""
+    if '"' in text:
+        return None
+    names = [str(index) for index in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    cells: pd.DataFrame = pa.table(columns, names).to_pandas(use_threads=False)
+    cells.index += first_line
+    filled = np.any([pc.binary_length(column).to_numpy() for column in columns], axis=0)
+    return cells if filled.all() else cells.loc[filled]
+
+
+def _split_any_rows(
+    path: Path, first_line: int, text: str, delimiter: str, width: int
+) -> pd.DataFrame:
+    rows = {}
+    for line, cells in _rows(path, io.StringIO(text), first_line, delimiter):
+        if len(cells) < width or any(cells[width:]):
+            raise InputError(
+                f"{path}, line {line}: has {len(cells)} cells, but the header has {width}. "
+                "Complete the row, or remove it."
+            )
+        rows[line] = cells[:width]
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width))
+
+
+def _rows(
+    path: Path, lines: Iterator[str], first_line: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield first_line + reader.line_num - 1, cells
+    except csv.Error as error:
+        line = first_line + reader.line_num - 1
+        raise InputError(f"{path}, line {line}: is not CSV ({error}). Check its quotes.") from None
+
+
+def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[int, str]:
+    """The line and delimiter that name the most known columns: a title may name one too."""
+    best = (0, 0, "")
+    for number, line in enumerate(islice(io.StringIO(text), _HEADER_SEARCH_LINES), start=1):
+        for delimiter in ",;\t|":
+            cells = line.split(delimiter, MAX_COLUMNS)
+            headings = {column_name(cell.strip(' "\n')) for cell in cells}
+            named = len(headings.intersection(known_columns)) if len(headings) > 1 else 0
+            if named > best[0]:
+                best = (named, number, delimiter)
+    if not best[0] and re.search(r'^\s*\{\s*"', text[:4096], re.MULTILINE):
+        raise InputError(f"{path}, line 1: is not JSON, as the lines below it are. Remove it.")
+    if not best[0]:
+        raise InputError(
+            f"{path}, line 1: has no header row. Give a Parquet file, or a CSV file whose header "
+            f"names {' and '.join(known_columns[:_MAX_NAMES_SHOWN])}."
+        )
+    return best[1:]
+
+
+def _json_line_parts(
+    path: Path, blocks: _Blocks, _: Sequence[str]
+) -> Iterator[tuple[int, pd.DataFrame]]:
+    """As `_csv_parts`. A key that a line lacks is an empty cell."""
+    for first_line, text in blocks:
+        cells = _split_uniform_lines(first_line, text)
+        if cells is None:
+            cells = _split_any_lines(path, first_line, text)
+        yield first_line, cells.set_axis([column_name(key) for key in cells.columns], axis=1)
+
+
+def _split_uniform_lines(first_line: int, text: str) -> pd.DataFrame | None:
+    """The fast way. None unless every line is an object, and each key keeps one type."""
+    # Arrow recurses without a limit, and fills in every key, however deep, for every line.
+    keys = len(set(_KEY.findall(text)))
+    if is_too_deep(text) or keys > MAX_COLUMNS or keys * text.count("\n") > len(text):
+        return None
+    content = text.rstrip().encode()
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1)
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(content), options)
+        cells: pd.DataFrame = table.to_pandas(use_threads=False)
+    except (pa.ArrowException, ValueError):
+        return None
+    cells.index += first_line
+    return cells if len(cells) == content.count(b"\n") + 1 else None
+
+
+def _split_any_lines(path: Path, first_line: int, text: str) -> pd.DataFrame:
+    rows = {}
+    for number, line in enumerate(text.split("\n"), start=first_line):
+        if line.strip():
+            place = f"{path}, line {number}"
+            rows[number] = parse_json(line, place, _ONE_ON_EACH)
+            if not isinstance(rows[number], dict):
+                raise InputError(f"{place}: is not a JSON object. {_ONE_ON_EACH}")
+    return cells_of_objects(path, rows)
+
+
+def _escape_surrogates(cell: Any) -> Any:
+    """Half a character stays the escape that the file spells it with."""
+    if isinstance(cell, str) and not cell.isascii():
+        return cell.encode(errors="backslashreplace").decode()
+    return cell

@@ -1,7 +1,5 @@
 """YAML without its silent surprises, and the line of every value."""
 
-import contextlib
-import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,54 +7,8 @@ from typing import Any
 import yaml
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import checked_unicode
 from dspark_sim.limits import MAX_DIGITS, MAX_LEVELS, MAX_VALUES, SETTINGS_FILE
-
-LONG_NUMBER = f"has a number over the limit of {MAX_DIGITS} digits. Correct it."
-
-
-class Tally:
-    """Counts values as they are met. `shared` says how one value can be met many times."""
-
-    def __init__(self, shared: str) -> None:
-        self._shared = shared
-        self._values = self._characters = 0
-
-    def add(self, place: str, level: int, characters: int = 0) -> None:
-        self._values += 1
-        self._characters += characters
-        for count, most, unit in (
-            (self._values, MAX_VALUES, "values"),
-            (level, MAX_LEVELS, "levels"),
-            (self._characters, SETTINGS_FILE.max_bytes, "characters"),
-        ):
-            if count > most:
-                raise InputError(
-                    f"{place}: is over the limit of {most:,} {unit}{self._shared}. Simplify it."
-                )
-
-
-def check_python_settings(settings: Mapping[Any, Any], origin: str) -> None:
-    """Holds a dict to the limits of a YAML file."""
-    tally = Tally(", or contains itself")
-
-    def visit(value: Any, place: str, level: int) -> None:
-        tally.add(place, level, len(value) if isinstance(value, str) else 0)
-        if isinstance(value, str):
-            checked_unicode(value, place)
-        elif isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
-            raise InputError(f"{place}: {LONG_NUMBER}")
-        elif isinstance(value, Mapping):
-            for key, item in value.items():
-                if not isinstance(key, str):
-                    visit(key, place, level + 1)
-                visit(item, place if level else f"{place}: {key}", level + 1)
-        elif isinstance(value, list | tuple | range) or getattr(value, "shape", None):
-            for item in value:
-                visit(item, place, level + 1)
-
-    visit(settings, origin, 0)
-
+from dspark_sim.schema import checked_unicode
 
 KeyPath = tuple[str | int, ...]
 
@@ -69,6 +21,50 @@ _SCALARS = {
     "float": r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf|\.nan",
     "merge": r"<<",
 }
+_LONG_NUMBER = f"has a number over the limit of {MAX_DIGITS} digits. Correct it."
+
+
+class _Counter:
+    """Counts values as they are met. `note` ends the message about a limit."""
+
+    def __init__(self, note: str) -> None:
+        self._note = note
+        self._values = self._characters = 0
+
+    def add(self, place: str, level: int, characters: int = 0) -> None:
+        self._values += 1
+        self._characters += characters
+        for count, maximum, unit in (
+            (self._values, MAX_VALUES, "values"),
+            (level, MAX_LEVELS, "levels"),
+            (self._characters, SETTINGS_FILE.max_bytes, "characters"),
+        ):
+            if count > maximum:
+                raise InputError(
+                    f"{place}: is over the limit of {maximum:,} {unit}{self._note}. Simplify it."
+                )
+
+
+def check_python_settings(settings: Mapping[Any, Any], origin: str) -> None:
+    """Holds a dict to the limits of a YAML file."""
+    counter = _Counter(", or contains itself")
+
+    def visit(value: Any, place: str, level: int) -> None:
+        counter.add(place, level, len(value) if isinstance(value, str) else 0)
+        if isinstance(value, str):
+            checked_unicode(value, place)
+        elif isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
+            raise InputError(f"{place}: {_LONG_NUMBER}")
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                if not isinstance(key, str):
+                    visit(key, place, level + 1)
+                visit(item, place if level else f"{place}: {key}", level + 1)
+        elif isinstance(value, list | tuple | range) or getattr(value, "shape", None):
+            for item in value:
+                visit(item, place, level + 1)
+
+    visit(settings, origin, 0)
 
 
 class _Loader(yaml.SafeLoader):
@@ -78,12 +74,12 @@ class _Loader(yaml.SafeLoader):
 
     def __init__(self, text: str, origin: str) -> None:
         super().__init__(text)
-        self._origin, self._tally, self._level = origin, Tally(""), 0
+        self._origin, self._counter, self._level = origin, _Counter(""), 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Parsing is slow, so it stops at the limits. Keys do not count."""
         if index is not None or self._level > 1 + MAX_LEVELS:
-            self._tally.add(f"{self._origin}, line {self.line + 1}", self._level)
+            self._counter.add(f"{self._origin}, line {self.line + 1}", self._level)
         self._level += 1
         node = super().compose_node(parent, index)
         self._level -= 1
@@ -93,14 +89,13 @@ class _Loader(yaml.SafeLoader):
 def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
     """The data, and the line on which each key or item stands."""
     lines: dict[KeyPath, int] = {}
-    _refuse_quickly(text, origin)
     try:
         loader = _Loader(text, origin)
         root = loader.get_single_node()
         if root is None:
             return None, lines
-        tally = Tally(" once aliases are expanded")
-        _index(root, (), root.start_mark.line + 1, lines, origin, tally)
+        counter = _Counter(" once aliases are expanded")
+        _index(root, (), root.start_mark.line + 1, lines, origin, counter)
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -118,49 +113,36 @@ def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
     raise InputError(f"{place}: is not valid YAML: {cause}. {fix}.")
 
 
-def _refuse_quickly(text: str, origin: str) -> None:
-    """Count a long text's values with libyaml, where there is one. Errors are left to `_Loader`."""
-    if len(text) < MAX_VALUES or not yaml.__with_libyaml__:
-        return
-    tally, is_value = Tally(""), [itertools.cycle([True])]  # for each collection that is open
-    with contextlib.suppress(yaml.YAMLError, UnicodeError):
-        for event in yaml.parse(text, yaml.CSafeLoader):
-            if isinstance(event, yaml.NodeEvent) and next(is_value[-1]) and event.start_mark:
-                tally.add(f"{origin}, line {event.start_mark.line + 1}", len(is_value) - 1)
-            if len(is_value) > 2 * MAX_LEVELS:  # keys within keys
-                return
-            if isinstance(event, yaml.CollectionStartEvent):
-                is_mapping = isinstance(event, yaml.MappingStartEvent)
-                is_value.append(itertools.cycle([not is_mapping, True]))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                is_value.pop()
-
-
 def _index(
-    node: yaml.Node, path: KeyPath, line: int, lines: dict[KeyPath, int], origin: str, tally: Tally
+    node: yaml.Node,
+    path: KeyPath,
+    line: int,
+    lines: dict[KeyPath, int],
+    origin: str,
+    counter: _Counter,
 ) -> None:
     place = f"{origin}, line {line}"
     if path in lines:
         raise InputError(f"{place}: '{path[-1]}' is already set on line {lines[path]}. Keep one.")
     texts = (*path[-1:], node.value)
-    tally.add(place, len(path), sum(len(text) for text in texts if isinstance(text, str)))
+    counter.add(place, len(path), sum(len(text) for text in texts if isinstance(text, str)))
     lines[path] = line
     if isinstance(node, yaml.ScalarNode):
         if node.tag == f"{_TAG}int" and len(node.value) > MAX_DIGITS:
-            raise InputError(f"{place}: {LONG_NUMBER}")
-        node.value = _whole_characters(node.value, place)
+            raise InputError(f"{place}: {_LONG_NUMBER}")
+        node.value = _join_surrogates(node.value, place)
     elif isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: has a key that is not a plain word.")
-            key.value = _whole_characters(key.value, place)
-            _index(value, (*path, key.value), key.start_mark.line + 1, lines, origin, tally)
+            key.value = _join_surrogates(key.value, place)
+            _index(value, (*path, key.value), key.start_mark.line + 1, lines, origin, counter)
     elif isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
-            _index(item, (*path, index), item.start_mark.line + 1, lines, origin, tally)
+            _index(item, (*path, index), item.start_mark.line + 1, lines, origin, counter)
 
 
-def _whole_characters(text: str, place: str) -> str:
+def _join_surrogates(text: str, place: str) -> str:
     """JSON spells an emoji as two escapes, which PyYAML does not join."""
     joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     return checked_unicode(joined, place)

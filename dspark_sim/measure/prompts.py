@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import checked_unicode, text_blocks
+from dspark_sim.files.disk import text_blocks
 from dspark_sim.files.json import parse_json
 from dspark_sim.limits import TABLE_FILE
+from dspark_sim.schema import checked_unicode
 
 STAGES = ("head", "calibration", "trace")
 _HELD_OUT_SHARE = 0.2  # of each domain, once for the head and once for the temperatures

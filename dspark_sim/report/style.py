@@ -89,7 +89,7 @@ def y_from_zero(axes: Axes, headroom: float = 1.06) -> None:
 
 def add_title(figure: Figure, title: str) -> Text:
     text = figure.suptitle(title, fontsize=11.5)
-    fit_to_figure(text, most_lines=4)
+    fit_to_figure(text, max_lines=4)
     return text
 
 
@@ -98,7 +98,7 @@ def add_caption(figure: Figure, caption: str) -> Text:
     text = figure.supxlabel(caption, fontsize=8, color=MUTED, x=0.01, ha="left")
     if not choose_fonts(figure):
         text.set_text(f"{caption} {_NO_FONT}")
-    fit_to_figure(text, most_lines=12)
+    fit_to_figure(text, max_lines=12)
     return text
 
 

@@ -10,10 +10,9 @@ from pydantic import BeforeValidator, Field
 
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.files.dates import DateOrder
-from dspark_sim.files.delimited import column_name
 from dspark_sim.files.disk import first_text
 from dspark_sim.files.parquet import is_parquet
-from dspark_sim.files.table import Table
+from dspark_sim.files.table import Table, column_name
 from dspark_sim.limits import MAX_SECONDS
 from dspark_sim.schema import WHOLE, Label, Section
 
@@ -61,7 +60,7 @@ class Format:
     output_tokens: str
     time_unit: TimeUnit | None = None  # of times that are numbers
     hash_block_tokens: int | None = None
-    marks: tuple[str, ...] = ()  # other columns that it must have
+    required_columns: tuple[str, ...] = ()  # beside those above
     hash_ids: str | None = "hash_ids"
 
 
@@ -124,7 +123,7 @@ def detect(table: Table, options: ReadOptions) -> Format:
         inputs, outputs = find(wanted.input_tokens), find(wanted.output_tokens)
         # A format's units hold only for its own columns.
         fits = known.name == _GENERIC or (find(known.input_tokens) and find(known.output_tokens))
-        if inputs and outputs and fits and all(map(find, known.marks)):
+        if inputs and outputs and fits and all(map(find, known.required_columns)):
             time = find(wanted.time) or find("timestamp") or find("time")
             return Format(
                 known.name,

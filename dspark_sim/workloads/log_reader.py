@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
-from dspark_sim.files.delimited import column_name
-from dspark_sim.files.table import Table, stream_table
+from dspark_sim.files.table import Table, column_name, stream_table
 from dspark_sim.limits import MAX_SECONDS, MAX_TOKENS, REQUEST_LOG
 from dspark_sim.provenance import Provenance
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog, positions_within
@@ -32,6 +31,11 @@ from dspark_sim.workloads.log_formats import (
 
 OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS = "outside the window", "not matching", "with zero tokens"
 _MAX_TIED_SHARE = 0.2
+_UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_NEVER_NS = 2**62
+
+Need = Literal["required", "optional", "unused"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +107,6 @@ class LogFile:
                 )
 
 
-_UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
-
-
 class TimeReader:
     """Reads the parts of one file, in order, as nanoseconds after its first row."""
 
@@ -174,9 +175,6 @@ def _looks_like_a_date(cell: str) -> bool:
     return re.search(r"\d[:/-]\d", cell) is not None
 
 
-_ODD_CONSTANT = np.uint64(0x9E3779B97F4A7C15)
-
-
 def read_prefixes(
     table: Table, column: str, input_tokens: NDArray[np.int64], block_tokens: int
 ) -> NDArray[np.uint64]:
@@ -199,7 +197,7 @@ def read_prefixes(
     if ids.dtype.kind not in "iuf":
         ids = np.array([ascii(str(one)) for one in ids], dtype=object)
     salted = pd.util.hash_array(ids)
-    mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _ODD_CONSTANT)
+    mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _HASH_MULTIPLIER)
     sums = np.cumsum(mixed)
     return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
 
@@ -214,11 +212,6 @@ def _as_list(cell: Any) -> Any:
     except (ValueError, RecursionError):
         return None
     return ids if ids.ndim == 1 else None
-
-
-Need = Literal["required", "optional", "unused"]
-
-_NEVER_NS = 2**62
 
 
 def read_log(

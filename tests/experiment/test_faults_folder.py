@@ -7,15 +7,15 @@ import shutil
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import dspark_sim
-from dspark_sim.experiment import store
+from dspark_sim.experiment import execution, store
 from dspark_sim.experiment.folder import open_results_folder
-from dspark_sim.files import writing
 from dspark_sim.files.writing import LOCK, locked
 from tests.faults import (
     ENVIRONMENT,
@@ -53,31 +53,44 @@ def reopen(folder):
         return said
 
 
+def assert_the_next_run_completes(folder, expected, **options):
+    with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(execution, "attempt", lambda job: pytest.fail("finished work was lost"))
+        run(out=folder, **options)
+    assert results_in(folder) == expected and set(contents(folder)) == {*expected, STORE.name}
+
+
 @pytest.mark.parametrize("has_earlier", [True, False])
-def test_a_kill_while_saving_or_while_recovering_never_mixes_two_runs(has_earlier):
-    if has_earlier:
-        run(records=True)
+def test_a_kill_while_saving_never_mixes_two_runs_and_loses_no_work(has_earlier):
+    renamed = {"overrides": ["policies.0.name=b"]}
+    run(records=True)
+    if not has_earlier:
+        for name in results_in("out"):
+            Path("out", name).unlink()
     old = results_in("out")
-    states = states_during(lambda: run(overrides=["policies.0.name=b"], timeline=True), "out")
+    states = states_during(lambda: run(**renamed), "out")
     new = results_in("out")
-    recoveries = 0
-    for state in states:  # which grows
+    incomplete = 0
+    for state in states:  # which grows, by a second kill
         found = results_in(state)
         assert found.items() <= old.items() or found.items() <= new.items()
         assert "manifest.json" not in found or found in (old, new)
-        if state.count("-") == 1:
-            twin = shutil.copytree(state, f"{state}t")
-            states += states_during(lambda twin=twin: reopen(twin), twin)
         said = reopen(state)
-        recoveries += any("killed while saving" in text for text in said)
-        assert results_in(state) == (new if found == new else old)
-        assert set(contents(state)) <= {*results_in(state), STORE.name}
-    assert recoveries > len(new)
+        assert results_in(state) == found
+        if found and "manifest.json" not in found:
+            assert "stopped while saving" in said[0]
+            incomplete += 1
+        if state.count("-") == 1 and "manifest.json" not in found and incomplete == 1:
+            finish = partial(assert_the_next_run_completes, state, new, **renamed)
+            states += states_during(finish, state)
+        else:
+            assert_the_next_run_completes(state, new, **renamed)
+    assert incomplete > len(new)
 
 
-def test_ctrl_c_between_renames_puts_the_earlier_results_back(monkeypatch):
+def test_ctrl_c_between_renames_leaves_no_manifest_and_loses_no_work(monkeypatch):
     run()
-    before, replace = contents(), os.replace
+    before, replace = results_in("out"), os.replace
 
     def interrupted(source, target):
         replace(source, target)
@@ -88,18 +101,25 @@ def test_ctrl_c_between_renames_puts_the_earlier_results_back(monkeypatch):
     monkeypatch.setattr(os, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(overrides=["policies.0.name=b"])
-    assert contents() == before
+    assert "manifest.json" not in contents()
+    Path("out/notes.txt").write_text("mine")
+    with pytest.raises(dspark_sim.InputError, match=r"holds 'notes\.txt'"):
+        run()
+    Path("out/notes.txt").unlink()
+    assert_the_next_run_completes("out", before)
 
 
-def test_only_stale_hidden_files_of_the_same_name_are_cleared(monkeypatch):
-    names = [".a.0123abcd.partial", ".b.0123abcd.partial", ".a.mine.partial"]
-    for name in names:
-        Path(name).touch()
-    writing.write_bytes(Path("a"), b"")
-    assert all(map(os.path.exists, names))
-    monkeypatch.setattr(writing, "_STALE_S", -60)
-    writing.write_bytes(Path("a"), b"")
-    assert list(map(os.path.exists, names)) == [False, True, True]
+def test_a_save_that_an_earlier_release_left_half_done():
+    """It hid every old file, and staged every new one, under one token."""
+    run()
+    before = results_in("out")
+    for name, content in before.items():
+        Path("out", f".{name}.0123abcd-old.partial").write_bytes(content)
+        if name != "gains.csv":
+            Path("out", name).rename(f"out/.{name}.0123abcd.partial")
+    interrupted = contents()
+    assert "stopped while saving" in reopen("out")[0] and contents() == interrupted
+    assert_the_next_run_completes("out", before)
 
 
 def test_a_folder_is_refused_while_another_process_holds_it_and_no_longer(cli):

@@ -31,15 +31,15 @@ def disk_full_at(nth):
     calls, failures, own = itertools.count(), [], set()
     open_path, replace, fsync = Path.open, os.replace, os.fsync
 
-    def count(before_failing=lambda: None):
+    def count(kind, before_failing=lambda: None):
         if next(calls) == nth:
             before_failing()
-            failures.append(nth)
+            failures.append(kind)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     class Filling(io.FileIO):
         def write(self, content):
-            count(lambda: os.write(self.fileno(), content[: len(content) // 2]))
+            count("write", lambda: os.write(self.fileno(), content[: len(content) // 2]))
             return super().write(content)
 
         def close(self):
@@ -54,15 +54,17 @@ def disk_full_at(nth):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "open", open_filling)
-        patch.setattr(os, "fsync", lambda fd: count() if fd in own else fsync(fd))
+        patch.setattr(os, "fsync", lambda fd: count("sync") if fd in own else fsync(fd))
         patch.setattr(
-            os, "replace", lambda a, b: (Path(b).parent == Path("out") and count()) or replace(a, b)
+            os,
+            "replace",
+            lambda a, b: (Path(b).parent == Path("out") and count("rename")) or replace(a, b),
         )
         yield failures
 
 
 @pytest.mark.parametrize("line", [*REPLACING, *CREATING])
-def test_a_disk_that_fills_at_any_write_changes_nothing(cli, line):
+def test_a_disk_that_fills_at_any_write_loses_nothing(cli, line):
     if line in REPLACING:
         assert cli(*line.split()).status == 0
     before = contents()
@@ -72,7 +74,16 @@ def test_a_disk_that_fills_at_any_write_changes_nothing(cli, line):
             result = cli(*(line + REPLACING.get(line, "")).split())
         if not failures:
             break
-        assert result.status == 2 and contents() == before
+        assert result.status == 2
+        if "incomplete" in result.err:  # a rename failed, after all of a set had been written
+            assert failures == ["rename"] and line.startswith(("run", "plan", "tune", "validate"))
+            assert "manifest.json" not in contents() or results_in("out").items() <= before.items()
+            assert contents().get(STORE.name) == before.get(STORE.name)
+            assert cli(*line.split()).status == 0 and before.items() <= contents().items()
+            for name in contents().keys() - before.keys():
+                assert line.startswith("validate")  # its folder may hold anything
+                Path("out", name).unlink()
+        assert contents() == before
         assert (
             "error: out/" in result.err and "No space" in result.err and "Make room" in result.err
         )
@@ -116,11 +127,11 @@ def test_a_read_only_folder():
     code = """
 import os
 from pathlib import Path
-from dspark_sim.files import locking, writing
-import fcntl
+from dspark_sim.files import writing
+from filelock import FileLock
 if not os.geteuid():
     os.seteuid(65534)
-for write in (locking.locked(Path(), print).__enter__, lambda: writing.write_bytes(Path("a"), b"")):
+for write in (writing.locked(Path(), print).__enter__, lambda: writing.write_bytes(Path("a"), b"")):
     try:
         write()
     except ValueError as error:

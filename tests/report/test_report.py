@@ -4,10 +4,8 @@ from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
-import matplotlib
 import pytest
 from matplotlib.figure import Figure
-from matplotlib.ft2font import FT2Font
 from matplotlib.text import Annotation
 
 import dspark_sim
@@ -15,7 +13,7 @@ from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.results import run_sweep
 from dspark_sim.experiment.sweep import expand
-from dspark_sim.report import fonts as lettering
+from dspark_sim.report import fonts
 from dspark_sim.report.page import point_warnings, render_report
 from dspark_sim.report.style import export
 from dspark_sim.report.sweep_figures import frontier_figure, load_figure
@@ -124,19 +122,18 @@ def test_long_and_many_names_stay_inside_and_leave_the_axes_their_room():
 
 
 def test_wrapping_keeps_the_end_and_spells_out_control_characters():
-    assert lettering.wrapped("abcdefghijklmnop", 4, most_lines=3) == "abcd\nefgh\n…nop"
-    assert lettering.wrapped("投机解码", 4) == "投机\n解码"
-    assert lettering.wrapped("a\x1bb") == r"a\x1bb"
+    assert fonts.wrapped("abcdefghijklmnop", 4, max_lines=3) == "abcd\nefgh\n…nop"
+    assert fonts.wrapped("投机解码", 4) == "投机\n解码"
+    assert fonts.wrapped("a\x1bb") == r"a\x1bb"
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("name", "has_font"), [("\N{SCRIPT SMALL G}", True), ("投机", False)])
 def test_other_scripts_get_an_installed_font_or_a_note(monkeypatch, name, has_font):
-    stix = FT2Font(str(Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")))
-    monkeypatch.setattr(lettering, "_installed_fonts", lambda: [stix])
-    monkeypatch.setattr(lettering, "_family_with", lettering._family_with.__wrapped__)
+    monkeypatch.setattr(fonts, "_FALLBACK_FAMILIES", ("No Such Font", "STIXGeneral"))
+    monkeypatch.setattr(fonts, "_installed_fallbacks", fonts._installed_fallbacks.__wrapped__)
     figure = figure_of(policies=[{"name": name, "type": "none"}])
-    assert ("STIXGeneral" in figure.legends[0].get_texts()[0].get_fontfamily()) == has_font
+    assert figure.legends[0].get_texts()[0].get_fontfamily() == ["sans-serif", "STIXGeneral"]
     assert ("no installed font" in " ".join(figure.get_supxlabel().split())) != has_font
     left_to_the_viewer = "".join(ElementTree.fromstring(export(figure, "svg")).itertext())
     assert (name in left_to_the_viewer) != has_font

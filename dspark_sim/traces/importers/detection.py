@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.disk import checked_unicode, first_bytes, first_text, sha256, text_blocks
-from dspark_sim.files.json import Record, cells_of_objects, looks_like_json, read_records
+from dspark_sim.files.disk import first_bytes, first_text, sha256, text_blocks
+from dspark_sim.files.json import Record, looks_like_json, read_records
 from dspark_sim.files.parquet import is_parquet
-from dspark_sim.files.table import Table, read_table
+from dspark_sim.files.table import Table, cells_of_objects, read_table
 from dspark_sim.limits import TABLE_FILE, WHOLE_FILE
+from dspark_sim.schema import checked_unicode
 from dspark_sim.traces.files import trace_from_table
 from dspark_sim.traces.importers.engines import (
     is_response,
