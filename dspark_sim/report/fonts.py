@@ -20,7 +20,7 @@ _FALLBACK_FAMILIES = (
     *("Source Han Sans SC", "WenQuanYi Zen Hei", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
     *("PingFang SC", "Hiragino Sans", "Apple SD Gothic Neo", "Arial Unicode MS"),  # macOS
     *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),  # Windows
-    *("Segoe UI Symbol", "FreeSerif", "Unifont", "STIXGeneral"),
+    *("Segoe UI Symbol", "STIXGeneral", "DejaVu Serif", "FreeSerif", "Unifont"),
 )
 
 
@@ -78,4 +78,4 @@ def _installed_fallbacks() -> dict[str, str]:
         with suppress(OSError, RuntimeError):
             manager.addfont(path)
     installed = [family for family in _FALLBACK_FAMILIES if family in manager.get_font_names()]
-    return {family: manager.findfont(FontProperties([family])) for family in installed}
+    return {family: manager.findfont(FontProperties(family=[family])) for family in installed}
