@@ -13,8 +13,8 @@ from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.jobs import Failure, Job, attempt
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.files.bundled import bundled
+from dspark_sim.metrics.intervals import ci95
 from dspark_sim.metrics.service import Slo
-from dspark_sim.metrics.summary import ci95
 
 REPEATS = range(4)
 LENGTHS = {"input_tokens": 512, "output_tokens": {"type": "uniform", "min": 64, "max": 320}}

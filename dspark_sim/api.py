@@ -47,11 +47,11 @@ def run(
     """
     sweep = expand(open_experiment(experiment, overrides))
     folder, options = _path(out), workflows.RunOptions(workers, scheduler, _warn)
-    findings = workflows.run(
+    sweep_run = workflows.run(
         sweep, folder, options, report=report, records=records, timeline=timeline
     )
-    findings.raise_if_any_failed()
-    return findings.results
+    sweep_run.raise_if_any_failed()
+    return sweep_run.results
 
 
 def plan(
@@ -96,17 +96,17 @@ def assert_no_regression(
         update: whether to write it from this run. Claims must still hold.
         tolerance: the loss that is allowed beyond the paired noise.
     """
-    from dspark_sim.report.check import headline, sentence
+    from dspark_sim.report.check import describe_comparison, headline
 
     __tracebackhide__ = True
     inputs = open_experiment(experiment, overrides)
     options = workflows.RunOptions(workers, None, _warn)
     check = workflows.check(inputs, Path(baseline), options, update=update, tolerance=tolerance)
-    for caution in (*check.cautions, *map(str, check.differences)):
-        warnings.warn(caution, stacklevel=2)
+    for warning in (*check.warnings, *map(str, check.differences)):
+        warnings.warn(warning, stacklevel=2)
     check.raise_if_any_failed()
     if not check.passed:
-        failures = map(sentence, filter(check.fails, check.findings))
+        failures = map(describe_comparison, filter(check.fails, check.comparisons))
         raise AssertionError("\n".join([headline(check), *failures, *map(str, check.differences)]))
 
 
@@ -118,7 +118,7 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
         ax: where to draw. The default is a new pyplot figure.
         panel: which combination of the swept settings, other than the load and the policies.
     """
-    from dspark_sim.report.sweep_figures import plot_panel
+    from dspark_sim.report.result_figures import plot_panel
 
     if not isinstance(results, Results):
         raise InputError(

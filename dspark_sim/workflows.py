@@ -16,12 +16,12 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.results import Findings, run_sweep
+from dspark_sim.experiment.results import SweepRun, run_sweep
 from dspark_sim.experiment.sweep import Sweep
 from dspark_sim.files.table import csv_bytes
 
 if TYPE_CHECKING:
-    from dspark_sim.studies.checking.gate import Check
+    from dspark_sim.studies.check import Check
     from dspark_sim.studies.planning.planner import Verdict
     from dspark_sim.studies.planning.results import Plan
     from dspark_sim.studies.planning.trials import Case
@@ -47,13 +47,13 @@ def run(
     report: bool,
     records: bool,
     timeline: bool,
-) -> Findings:
+) -> SweepRun:
     with _simulating(out, options) as (runner, folder):
         on_progress = partial(options.on_progress, "Simulating")
-        findings = run_sweep(sweep, runner, on_progress, records, timeline)
+        sweep_run = run_sweep(sweep, runner, on_progress, records, timeline)
         if folder is not None:
-            folder.save(_sweep_files(findings, report), findings.results.manifest)
-    return findings
+            folder.save(_sweep_files(sweep_run, report), sweep_run.results.manifest)
+    return sweep_run
 
 
 def plan(
@@ -84,7 +84,7 @@ def tune(sweep: Sweep, policy: str | None, out: Path, options: RunOptions) -> "T
 def check(
     inputs: Inputs, baseline: Path, options: RunOptions, *, update: bool, tolerance: float
 ) -> "Check":
-    from dspark_sim.studies.checking.gate import run_check
+    from dspark_sim.studies.check import run_check
 
     with _simulating(None, options) as (runner, _):
         on_progress = partial(options.on_progress, "Checking")
@@ -110,8 +110,8 @@ def _simulating(
         options.inform(f"Reused {runner.reused:,} stored runs, and simulated {runner.simulated:,}.")
 
 
-def _sweep_files(findings: Findings, report: bool) -> dict[str, bytes]:
-    results = findings.results
+def _sweep_files(sweep_run: SweepRun, report: bool) -> dict[str, bytes]:
+    results = sweep_run.results
     files = _csv_files(
         summary=results.summary,
         gains=results.gains,
@@ -123,7 +123,7 @@ def _sweep_files(findings: Findings, report: bool) -> dict[str, bytes]:
     if report:
         from dspark_sim.report.page import render_report
 
-        files |= render_report(findings)
+        files |= render_report(sweep_run)
     return files
 
 
@@ -131,7 +131,7 @@ def _plan_files(found: "Plan", verdicts: "list[Verdict]", report: bool) -> dict[
     files = _csv_files(plan=found.table, trials=found.trials, classes=found.classes)
     if report:
         from dspark_sim.report.page import image_files
-        from dspark_sim.report.plan_figure import attainment_figure
+        from dspark_sim.report.result_figures import attainment_figure
 
         files |= image_files({"attainment": attainment_figure(verdicts)})
     return files

@@ -22,7 +22,7 @@ from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.limits import GB, MB, FileLimit
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.files import read_profile
-from dspark_sim.studies.checking.baseline import read_baseline
+from dspark_sim.studies.baseline import read_baseline
 from dspark_sim.traces.files import read_trace
 from dspark_sim.workloads.log_formats import ReadOptions
 from dspark_sim.workloads.log_reader import read_log

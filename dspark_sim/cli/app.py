@@ -1,5 +1,6 @@
-"""The commands of `dspark-sim`."""
+"""The commands of `dspark-sim`, in the order in which `--help` lists them."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -13,19 +14,48 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(experiments.run)
-app.command("list")(experiments.list_bundled)
-app.command("init")(experiments.init)
-app.command("schema")(experiments.schema)
-traces.app.command("record")(traces.record)
-profiles.app.command("fit")(profiles.fit)
-profiles.app.command("measure")(profiles.measure)
-app.command("validate")(studies.validate)
-app.command("audit")(studies.audit)
-app.add_typer(studies.app)
-app.add_typer(traces.app, name="trace")
-app.add_typer(drafters.app, name="drafter")
-app.add_typer(profiles.app, name="profile")
+
+
+def _add_group(name: str, summary: str, *commands: Callable[..., None]) -> None:
+    app.add_typer(_register(typer.Typer(no_args_is_help=True, help=summary), *commands), name=name)
+
+
+def _register(group: typer.Typer, *commands: Callable[..., None]) -> typer.Typer:
+    for command in commands:
+        group.command(command.__name__.removesuffix("_"))(command)
+    return group
+
+
+_register(app, experiments.run, experiments.list_, experiments.init, experiments.schema)
+_register(
+    app,
+    studies.validate,
+    studies.audit,
+    studies.plan,
+    studies.arrivals,
+    studies.tune,
+    studies.check,
+)
+_add_group(
+    "trace",
+    "What a drafter proposed, and what survived.",
+    traces.import_,
+    traces.synth,
+    traces.inspect,
+    traces.calibrate,
+    traces.record,
+)
+_add_group("drafter", "Drafters for a target model that has none.", drafters.train)
+_add_group(
+    "profile",
+    "What a step costs.",
+    profiles.show,
+    profiles.import_,
+    profiles.export,
+    profiles.compose,
+    profiles.fit,
+    profiles.measure,
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,22 +4,31 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Option
 
-from dspark_sim.cli import options as shared
 from dspark_sim.cli.console import inform, progress, say, warn
-from dspark_sim.cli.options import refuse_existing
+from dspark_sim.cli.options import (
+    PROMPTS,
+    THINKING,
+    BatchSize,
+    Device,
+    MaxNewTokens,
+    MaxPromptTokens,
+    Precision,
+    Seed,
+    Target,
+    prompt_files,
+    refuse_existing,
+    require_torch,
+    resumable,
+)
 from dspark_sim.errors import InputError
 from dspark_sim.limits import MAX_GAMMA
 
-app = typer.Typer(no_args_is_help=True, help="Drafters for a target model that has none.")
 
-
-@app.command()
 def train(
-    target: shared.Target,
-    prompts: Annotated[list[str], shared.PROMPTS],
+    target: Target,
+    prompts: Annotated[list[str], PROMPTS],
     out: Annotated[Path, Option(metavar="FOLDER", help="The checkpoint.")],
     kind: Annotated[
         Literal["dspark", "dflash", "mtp", "confidence"],
@@ -42,18 +51,18 @@ def train(
     keep_responses: Annotated[
         Path | None, Option(metavar="FOLDER", help="Keep them here, to train others on.")
     ] = None,
-    max_prompt_tokens: shared.MaxPromptTokens = 1024,
-    max_new_tokens: shared.MaxNewTokens = 512,
-    batch_size: shared.BatchSize = 32,
-    thinking: Annotated[bool, shared.THINKING] = False,
+    max_prompt_tokens: MaxPromptTokens = 1024,
+    max_new_tokens: MaxNewTokens = 512,
+    batch_size: BatchSize = 32,
+    thinking: Annotated[bool, THINKING] = False,
     updates: Annotated[int, Option(min=1)] = 10_000,
     texts_per_update: Annotated[int, Option(min=1)] = 8,
     anchors: Annotated[int, Option(min=1, max=4096, help="Blocks per text and update.")] = 32,
     learning_rate: Annotated[float, Option(help="At its peak.")] = 6e-4,
     save_every: Annotated[int, Option(min=1, help="Updates between saves.")] = 100,
-    seed: shared.Seed = 0,
-    device: shared.Device = "auto",
-    precision: shared.Precision = "auto",
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Train a drafter or a confidence head. After an interruption, the same command resumes."""
     refuse_existing(out)
@@ -65,7 +74,7 @@ def train(
         raise InputError(f"--learning-rate: is {learning_rate}. Give a number in (0, 1].")
     if target_layers is not None and not re.fullmatch(r"[0-9]{1,4}(, ?[0-9]{1,4})*", target_layers):
         raise InputError(f"--target-layers: is '{target_layers}'. List numbers, such as 1,9,17.")
-    shared.require_torch("training")
+    require_torch("training")
     from dspark_sim.measure.prompts import read_prompt_files
     from dspark_sim.measure.training.start import Training
     from dspark_sim.measure.training.train import Folders, Listeners, train_drafter
@@ -94,7 +103,7 @@ def train(
         precision=precision,
     )
     folders = Folders(out, out.with_name(f"{out.name}.work"), keep_responses)
-    texts = read_prompt_files(shared.prompt_files(prompts))
-    with shared.resumable(folders.work), progress() as update:
+    texts = read_prompt_files(prompt_files(prompts))
+    with resumable(folders.work), progress() as update:
         train_drafter(training, texts, folders, save_every, Listeners(update, inform, warn))
     say(f"Wrote {out}. Next: dspark-sim trace record --target {target} --drafter {out}")

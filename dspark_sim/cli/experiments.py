@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from dspark_sim.cli.console import say, show_table
 from dspark_sim.cli.options import (
@@ -22,7 +22,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import shell_word
 
 _MAX_PANELS_PRINTED = 4
-_MAX_SENTENCES_PRINTED = 12
+_MAX_ANSWERS_PRINTED = 12
 _MAX_CLASS_ROWS_PRINTED = 24
 
 
@@ -34,17 +34,17 @@ class Format(StrEnum):
 def run(
     experiment: ExperimentName,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Results folder [default: results/NAME].")
+        Path | None, Option(metavar="DIR", help="Results folder [default: results/NAME].")
     ] = None,
     overrides: Overrides = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     no_report: NoReport = False,
     records: Annotated[
-        bool, typer.Option("--records", help="Write every request to requests.parquet.")
+        bool, Option("--records", help="Write every request to requests.parquet.")
     ] = False,
     timeline: Annotated[
-        bool, typer.Option("--timeline", help="Plot queue, batch, KV and drafts over time.")
+        bool, Option("--timeline", help="Plot queue, batch, KV and drafts over time.")
     ] = False,
 ) -> None:
     """Run a sweep and draw its frontier."""
@@ -56,26 +56,26 @@ def run(
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
     with simulating(sweep.inputs, workers, scheduler) as options:
-        findings = workflows.run(
+        sweep_run = workflows.run(
             sweep, folder, options, report=not no_report, records=records, timeline=timeline
         )
 
-    results = findings.results
+    results = sweep_run.results
     main_file = folder / ("summary.csv" if no_report else "report.html")
     show_opening(sweep.inputs, results.warnings, main_file)
-    for panel in findings.panels[:_MAX_PANELS_PRINTED]:
+    for panel in sweep_run.panels[:_MAX_PANELS_PRINTED]:
         table = short_table(panel, sweep.load_axis)
         show_table(table.title, table.headings, table.rows)
-    if 0 < len((table := class_table(findings)).rows) <= _MAX_CLASS_ROWS_PRINTED:
+    if 0 < len((table := class_table(sweep_run)).rows) <= _MAX_CLASS_ROWS_PRINTED:
         show_table("By class", table.headings, table.rows)
-    if findings.panels[_MAX_PANELS_PRINTED:] or results.answer[_MAX_SENTENCES_PRINTED:]:
+    if sweep_run.panels[_MAX_PANELS_PRINTED:] or results.answer[_MAX_ANSWERS_PRINTED:]:
         say("summary.csv and gains.csv hold the rest.\n")
-    for sentence in results.answer[:_MAX_SENTENCES_PRINTED]:
-        say(sentence)
-    findings.raise_if_any_failed()
+    for line in results.answer[:_MAX_ANSWERS_PRINTED]:
+        say(line)
+    sweep_run.raise_if_any_failed()
 
 
-def list_bundled() -> None:
+def list_() -> None:
     """List the bundled experiments, traces and profiles."""
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.files.bundled import bundled
@@ -95,7 +95,7 @@ def list_bundled() -> None:
 
 
 def init(
-    file: Annotated[Path, typer.Argument(help="The file to create.")] = Path("experiment.yaml"),
+    file: Annotated[Path, Argument(help="The file to create.")] = Path("experiment.yaml"),
 ) -> None:
     """Write a commented experiment to start from."""
     from dspark_sim.files.writing import write_bytes
@@ -107,7 +107,7 @@ def init(
 
 
 def schema(
-    of: Annotated[Format, typer.Argument(help="Which file format.")] = Format.experiment,
+    of: Annotated[Format, Argument(help="Which file format.")] = Format.experiment,
 ) -> None:
     """Print a JSON Schema for editors."""
     from dspark_sim.experiment.settings import Experiment

@@ -7,21 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Option
+from typer import Argument, Option
 
 from dspark_sim.cli.console import inform, progress, say, warn
 from dspark_sim.errors import InputError
 
-
-def refuse_existing(path: Path) -> None:
-    """A place that cannot be written is refused too, before the work is done."""
-    from dspark_sim.files.writing import check_writable
-
-    if os.path.lexists(path):
-        raise InputError(f"{path}: already exists. Choose another --out, or delete it.")
-    check_writable(path)
-
+if TYPE_CHECKING:
+    from dspark_sim.experiment.inputs import Inputs
+    from dspark_sim.workflows import RunOptions
 
 PROMPTS = Option(metavar="[DOMAIN=]FILE", help="A .jsonl or .txt file; may be repeated.")
 THINKING = Option("--thinking/--no-thinking", help="For chat templates that have the switch.")
@@ -33,6 +26,28 @@ BatchSize = Annotated[int, Option(min=1, help="Responses written, and saved, at 
 Seed = Annotated[int, Option(min=0)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="float32 or bfloat16; auto is bfloat16 on CUDA alone.")]
+
+ExperimentName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="a.b=VALUE", help="Override a setting; may be repeated."),
+]
+Workers = Annotated[
+    int | None, Option(min=1, help="Processes [default: by the size of the sweep].")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
+NoReport = Annotated[bool, Option("--no-report", help="Write tables only.")]
+
+
+def refuse_existing(path: Path) -> None:
+    """A place that cannot be written is refused too, before the work is done."""
+    from dspark_sim.files.writing import check_writable
+
+    if os.path.lexists(path):
+        raise InputError(f"{path}: already exists. Choose another --out, or delete it.")
+    check_writable(path)
 
 
 def require_torch(
@@ -59,31 +74,6 @@ def resumable(work_folder: Path) -> Iterator[None]:
         raise
 
 
-def _domain_and_path(argument: str) -> tuple[str, Path]:
-    domain, _, path = argument.partition("=")
-    if not (domain and path) or os.path.lexists(argument):
-        return Path(argument).stem, Path(argument)
-    return domain, Path(path).expanduser()
-
-
-if TYPE_CHECKING:
-    from dspark_sim.experiment.inputs import Inputs
-    from dspark_sim.workflows import RunOptions
-
-ExperimentName = Annotated[str, typer.Argument(help="A YAML file, or a bundled name.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="a.b=VALUE", help="Override a setting; may be repeated."),
-]
-Workers = Annotated[
-    int | None, typer.Option(min=1, help="Processes [default: by the size of the sweep].")
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-]
-NoReport = Annotated[bool, typer.Option("--no-report", help="Write tables only.")]
-
-
 @contextmanager
 def simulating(
     inputs: "Inputs", workers: int | None, scheduler: str | None
@@ -106,3 +96,10 @@ def show_opening(inputs: "Inputs", warnings: list[str], main_file: Path) -> None
     for note in inputs.settings.notes:
         say(f"Note: {' '.join(note.split())}")
     say(f"Results: {main_file}\n")
+
+
+def _domain_and_path(argument: str) -> tuple[str, Path]:
+    domain, _, path = argument.partition("=")
+    if not (domain and path) or os.path.lexists(argument):
+        return Path(argument).stem, Path(argument)
+    return domain, Path(path).expanduser()

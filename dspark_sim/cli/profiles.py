@@ -5,18 +5,24 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
 from typer import Argument, Option
 
-from dspark_sim.cli import options as shared
 from dspark_sim.cli.console import progress, say, show_provenance, show_table, warn
-from dspark_sim.cli.options import refuse_existing
+from dspark_sim.cli.options import (
+    Device,
+    Precision,
+    refuse_existing,
+    require_torch,
+)
 from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import printable
 from dspark_sim.limits import MAX_GAMMA
 
 if TYPE_CHECKING:
     from dspark_sim.profiles.profile import Profile
+    from dspark_sim.studies.fit.fitting import Fit
+    from dspark_sim.studies.fit.runs import Run
+
 
 GAMMA = 7
 CONTEXT_TOKENS = 1280  # halfway through a request of 1,024 tokens in and 512 out
@@ -27,103 +33,14 @@ ProfileOut = Annotated[Path, Option(metavar="FILE", help="The profile, as YAML."
 Gamma = Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")]
 Context = Annotated[int, Option(min=16, max=2**20, help="Tokens that a typical request holds.")]
 
-
-def warn_about(name: str, doubts: Iterable[str]) -> None:
-    for doubt in doubts:
-        warn(f"The profile '{name}' {doubt}")
-
-
-def print_profile(
-    profile: "Profile",
-    name: str,
-    concurrency: Sequence[int] = (),
-    gamma: int = GAMMA,
-    context_tokens: int = CONTEXT_TOKENS,
-) -> None:
-    """Every cost term, the origin, decode steps at each load, and the doubts."""
-    from dspark_sim.profiles.decoding import examine, planning_warnings, usual_loads
-
-    loads = examine(profile, concurrency or usual_loads(profile, gamma), gamma, context_tokens)
-    warn_about(name, [*profile.warnings(), *planning_warnings(profile, loads)])
-
-    say(name)
-    curves = {f"draft.{kind}.": curve for kind, curve in profile.draft if curve}
-    for prefix, section in {"": profile, **curves}.items():
-        for key, value in section:
-            stated = value or key in section.model_fields_set
-            if key != "version" and isinstance(value, int | float) and stated:
-                say(f"{prefix}{key}: {value}")
-    show_provenance(profile.provenance)
-    _print_curves(profile)
-    at_context = f", at {context_tokens:,} tokens of context" * bool(profile.kv_read_ms_per_token)
-    show_table(
-        f"A whole decode step with a block drafter{at_context}",
-        ["concurrency", *(f"{load.requests:,}" for load in loads)],
-        [
-            ["ms, no draft verified", *(f"{load.anchors_ms:.2f}" for load in loads)],
-            [f"ms, all {gamma} verified", *(f"{load.full_ms:.2f}" for load in loads)],
-        ],
-    )
-
-
-def _print_curves(profile: "Profile") -> None:
-    import numpy as np
-
-    from dspark_sim.profiles.costs import interpolate, verify_ms
-
-    def sizes_up_to(last: int) -> list[int]:
-        return [*(4**power for power in range(21) if 4**power < last), last]
-
-    tokens = sizes_up_to(profile.verify.tokens[-1])
-    times = {"Verify": ("tokens", tokens, verify_ms(profile, np.array(tokens)))}
-    for kind, curve in profile.draft:
-        if curve and any(curve.ms):
-            requests = sizes_up_to(curve.requests[-1])
-            pass_ms = interpolate(curve.requests, curve.ms, np.array(requests))
-            times[f"Draft, one {kind} pass"] = ("requests", requests, pass_ms)
-    for title, (unit, sizes, ms) in times.items():
-        show_table(title, [unit, *map("{:,}".format, sizes)], [["ms", *map("{:.2f}".format, ms)]])
-    for kind, curve in profile.draft:
-        if not (curve and any(curve.ms)):
-            say(f"Draft, one {kind} pass: {'adds nothing' if curve else 'not stated'}\n")
+_IF_UNSTATED = "For runs that do not state it"
+Setting = Annotated[int | None, Option(min=1, max=1_000_000, help=f"{_IF_UNSTATED}.")]
 
 
 class Backend(StrEnum):
     vllm = "vllm"
     sglang = "sglang"
     trtllm = "trtllm"
-
-
-def compose(
-    model: Annotated[str, Option(help="Such as Qwen/Qwen3-8B, or a folder with a config.json.")],
-    gpu: Annotated[str, Option(help="Such as h100, h200, b200 or b300.")],
-    out: ProfileOut,
-    tp: Annotated[int, Option(min=1, max=1024, help="Tensor parallelism: GPUs per replica.")] = 1,
-    ep: Annotated[int | None, Option(min=1, help="Expert parallelism [default: --tp].")] = None,
-    backend: Annotated[Backend, Option(help="The engine whose kernels to use.")] = Backend.vllm,
-    gamma: Gamma = GAMMA,
-    context: Context = CONTEXT_TOKENS,
-    block_layers: Annotated[
-        int | None,
-        Option(min=1, max=64, help="Of the block drafter [default: 5, or 3 with experts]."),
-    ] = None,
-) -> None:
-    """Build a profile from NVIDIA's kernel timings. Needs the `nvidia` extra, and no GPU."""
-    from dspark_sim.profiles.compose import compose_profile
-    from dspark_sim.profiles.files import write_profile
-    from dspark_sim.profiles.nvidia import Deployment
-
-    refuse_existing(out)
-    deployment = Deployment(model, gpu, tp, ep, backend.value)
-    profile, errors = compose_profile(deployment, gamma, context, block_layers)
-    write_profile(profile, out)
-    print_profile(profile, str(out), gamma=gamma, context_tokens=context)
-    show_table(
-        "Error of reducing NVIDIA's times to these terms, on steps that were not fitted",
-        ["", "steps", "median", "90th percentile", "worst"],
-        [[kind, str(n), *map("{:.1%}".format, sizes)] for kind, (n, *sizes) in errors.items()],
-    )
-    say(f"Wrote {out}.")
 
 
 class Kind(StrEnum):
@@ -135,6 +52,33 @@ class Kind(StrEnum):
 class Format(StrEnum):
     additive = "sglang-additive"
     sps = "sglang-sps"
+
+
+def show(
+    profile: ProfileName,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The plot [default: NAME-costs.png].")
+    ] = None,
+    concurrency: Annotated[
+        list[str] | None,
+        Option(metavar="N,N", help="Loads to check [default: 1 to 256, where covered]."),
+    ] = None,
+    gamma: Gamma = GAMMA,
+    context: Context = CONTEXT_TOKENS,
+) -> None:
+    """Print a profile's costs and origin, check that it can be planned with, and plot it."""
+    from dspark_sim.files.bundled import locate
+    from dspark_sim.profiles.files import read_profile
+    from dspark_sim.report.input_figures import profile_figure
+    from dspark_sim.report.style import save_figure
+
+    loads = sorted({_load(text) for listed in concurrency or () for text in listed.split(",")})
+    path = locate("profile", profile)
+    costs = read_profile(path)
+    figure_path = out or Path(f"{path.stem}-costs.png")
+    save_figure(profile_figure(costs, printable(path.stem)), figure_path)
+    print_profile(costs, profile, loads, gamma, context)
+    say(f"Plot: {figure_path}")
 
 
 def import_(
@@ -215,58 +159,36 @@ def export(
     say(f"  --speculative-dspark-sps-table-path {out}")
 
 
-app = typer.Typer(no_args_is_help=True, help="What a step costs.")
-
-
-@app.command()
-def show(
-    profile: ProfileName,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The plot [default: NAME-costs.png].")
-    ] = None,
-    concurrency: Annotated[
-        list[str] | None,
-        typer.Option(metavar="N,N", help="Loads to check [default: 1 to 256, where covered]."),
-    ] = None,
+def compose(
+    model: Annotated[str, Option(help="Such as Qwen/Qwen3-8B, or a folder with a config.json.")],
+    gpu: Annotated[str, Option(help="Such as h100, h200, b200 or b300.")],
+    out: ProfileOut,
+    tp: Annotated[int, Option(min=1, max=1024, help="Tensor parallelism: GPUs per replica.")] = 1,
+    ep: Annotated[int | None, Option(min=1, help="Expert parallelism [default: --tp].")] = None,
+    backend: Annotated[Backend, Option(help="The engine whose kernels to use.")] = Backend.vllm,
     gamma: Gamma = GAMMA,
     context: Context = CONTEXT_TOKENS,
+    block_layers: Annotated[
+        int | None,
+        Option(min=1, max=64, help="Of the block drafter [default: 5, or 3 with experts]."),
+    ] = None,
 ) -> None:
-    """Print a profile's costs and origin, check that it can be planned with, and plot it."""
-    from dspark_sim.files.bundled import locate
-    from dspark_sim.profiles.files import read_profile
-    from dspark_sim.report.input_figures import profile_figure
-    from dspark_sim.report.style import save_figure
+    """Build a profile from NVIDIA's kernel timings. Needs the `nvidia` extra, and no GPU."""
+    from dspark_sim.profiles.compose import compose_profile
+    from dspark_sim.profiles.files import write_profile
+    from dspark_sim.profiles.nvidia import Deployment
 
-    loads = sorted({_load(text) for listed in concurrency or () for text in listed.split(",")})
-    path = locate("profile", profile)
-    costs = read_profile(path)
-    figure_path = out or Path(f"{path.stem}-costs.png")
-    save_figure(profile_figure(costs, printable(path.stem)), figure_path)
-    print_profile(costs, profile, loads, gamma, context)
-    say(f"Plot: {figure_path}")
-
-
-def _load(text: str) -> int:
-    digits = text.strip()
-    if not (digits.isdecimal() and len(digits) < 9 and 1 <= int(digits) <= MAX_REQUESTS):
-        raise InputError(
-            f"--concurrency: '{text:.20}' is not a whole number from 1 to {MAX_REQUESTS}. "
-            "Write it as 1,16,64."
-        )
-    return int(digits)
-
-
-app.command("import")(import_)
-app.command("export")(export)
-app.command("compose")(compose)
-
-
-if TYPE_CHECKING:
-    from dspark_sim.studies.fit.fitting import Fit
-    from dspark_sim.studies.fit.runs import Run
-
-_IF_UNSTATED = "For runs that do not state it"
-Setting = Annotated[int | None, Option(min=1, max=1_000_000, help=f"{_IF_UNSTATED}.")]
+    refuse_existing(out)
+    deployment = Deployment(model, gpu, tp, ep, backend.value)
+    profile, errors = compose_profile(deployment, gamma, context, block_layers)
+    write_profile(profile, out)
+    print_profile(profile, str(out), gamma=gamma, context_tokens=context)
+    show_table(
+        "Error of reducing NVIDIA's times to these terms, on steps that were not fitted",
+        ["", "steps", "median", "90th percentile", "worst"],
+        [[kind, str(n), *map("{:.1%}".format, sizes)] for kind, (n, *sizes) in errors.items()],
+    )
+    say(f"Wrote {out}.")
 
 
 def fit(
@@ -303,7 +225,7 @@ def fit(
     from dspark_sim.profiles.files import write_profile
     from dspark_sim.provenance import Provenance
     from dspark_sim.studies.fit.fitting import STAGES, finished_profile, fit_profile
-    from dspark_sim.studies.fit.reading import Assumptions, model_of, to_runs
+    from dspark_sim.studies.fit.runs import Assumptions, model_of, to_runs
 
     refuse_existing(out)
     engine = {
@@ -333,6 +255,130 @@ def fit(
     for caveat in profile.provenance.caveats:
         warn(caveat)
     say(f"Wrote {out}.")
+
+
+def measure(
+    model: Annotated[
+        str, Option(help="A Hugging Face name, or a folder. Only its config is read.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")],
+    drafter: Annotated[
+        str | None,
+        Option(help="A checkpoint or a small model, in place of the usual one of its kind."),
+    ] = None,
+    gamma: Annotated[
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
+    ] = None,
+    context_tokens: Annotated[
+        int | None, Option(min=1, max=10**6, help="Per request [default: 1024; 256 on a CPU].")
+    ] = None,
+    max_requests: Annotated[
+        int | None, Option(min=1, max=10**4, help="In a step [default: 256; 16 on a CPU].")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(min=8, max=10**5, help="In a step [default: 8192; 512 on a CPU].")
+    ] = None,
+    layers: Annotated[
+        int | None, Option(min=1, help="Time this many, and scale [default: as many as fit].")
+    ] = None,
+    repeats: Annotated[int, Option(min=3, max=1000, help="Of each timing.")] = 9,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Time a model's steps on this machine, with random weights."""
+    refuse_existing(out)
+    require_torch("measuring")
+    from dspark_sim.measure.profiling.measurement import Measurement, measure_profile
+    from dspark_sim.profiles.files import write_profile
+
+    asked = Measurement(
+        model=model,
+        drafter=drafter,
+        gamma=gamma,
+        context_tokens=context_tokens,
+        max_requests=max_requests,
+        max_tokens=max_tokens,
+        layers=layers,
+        repeats=repeats,
+        device=device,
+        precision=precision,
+    )
+    with progress() as update:
+        profile = measure_profile(asked, update)
+    write_profile(profile, out)
+    show_provenance(profile.provenance)
+    say(f"Wrote {out}. See it with: dspark-sim profile show {out}")
+
+
+def warn_about(name: str, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(f"The profile '{name}' {warning}")
+
+
+def print_profile(
+    profile: "Profile",
+    name: str,
+    concurrency: Sequence[int] = (),
+    gamma: int = GAMMA,
+    context_tokens: int = CONTEXT_TOKENS,
+) -> None:
+    """Every cost term, the origin, decode steps at each load, and the warnings."""
+    from dspark_sim.profiles.decoding import examine, planning_warnings, usual_loads
+
+    loads = examine(profile, concurrency or usual_loads(profile, gamma), gamma, context_tokens)
+    warn_about(name, [*profile.warnings(), *planning_warnings(profile, loads)])
+
+    say(name)
+    curves = {f"draft.{kind}.": curve for kind, curve in profile.draft if curve}
+    for prefix, section in {"": profile, **curves}.items():
+        for key, value in section:
+            stated = value or key in section.model_fields_set
+            if key != "version" and isinstance(value, int | float) and stated:
+                say(f"{prefix}{key}: {value}")
+    show_provenance(profile.provenance)
+    _print_curves(profile)
+    at_context = f", at {context_tokens:,} tokens of context" * bool(profile.kv_read_ms_per_token)
+    show_table(
+        f"A whole decode step with a block drafter{at_context}",
+        ["concurrency", *(f"{load.requests:,}" for load in loads)],
+        [
+            ["ms, no draft verified", *(f"{load.anchors_ms:.2f}" for load in loads)],
+            [f"ms, all {gamma} verified", *(f"{load.full_ms:.2f}" for load in loads)],
+        ],
+    )
+
+
+def _print_curves(profile: "Profile") -> None:
+    import numpy as np
+
+    from dspark_sim.profiles.costs import interpolate, verify_ms
+
+    def sizes_up_to(last: int) -> list[int]:
+        return [*(4**power for power in range(21) if 4**power < last), last]
+
+    tokens = sizes_up_to(profile.verify.tokens[-1])
+    times = {"Verify": ("tokens", tokens, verify_ms(profile, np.array(tokens)))}
+    for kind, curve in profile.draft:
+        if curve and any(curve.ms):
+            requests = sizes_up_to(curve.requests[-1])
+            pass_ms = interpolate(curve.requests, curve.ms, np.array(requests))
+            times[f"Draft, one {kind} pass"] = ("requests", requests, pass_ms)
+    for title, (unit, sizes, ms) in times.items():
+        show_table(title, [unit, *map("{:,}".format, sizes)], [["ms", *map("{:.2f}".format, ms)]])
+    for kind, curve in profile.draft:
+        if not (curve and any(curve.ms)):
+            say(f"Draft, one {kind} pass: {'adds nothing' if curve else 'not stated'}\n")
+
+
+def _load(text: str) -> int:
+    digits = text.strip()
+    if not (digits.isdecimal() and len(digits) < 9 and 1 <= int(digits) <= MAX_REQUESTS):
+        raise InputError(
+            f"--concurrency: '{text:.20}' is not a whole number from 1 to {MAX_REQUESTS}. "
+            "Write it as 1,16,64."
+        )
+    return int(digits)
 
 
 def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
@@ -375,57 +421,3 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
         f"{profile.pipeline_steps_with(d)} with{'' if d else 'out'} the drafter" for d in drafters
     )
     say(f"Steps planned ahead, which a new request misses: {', '.join(delays)}.")
-
-
-def measure(
-    model: Annotated[
-        str, Option(help="A Hugging Face name, or a folder. Only its config is read.")
-    ],
-    out: Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")],
-    drafter: Annotated[
-        str | None,
-        Option(help="A checkpoint or a small model, in place of the usual one of its kind."),
-    ] = None,
-    gamma: Annotated[
-        int | None,
-        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
-    ] = None,
-    context_tokens: Annotated[
-        int | None, Option(min=1, max=10**6, help="Per request [default: 1024; 256 on a CPU].")
-    ] = None,
-    max_requests: Annotated[
-        int | None, Option(min=1, max=10**4, help="In a step [default: 256; 16 on a CPU].")
-    ] = None,
-    max_tokens: Annotated[
-        int | None, Option(min=8, max=10**5, help="In a step [default: 8192; 512 on a CPU].")
-    ] = None,
-    layers: Annotated[
-        int | None, Option(min=1, help="Time this many, and scale [default: as many as fit].")
-    ] = None,
-    repeats: Annotated[int, Option(min=3, max=1000, help="Of each timing.")] = 9,
-    device: shared.Device = "auto",
-    precision: shared.Precision = "auto",
-) -> None:
-    """Time a model's steps on this machine, with random weights."""
-    refuse_existing(out)
-    shared.require_torch("measuring")
-    from dspark_sim.measure.profiling.measurement import Measurement, measure_profile
-    from dspark_sim.profiles.files import write_profile
-
-    asked = Measurement(
-        model=model,
-        drafter=drafter,
-        gamma=gamma,
-        context_tokens=context_tokens,
-        max_requests=max_requests,
-        max_tokens=max_tokens,
-        layers=layers,
-        repeats=repeats,
-        device=device,
-        precision=precision,
-    )
-    with progress() as update:
-        profile = measure_profile(asked, update)
-    write_profile(profile, out)
-    show_provenance(profile.provenance)
-    say(f"Wrote {out}. See it with: dspark-sim profile show {out}")

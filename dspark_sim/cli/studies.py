@@ -20,176 +20,49 @@ from dspark_sim.cli.options import (
 )
 from dspark_sim.errors import InputError
 
+if TYPE_CHECKING:
+    from dspark_sim.studies.validation.case import Case
+
+
 NOT_FEASIBLE = 1
-
-app = typer.Typer()
-
-
-@app.command()
-def plan(
-    experiment: ExperimentName,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Results folder [default: results/NAME-plan]."),
-    ] = None,
-    overrides: Overrides = None,
-    replicas: Annotated[
-        int | None,
-        typer.Option(min=1, help="Take this fleet as given, and find its highest load."),
-    ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    no_report: NoReport = False,
-) -> None:
-    """Find the fewest GPUs that meet the SLO."""
-    from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.report.plan_tables import plan_tables
-    from dspark_sim.studies.planning.planner import list_cases
-    from dspark_sim.studies.planning.results import raise_if_any_failed
-
-    fleet = [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
-    inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
-    cases = list_cases(inputs)
-    folder = out or Path("results") / f"{inputs.name}-plan"
-    with simulating(inputs, workers, scheduler) as options:
-        found, verdicts = workflows.plan(cases, folder, options, report=not no_report)
-
-    show_opening(inputs, found.warnings, folder / "plan.csv")
-    for table in plan_tables(found.table, verdicts):
-        show_table(table.title, table.headings, table.rows)
-    for sentence in found.answer:
-        say(sentence)
-    raise_if_any_failed(verdicts)
-    if not found.feasible:
-        raise typer.Exit(NOT_FEASIBLE)
-
-
-@app.command()
-def arrivals(
-    file: Annotated[Path, typer.Argument(help="A file of requests.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="a.b=VALUE", help="A key of `workload.arrivals`, such as time_unit=ms."
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Show what is read from a file of requests."""
-    from dspark_sim.files.document import Document
-    from dspark_sim.workloads.log_formats import ReadOptions
-    from dspark_sim.workloads.log_reader import read_log
-
-    options = Document({}, "--set")
-    for assignment in overrides or ():
-        options.override(assignment)
-    content = read_log(file, options.validate(ReadOptions), times="optional")
-    for doubt in content.warnings(jittered=False):
-        warn(f"The file {doubt}")
-    say(json.dumps(content.facts) if as_json else content.describe())
-
-
 CHECK_FAILED = 1
-
-
-@app.command()
-def tune(
-    experiment: ExperimentName,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Results folder [default: results/NAME-tune].")
-    ] = None,
-    policy: Annotated[
-        str | None, Option(metavar="NAME", help="Tune for this policy's drafter and trace.")
-    ] = None,
-    overrides: Overrides = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Find settings to paste into vLLM and SGLang."""
-    from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.experiment.sweep import expand
-    from dspark_sim.report import tuning as tuning_text
-
-    sweep = expand(open_experiment(experiment, overrides or ()))
-    folder = out or Path("results") / f"{sweep.inputs.name}-tune"
-    with simulating(sweep.inputs, workers, scheduler) as options:
-        tuning = workflows.tune(sweep, policy, folder, options)
-
-    show_opening(sweep.inputs, tuning.warnings, folder / "settings.txt")
-    say(*tuning_text.opening(tuning))
-    for advice in tuning.advice:
-        say()
-        for table in tuning_text.gain_tables(advice, sweep.load_axis):
-            show_table(table.title, table.headings, table.rows)
-        say(f"{tuning_text.break_even(tuning, advice)}\n")
-        print("\n".join(tuning_text.settings_lines(advice)).rstrip())  # never wrapped: to paste
-
-
-@app.command()
-def check(
-    experiment: ExperimentName,
-    baseline: Annotated[Path, Option(metavar="FILE", help="The values to compare with.")],
-    update: Annotated[bool, Option("--update", help="Write the baseline from this run.")] = False,
-    overrides: Overrides = None,
-    tolerance: Annotated[
-        str, Option(metavar="SHARE", help="The loss allowed beyond the noise, as 1% or 0.01.")
-    ] = "1%",
-    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    markdown: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a summary for a pull request.")
-    ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
-    """Has a policy got worse? Exit status 1 if one has."""
-    from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.files.writing import check_writable, write_bytes
-    from dspark_sim.report.check import check_tables, headline, junit_bytes, markdown_bytes
-
-    inputs = open_experiment(experiment, overrides or ())
-    _refuse_shared_files(
-        {"the experiment": Path(inputs.document.origin), "--baseline": baseline}
-        | {"--junit": junit, "--markdown": markdown}
-    )
-    for given in filter(None, (junit, markdown)):
-        check_writable(given)
-    with simulating(inputs, workers, scheduler) as options:
-        found = workflows.check(
-            inputs, baseline, options, update=update, tolerance=_share(tolerance)
-        )
-    for warning in (*found.assumptions, *found.cautions):
-        warn(warning)
-    for table in check_tables(found):
-        show_table(table.title, table.headings, table.rows, numeric=False)
-    say(headline(found))
-    for path, render in ((junit, junit_bytes), (markdown, markdown_bytes)):
-        if path is not None:
-            write_bytes(path, render(found))
-    found.raise_if_any_failed()
-    if not found.passed:
-        raise typer.Exit(CHECK_FAILED)
-
-
-def _share(text: str) -> float:
-    try:
-        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        raise InputError(f"--tolerance {text}: is not a share. Write it as 1% or 0.01.") from None
-
-
-def _refuse_shared_files(paths: dict[str, Path | None]) -> None:
-    owners: dict[str, str] = {}
-    for name, path in paths.items():
-        if path is not None and (owner := owners.setdefault(os.path.realpath(path), name)) != name:
-            raise InputError(f"{path}: is given as {owner} and as {name}. Give each its own file.")
-
-
 _EVIDENCE = (
     "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
 )
+
+
+def validate(
+    case: Annotated[
+        list[str] | None,
+        Option(help="qwen3-32b, qwen3.5-35b, v4-flash or paper; may be repeated [default: all]."),
+    ] = None,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="For a figure and a CSV file of each case.")
+    ] = Path("results/validation"),
+    workers: Annotated[int | None, Option(min=1, help="Processes [default: one a core].")] = None,
+) -> None:
+    """Print and draw simulated beside published results, and say what was fitted."""
+    from dspark_sim.files.table import csv_bytes
+    from dspark_sim.files.writing import locked, write_files
+    from dspark_sim.report.style import export
+    from dspark_sim.report.validation import case_figure, points_frame
+    from dspark_sim.studies.validation.cases import CASES, run_cases
+
+    names, cases = list(dict.fromkeys(case or CASES)), []
+    with locked(out, warn):
+        pending = run_cases(names, workers)
+        with progress() as update:
+            update("Cases", 0, len(names))
+            for finished in pending:
+                cases.append(finished)
+                update("Cases", len(cases), len(names))
+        files = {}
+        for own in cases:
+            _print_case(own)
+            files[f"{own.name}.csv"] = csv_bytes(points_frame(own))
+            files[f"{own.name}.png"] = export(case_figure(own), "png")
+        write_files(out, files)
+    say(f"Wrote every point, and the figures, to {out}.")
 
 
 def audit(
@@ -239,46 +112,163 @@ def audit(
         raise typer.Exit(1)
 
 
-if TYPE_CHECKING:
-    from dspark_sim.studies.validation.case import Case
-
-
-def validate(
-    case: Annotated[
-        list[str] | None,
-        Option(help="qwen3-32b, qwen3.5-35b, v4-flash or paper; may be repeated [default: all]."),
-    ] = None,
+def plan(
+    experiment: ExperimentName,
     out: Annotated[
-        Path, Option(metavar="DIR", help="For a figure and a CSV file of each case.")
-    ] = Path("results/validation"),
-    workers: Annotated[int | None, Option(min=1, help="Processes [default: one a core].")] = None,
+        Path | None,
+        Option(metavar="DIR", help="Results folder [default: results/NAME-plan]."),
+    ] = None,
+    overrides: Overrides = None,
+    replicas: Annotated[
+        int | None,
+        Option(min=1, help="Take this fleet as given, and find its highest load."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    no_report: NoReport = False,
 ) -> None:
-    """Print and draw simulated beside published results, and say what was fitted."""
-    from dspark_sim.files.table import csv_bytes
-    from dspark_sim.files.writing import locked, write_files
-    from dspark_sim.report.style import export
-    from dspark_sim.report.validation import case_figure, points_frame
-    from dspark_sim.studies.validation.cases import CASES, run_cases
+    """Find the fewest GPUs that meet the SLO."""
+    from dspark_sim import workflows
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.report.tables import plan_tables
+    from dspark_sim.studies.planning.planner import list_cases
+    from dspark_sim.studies.planning.results import raise_if_any_failed
 
-    names, cases = list(dict.fromkeys(case or CASES)), []
-    with locked(out, warn):
-        pending = run_cases(names, workers)
-        with progress() as update:
-            update("Cases", 0, len(names))
-            for finished in pending:
-                cases.append(finished)
-                update("Cases", len(cases), len(names))
-        files = {}
-        for own in cases:
-            _print_case(own)
-            files[f"{own.name}.csv"] = csv_bytes(points_frame(own))
-            files[f"{own.name}.png"] = export(case_figure(own), "png")
-        write_files(out, files)
-    say(f"Wrote every point, and the figures, to {out}.")
+    fleet = [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
+    inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
+    cases = list_cases(inputs)
+    folder = out or Path("results") / f"{inputs.name}-plan"
+    with simulating(inputs, workers, scheduler) as options:
+        found, verdicts = workflows.plan(cases, folder, options, report=not no_report)
+
+    show_opening(inputs, found.warnings, folder / "plan.csv")
+    for table in plan_tables(found.table, verdicts):
+        show_table(table.title, table.headings, table.rows)
+    for line in found.answer:
+        say(line)
+    raise_if_any_failed(verdicts)
+    if not found.feasible:
+        raise typer.Exit(NOT_FEASIBLE)
+
+
+def arrivals(
+    file: Annotated[Path, Argument(help="A file of requests.")],
+    overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="a.b=VALUE", help="A key of `workload.arrivals`, such as time_unit=ms."
+        ),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what is read from a file of requests."""
+    from dspark_sim.files.document import Document
+    from dspark_sim.workloads.log_formats import ReadOptions
+    from dspark_sim.workloads.log_reader import read_log
+
+    options = Document({}, "--set")
+    for assignment in overrides or ():
+        options.override(assignment)
+    content = read_log(file, options.validate(ReadOptions), times="optional")
+    for warning in content.warnings(jittered=False):
+        warn(f"The file {warning}")
+    say(json.dumps(content.facts) if as_json else content.describe())
+
+
+def tune(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Results folder [default: results/NAME-tune].")
+    ] = None,
+    policy: Annotated[
+        str | None, Option(metavar="NAME", help="Tune for this policy's drafter and trace.")
+    ] = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Find settings to paste into vLLM and SGLang."""
+    from dspark_sim import workflows
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.experiment.sweep import expand
+    from dspark_sim.report.tuning import break_even, gain_tables, opening, settings_lines
+
+    sweep = expand(open_experiment(experiment, overrides or ()))
+    folder = out or Path("results") / f"{sweep.inputs.name}-tune"
+    with simulating(sweep.inputs, workers, scheduler) as options:
+        tuning = workflows.tune(sweep, policy, folder, options)
+
+    show_opening(sweep.inputs, tuning.warnings, folder / "settings.txt")
+    say(*opening(tuning))
+    for advice in tuning.advice:
+        say()
+        for table in gain_tables(advice, sweep.load_axis):
+            show_table(table.title, table.headings, table.rows)
+        say(f"{break_even(tuning, advice)}\n")
+        print("\n".join(settings_lines(advice)).rstrip())  # never wrapped: to paste
+
+
+def check(
+    experiment: ExperimentName,
+    baseline: Annotated[Path, Option(metavar="FILE", help="The values to compare with.")],
+    update: Annotated[bool, Option("--update", help="Write the baseline from this run.")] = False,
+    overrides: Overrides = None,
+    tolerance: Annotated[
+        str, Option(metavar="SHARE", help="The loss allowed beyond the noise, as 1% or 0.01.")
+    ] = "1%",
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a summary for a pull request.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Has a policy got worse? Exit status 1 if one has."""
+    from dspark_sim import workflows
+    from dspark_sim.experiment.inputs import open_experiment
+    from dspark_sim.files.writing import check_writable, write_bytes
+    from dspark_sim.report.check import check_tables, headline, junit_bytes, markdown_bytes
+
+    inputs = open_experiment(experiment, overrides or ())
+    _refuse_shared_files(
+        {"the experiment": Path(inputs.document.origin), "--baseline": baseline}
+        | {"--junit": junit, "--markdown": markdown}
+    )
+    for given in filter(None, (junit, markdown)):
+        check_writable(given)
+    with simulating(inputs, workers, scheduler) as options:
+        found = workflows.check(
+            inputs, baseline, options, update=update, tolerance=_share(tolerance)
+        )
+    for warning in (*found.assumptions, *found.warnings):
+        warn(warning)
+    for table in check_tables(found):
+        show_table(table.title, table.headings, table.rows, numeric=False)
+    say(headline(found))
+    for path, render in ((junit, junit_bytes), (markdown, markdown_bytes)):
+        if path is not None:
+            write_bytes(path, render(found))
+    found.raise_if_any_failed()
+    if not found.passed:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--tolerance {text}: is not a share. Write it as 1% or 0.01.") from None
+
+
+def _refuse_shared_files(paths: dict[str, Path | None]) -> None:
+    owners: dict[str, str] = {}
+    for name, path in paths.items():
+        if path is not None and (owner := owners.setdefault(os.path.realpath(path), name)) != name:
+            raise InputError(f"{path}: is given as {owner} and as {name}. Give each its own file.")
 
 
 def _print_case(case: "Case") -> None:
-    from dspark_sim.report.validation import METRIC_LABELS, findings_rows, points_frame
+    from dspark_sim.report.validation import METRIC_LABELS, error_rows, points_frame
 
     say(f"{case.name}: {case.title}", f"Fitted: {case.fitted}", f"Assumed: {case.assumed}\n")
     frame = points_frame(case)
@@ -299,7 +289,7 @@ def _print_case(case: "Case") -> None:
     show_table(
         "Predicted / published", ["", "concurrency", *map(METRIC_LABELS.__getitem__, metrics)], rows
     )
-    show_table("Errors", ["", "error", "aim", ""], findings_rows(case))
+    show_table("Errors", ["", "error", "aim", ""], error_rows(case))
     for note in case.notes:
         say(note)
     say()

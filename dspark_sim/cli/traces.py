@@ -9,212 +9,36 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from dspark_sim.cli import options as shared
 from dspark_sim.cli.console import progress, say, show_provenance, show_table, warn
-from dspark_sim.cli.options import refuse_existing, require_torch
+from dspark_sim.cli.options import (
+    PROMPTS,
+    THINKING,
+    BatchSize,
+    Device,
+    MaxNewTokens,
+    MaxPromptTokens,
+    Precision,
+    Seed,
+    Target,
+    prompt_files,
+    refuse_existing,
+    require_torch,
+    resumable,
+)
 from dspark_sim.errors import InputError
 from dspark_sim.files.escapes import printable
 from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.report.text import number
 
 if TYPE_CHECKING:
+    from dspark_sim.traces.recipe import Recipe
     from dspark_sim.traces.trace import Trace
-
-app = typer.Typer(no_args_is_help=True, help="What a drafter proposed, and what survived.")
 
 TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
 
-
-@app.command()
-def inspect(
-    trace: TraceArgument,
-    as_json: Annotated[bool, Option("--json", help="Print JSON; draw only with --out.")] = False,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="The diagram [default: NAME-reliability.png].")
-    ] = None,
-) -> None:
-    """Print acceptance, AUC and ECE, and draw the reliability diagram."""
-    content, path = open_trace(trace)
-    figure_path = out or (None if as_json else Path(f"{path.stem}-reliability.png"))
-    if figure_path and content.confidence is None:
-        warn(f"{trace} has no confidences, so there is no reliability diagram.")
-        figure_path = None
-    if figure_path:
-        from dspark_sim.report.input_figures import reliability_figure
-        from dspark_sim.report.style import save_figure
-
-        save_figure(reliability_figure(content, printable(path.stem)), figure_path)
-    if as_json:
-        print(json.dumps(_statistics(content), indent=2, allow_nan=False))
-        return
-    print_statistics(content, trace)
-    if figure_path:
-        say(f"Reliability diagram: {figure_path}")
-
-
-@app.command()
-def calibrate(
-    trace: TraceArgument,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the calibrated trace: .parquet or .csv.")
-    ] = None,
-    sts_in: Annotated[
-        Path | None, Option(metavar="FILE", help="Apply SGLang's STS JSON instead of fitting.")
-    ] = None,
-    sts_out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the temperatures as SGLang's STS JSON.")
-    ] = None,
-) -> None:
-    """Fit a temperature for each position (STS)."""
-    from dspark_sim.files.writing import write_bytes
-    from dspark_sim.traces.calibration import check_raw_is_known, sts_bytes
-    from dspark_sim.traces.files import check_trace_suffix
-
-    if out and out.suffix.lower() == ".json":
-        raise InputError(f"{out}: --out is the calibrated trace. For SGLang's JSON, use --sts-out.")
-    if out:
-        check_trace_suffix(out)
-    if sts_out and sts_out.suffix.lower() in (".parquet", ".csv"):
-        raise InputError(f"{sts_out}: --sts-out is SGLang's JSON. For the trace, use --out.")
-    for path in (written := [path for path in (out, sts_out) if path]):
-        refuse_existing(path)
-    before, _ = open_trace(trace)
-    if before.confidence is None:
-        raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
-    if sts_in or sts_out:
-        check_raw_is_known(before, trace)
-    calibrated = _calibrated(before, trace, sts_in)
-    with ExitStack() as undo:  # one file alone would make the same command refuse to run again
-        if out:
-            save_trace(calibrated, out)
-            undo.callback(out.unlink)
-        if sts_out:
-            write_bytes(sts_out, sts_bytes(calibrated, trace))
-        undo.pop_all()
-    if sts_out and before.temperatures:
-        say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
-    if written:
-        say(f"Wrote {' and '.join(map(str, written))}.")
-    else:
-        say("Nothing was written. Add --out FILE or --sts-out FILE to keep the result.")
-
-
-def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
-    """Fits or reads the temperatures, and prints what they do."""
-    from dspark_sim.traces import calibration
-    from dspark_sim.traces.calibration import read_sts
-    from dspark_sim.traces.statistics import acceptance
-
-    rows = before.visited_rows()
-    if sts_in:
-        temperatures = read_sts(sts_in, before.gamma)
-        after = calibration.rescaled_to(before, temperatures)
-        caveat = f"Its temperatures are those of {sts_in.name}."
-    else:
-        temperatures = calibration.fit_temperatures(before, rows)
-        after = calibration.with_temperatures(before, temperatures)
-        caveat = "Its temperatures were fitted on its own rows, which flatters its calibration."
-    errors: dict[str, Sequence[float | None] | None] = {
-        "ECE before": acceptance(before, rows).ece,
-        "ECE after": acceptance(after, rows).ece,
-    }
-    if not sts_in:
-        errors["ECE after, held out"] = calibration.held_out_errors(before)
-    show_table(
-        f"{name}: {len(rows):,} visited anchors",
-        ["position", "temperature", *errors],
-        (
-            [str(k + 1), f"{t:.3f}", *(number(e[k] if e else None, ".2%") for e in errors.values())]
-            for k, t in enumerate(temperatures)
-        ),
-    )
-    return after.with_caveats(caveat)
-
-
-def open_trace(reference: str) -> tuple["Trace", Path]:
-    from dspark_sim.files.bundled import locate
-    from dspark_sim.traces.files import read_trace
-
-    path = locate("trace", reference)
-    trace = read_trace(path)
-    for warning in trace.warnings:
-        warn(warning)
-    return trace, path
-
-
-def save_trace(trace: "Trace", path: Path) -> None:
-    from dspark_sim.traces.files import write_trace
-
-    is_csv = path.suffix.lower() == ".csv"
-    for domain in dict.fromkeys(trace.domains) if is_csv else ():
-        if domain != domain.strip() or "\r" in domain:
-            raise InputError(
-                f"{path}: CSV would not keep the spaces of the domain {domain!r}. Write .parquet."
-            )
-    write_trace(trace, path)
-    if is_csv:
-        warn(f"{path} holds no provenance or temperatures. Write .parquet to keep them.")
-
-
-def _statistics(trace: "Trace") -> dict[str, object]:
-    from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
-
-    rows = trace.visited_rows()
-    return {
-        "rows": len(trace.accepted),
-        "responses": len(trace.domains),
-        "gamma": trace.gamma,
-        "dense": trace.dense,
-        "censored": 0 if trace.censored is None else int(trace.censored.sum()),
-        **asdict(acceptance(trace, rows)),
-        "domains": {name: asdict(own) for name, own in acceptance_by_domain(trace, rows).items()},
-        "temperatures": trace.temperatures,
-        "provenance": trace.provenance.model_dump(mode="json"),
-    }
-
-
-def print_statistics(trace: "Trace", name: str) -> None:
-    from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
-
-    rows = trace.visited_rows()
-    overall = acceptance(trace, rows)
-    layout = "dense rows" if trace.dense else "rounds (replay is approximate)"
-    if trace.censored is not None:
-        layout += f", {trace.censored.sum():,} of them censored"
-    gamma = f"γ = {trace.gamma}" + ("" if trace.gamma_is_stated else " (the most accepted)")
-    say(f"{name}: {len(trace.accepted):,} {layout}, {len(trace.domains):,} responses, {gamma}")
-    show_provenance(trace.provenance)
-    columns: dict[str, tuple[Sequence[float | None], str]] = {
-        "survival": (overall.survival, ".3f"),
-        "conditional": (overall.conditional, ".3f"),
-        "AUC": (overall.auc, ".3f"),
-        "ECE": (overall.ece, ".2%"),
-        "temperature": (trace.temperatures or [None] * trace.gamma, ".3f"),
-    }
-    show_table(
-        f"Accepted length {overall.accept_len:.2f}, over the {len(rows):,} anchors visited when "
-        "every draft is verified",
-        ["position", *columns],
-        (
-            [str(k + 1), *(number(values[k], spec) for values, spec in columns.values())]
-            for k in range(trace.gamma)
-        ),
-    )
-    show_table(
-        "Accepted length, and survival at each position, by domain",
-        ["domain", "anchors", "length", *(str(k + 1) for k in range(trace.gamma))],
-        (
-            [domain, f"{own.anchors:,}", *map("{:.2f}".format, [own.accept_len, *own.survival])]
-            for domain, own in acceptance_by_domain(trace, rows).items()
-        ),
-    )
-
-
-if TYPE_CHECKING:
-    from dspark_sim.traces.trace import Trace
+_USUAL_GAMMA = 7
 
 
 def import_(
@@ -253,44 +77,6 @@ def import_(
         warn(warning)
     print_statistics(trace, str(out))
     say(f"Wrote {out}.")
-
-
-def _read_shards(paths: Sequence[Path], untrimmed: bool) -> "Trace":
-    from dspark_sim.traces.trimming import looks_trimmed
-
-    require_torch(
-        f"{paths[0]}: reading STS shards", ["torch"], " Or import the step dump, which needs none."
-    )
-    from dspark_sim.measure.shards import read_shards
-
-    trace = read_shards(paths)
-    if looks_trimmed(trace) and not untrimmed:
-        raise InputError(
-            f"{paths[0]}: the least confident drafts are never accepted, as when compact mode "
-            "trims them. Shards do not mark such censored rounds, so they would count as "
-            "rejections. Collect with SGLANG_RAGGED_VERIFY_MODE=cap-accept, or import the step "
-            "dump. If these are from cap-accept, add --untrimmed."
-        )
-    return trace
-
-
-def _scaled_by_server(trace: "Trace", sts: Path) -> "Trace":
-    from dspark_sim.traces.calibration import UNKNOWN_STS, read_sts
-
-    if trace.confidence is None or trace.temperatures or "STS shards" in trace.provenance.source:
-        raise InputError(
-            "--sts: names the temperatures behind confidences that a server has scaled, and these "
-            "files hold none. To apply temperatures, use `trace calibrate --sts-in`."
-        )
-    details = {key: value for key, value in trace.provenance.details.items() if key != UNKNOWN_STS}
-    provenance = trace.provenance.model_copy(update={"details": details})
-    return replace(trace, temperatures=tuple(read_sts(sts, trace.gamma)), provenance=provenance)
-
-
-if TYPE_CHECKING:
-    from dspark_sim.traces.recipe import Recipe
-
-_USUAL_GAMMA = 7
 
 
 def synth(
@@ -354,6 +140,290 @@ def synth(
     say(f"Wrote {out}.")
 
 
+def inspect(
+    trace: TraceArgument,
+    as_json: Annotated[bool, Option("--json", help="Print JSON; draw only with --out.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The diagram [default: NAME-reliability.png].")
+    ] = None,
+) -> None:
+    """Print acceptance, AUC and ECE, and draw the reliability diagram."""
+    content, path = open_trace(trace)
+    figure_path = out or (None if as_json else Path(f"{path.stem}-reliability.png"))
+    if figure_path and content.confidence is None:
+        warn(f"{trace} has no confidences, so there is no reliability diagram.")
+        figure_path = None
+    if figure_path:
+        from dspark_sim.report.input_figures import reliability_figure
+        from dspark_sim.report.style import save_figure
+
+        save_figure(reliability_figure(content, printable(path.stem)), figure_path)
+    if as_json:
+        print(json.dumps(_statistics(content), indent=2, allow_nan=False))
+        return
+    print_statistics(content, trace)
+    if figure_path:
+        say(f"Reliability diagram: {figure_path}")
+
+
+def calibrate(
+    trace: TraceArgument,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the calibrated trace: .parquet or .csv.")
+    ] = None,
+    sts_in: Annotated[
+        Path | None, Option(metavar="FILE", help="Apply SGLang's STS JSON instead of fitting.")
+    ] = None,
+    sts_out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the temperatures as SGLang's STS JSON.")
+    ] = None,
+) -> None:
+    """Fit a temperature for each position (STS)."""
+    from dspark_sim.files.writing import write_bytes
+    from dspark_sim.traces.calibration import check_raw_is_known, sts_bytes
+    from dspark_sim.traces.files import check_trace_suffix
+
+    if out and out.suffix.lower() == ".json":
+        raise InputError(f"{out}: --out is the calibrated trace. For SGLang's JSON, use --sts-out.")
+    if out:
+        check_trace_suffix(out)
+    if sts_out and sts_out.suffix.lower() in (".parquet", ".csv"):
+        raise InputError(f"{sts_out}: --sts-out is SGLang's JSON. For the trace, use --out.")
+    for path in (written := [path for path in (out, sts_out) if path]):
+        refuse_existing(path)
+    before, _ = open_trace(trace)
+    if before.confidence is None:
+        raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
+    if sts_in or sts_out:
+        check_raw_is_known(before, trace)
+    calibrated = _calibrated(before, trace, sts_in)
+    with ExitStack() as undo:  # one file alone would make the same command refuse to run again
+        if out:
+            save_trace(calibrated, out)
+            undo.callback(out.unlink)
+        if sts_out:
+            write_bytes(sts_out, sts_bytes(calibrated, trace))
+        undo.pop_all()
+    if sts_out and before.temperatures:
+        say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
+    if written:
+        say(f"Wrote {' and '.join(map(str, written))}.")
+    else:
+        say("Nothing was written. Add --out FILE or --sts-out FILE to keep the result.")
+
+
+def record(
+    target: Target,
+    drafter: Annotated[
+        str, Option(help="A drafter's checkpoint, or a small model with the target's vocabulary.")
+    ],
+    prompts: Annotated[list[str] | None, PROMPTS] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help=".parquet or .csv [default: DRAFTER.parquet].")
+    ] = None,
+    temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
+    gamma: Annotated[
+        int | None,
+        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
+    ] = None,
+    rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
+    max_new_tokens: MaxNewTokens = 512,
+    max_prompt_tokens: MaxPromptTokens = 1024,
+    batch_size: BatchSize = 16,
+    thinking: Annotated[bool | None, THINKING] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Record a calibrated, dense trace. After an interruption, the same command resumes."""
+    from dspark_sim.traces.files import check_trace_suffix
+
+    out = out or Path(f"{Path(drafter).resolve().name}.parquet")
+    check_trace_suffix(out)
+    refuse_existing(out)
+    if not (temperature == 0 or temperature >= 1e-4):
+        raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
+    require_torch("recording")
+    from dspark_sim.measure.batches import BATCH_FILES
+    from dspark_sim.measure.drafters.checkpoint import block_size, read_config
+    from dspark_sim.measure.record import Recording, record_trace
+    from dspark_sim.measure.work_folder import remove_work_folder
+
+    gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
+    if max_new_tokens <= gamma:
+        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
+    recording = Recording(
+        target=target,
+        drafter=drafter,
+        temperature=temperature,
+        gamma=gamma,
+        rows=rows,
+        max_new_tokens=max_new_tokens,
+        max_prompt_tokens=max_prompt_tokens,
+        batch_size=batch_size,
+        seed=seed,
+        device=device,
+        precision=None if precision == "auto" else precision,
+        thinking=thinking,
+    )
+    work_folder = out.with_name(f"{out.name}.work")
+    with resumable(work_folder), progress() as update:
+        trace = record_trace(
+            recording,
+            prompt_files(prompts or ()),
+            work_folder,
+            lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
+            warn,
+        )
+    save_trace(trace, out)
+    remove_work_folder(work_folder, BATCH_FILES)
+    print_statistics(trace, str(out))
+    say(f"Wrote {out}.")
+
+
+def open_trace(reference: str) -> tuple["Trace", Path]:
+    from dspark_sim.files.bundled import locate
+    from dspark_sim.traces.files import read_trace
+
+    path = locate("trace", reference)
+    trace = read_trace(path)
+    for warning in trace.warnings:
+        warn(warning)
+    return trace, path
+
+
+def save_trace(trace: "Trace", path: Path) -> None:
+    from dspark_sim.traces.files import write_trace
+
+    is_csv = path.suffix.lower() == ".csv"
+    for domain in dict.fromkeys(trace.domains) if is_csv else ():
+        if domain != domain.strip() or "\r" in domain:
+            raise InputError(
+                f"{path}: CSV would not keep the spaces of the domain {domain!r}. Write .parquet."
+            )
+    write_trace(trace, path)
+    if is_csv:
+        warn(f"{path} holds no provenance or temperatures. Write .parquet to keep them.")
+
+
+def print_statistics(trace: "Trace", name: str) -> None:
+    from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
+
+    rows = trace.visited_rows()
+    overall = acceptance(trace, rows)
+    layout = "dense rows" if trace.dense else "rounds (replay is approximate)"
+    if trace.censored is not None:
+        layout += f", {trace.censored.sum():,} of them censored"
+    gamma = f"γ = {trace.gamma}" + ("" if trace.gamma_is_stated else " (the most accepted)")
+    say(f"{name}: {len(trace.accepted):,} {layout}, {len(trace.domains):,} responses, {gamma}")
+    show_provenance(trace.provenance)
+    columns: dict[str, tuple[Sequence[float | None], str]] = {
+        "survival": (overall.survival, ".3f"),
+        "conditional": (overall.conditional, ".3f"),
+        "AUC": (overall.auc, ".3f"),
+        "ECE": (overall.ece, ".2%"),
+        "temperature": (trace.temperatures or [None] * trace.gamma, ".3f"),
+    }
+    show_table(
+        f"Accepted length {overall.accept_len:.2f}, over the {len(rows):,} anchors visited when "
+        "every draft is verified",
+        ["position", *columns],
+        (
+            [str(k + 1), *(number(values[k], spec) for values, spec in columns.values())]
+            for k in range(trace.gamma)
+        ),
+    )
+    show_table(
+        "Accepted length, and survival at each position, by domain",
+        ["domain", "anchors", "length", *(str(k + 1) for k in range(trace.gamma))],
+        (
+            [domain, f"{own.anchors:,}", *map("{:.2f}".format, [own.accept_len, *own.survival])]
+            for domain, own in acceptance_by_domain(trace, rows).items()
+        ),
+    )
+
+
+def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
+    """Fits or reads the temperatures, and prints what they do."""
+    from dspark_sim.traces import calibration
+    from dspark_sim.traces.calibration import read_sts
+    from dspark_sim.traces.statistics import acceptance
+
+    rows = before.visited_rows()
+    if sts_in:
+        temperatures = read_sts(sts_in, before.gamma)
+        after = calibration.rescaled_to(before, temperatures)
+        caveat = f"Its temperatures are those of {sts_in.name}."
+    else:
+        temperatures = calibration.fit_temperatures(before, rows)
+        after = calibration.with_temperatures(before, temperatures)
+        caveat = "Its temperatures were fitted on its own rows, which flatters its calibration."
+    errors: dict[str, Sequence[float | None] | None] = {
+        "ECE before": acceptance(before, rows).ece,
+        "ECE after": acceptance(after, rows).ece,
+    }
+    if not sts_in:
+        errors["ECE after, held out"] = calibration.held_out_errors(before)
+    show_table(
+        f"{name}: {len(rows):,} visited anchors",
+        ["position", "temperature", *errors],
+        (
+            [str(k + 1), f"{t:.3f}", *(number(e[k] if e else None, ".2%") for e in errors.values())]
+            for k, t in enumerate(temperatures)
+        ),
+    )
+    return after.with_caveats(caveat)
+
+
+def _statistics(trace: "Trace") -> dict[str, object]:
+    from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
+
+    rows = trace.visited_rows()
+    return {
+        "rows": len(trace.accepted),
+        "responses": len(trace.domains),
+        "gamma": trace.gamma,
+        "dense": trace.dense,
+        "censored": 0 if trace.censored is None else int(trace.censored.sum()),
+        **asdict(acceptance(trace, rows)),
+        "domains": {name: asdict(own) for name, own in acceptance_by_domain(trace, rows).items()},
+        "temperatures": trace.temperatures,
+        "provenance": trace.provenance.model_dump(mode="json"),
+    }
+
+
+def _read_shards(paths: Sequence[Path], untrimmed: bool) -> "Trace":
+    from dspark_sim.traces.trimming import looks_trimmed
+
+    require_torch(
+        f"{paths[0]}: reading STS shards", ["torch"], " Or import the step dump, which needs none."
+    )
+    from dspark_sim.measure.shards import read_shards
+
+    trace = read_shards(paths)
+    if looks_trimmed(trace) and not untrimmed:
+        raise InputError(
+            f"{paths[0]}: the least confident drafts are never accepted, as when compact mode "
+            "trims them. Shards do not mark such censored rounds, so they would count as "
+            "rejections. Collect with SGLANG_RAGGED_VERIFY_MODE=cap-accept, or import the step "
+            "dump. If these are from cap-accept, add --untrimmed."
+        )
+    return trace
+
+
+def _scaled_by_server(trace: "Trace", sts: Path) -> "Trace":
+    from dspark_sim.traces.calibration import UNKNOWN_STS, read_sts
+
+    if trace.confidence is None or trace.temperatures or "STS shards" in trace.provenance.source:
+        raise InputError(
+            "--sts: names the temperatures behind confidences that a server has scaled, and these "
+            "files hold none. To apply temperatures, use `trace calibrate --sts-in`."
+        )
+    details = {key: value for key, value in trace.provenance.details.items() if key != UNKNOWN_STS}
+    provenance = trace.provenance.model_copy(update={"details": details})
+    return replace(trace, temperatures=tuple(read_sts(sts, trace.gamma)), provenance=provenance)
+
+
 def _recipe_from_flags(
     survival: str | None, conditional: str | None, accept_len: float | None, gamma: int | None
 ) -> "Recipe":
@@ -413,76 +483,3 @@ def _rates(text: str, flag: str) -> list[float]:
         raise InputError(
             f"{flag}: '{text:.60}' is not a list of numbers. Write it like 0.8,0.6,0.45."
         ) from None
-
-
-def record(
-    target: shared.Target,
-    drafter: Annotated[
-        str, Option(help="A drafter's checkpoint, or a small model with the target's vocabulary.")
-    ],
-    prompts: Annotated[list[str] | None, shared.PROMPTS] = None,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help=".parquet or .csv [default: DRAFTER.parquet].")
-    ] = None,
-    temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
-    gamma: Annotated[
-        int | None,
-        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
-    ] = None,
-    rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
-    max_new_tokens: shared.MaxNewTokens = 512,
-    max_prompt_tokens: shared.MaxPromptTokens = 1024,
-    batch_size: shared.BatchSize = 16,
-    thinking: Annotated[bool | None, shared.THINKING] = None,
-    seed: shared.Seed = 0,
-    device: shared.Device = "auto",
-    precision: shared.Precision = "auto",
-) -> None:
-    """Record a calibrated, dense trace. After an interruption, the same command resumes."""
-    from dspark_sim.traces.files import check_trace_suffix
-
-    out = out or Path(f"{Path(drafter).resolve().name}.parquet")
-    check_trace_suffix(out)
-    refuse_existing(out)
-    if not (temperature == 0 or temperature >= 1e-4):
-        raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
-    shared.require_torch("recording")
-    from dspark_sim.measure.batches import BATCH_FILES
-    from dspark_sim.measure.drafters.checkpoint import block_size, read_config
-    from dspark_sim.measure.record import Recording, record_trace
-    from dspark_sim.measure.work_folder import remove_work_folder
-
-    gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
-    if max_new_tokens <= gamma:
-        raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
-    recording = Recording(
-        target=target,
-        drafter=drafter,
-        temperature=temperature,
-        gamma=gamma,
-        rows=rows,
-        max_new_tokens=max_new_tokens,
-        max_prompt_tokens=max_prompt_tokens,
-        batch_size=batch_size,
-        seed=seed,
-        device=device,
-        precision=None if precision == "auto" else precision,
-        thinking=thinking,
-    )
-    work_folder = out.with_name(f"{out.name}.work")
-    with shared.resumable(work_folder), progress() as update:
-        trace = record_trace(
-            recording,
-            shared.prompt_files(prompts or ()),
-            work_folder,
-            lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
-            warn,
-        )
-    save_trace(trace, out)
-    remove_work_folder(work_folder, BATCH_FILES)
-    print_statistics(trace, str(out))
-    say(f"Wrote {out}.")
-
-
-app.command("import")(import_)
-app.command()(synth)

@@ -1,5 +1,7 @@
-"""Each policy's curve over the load, its frontier, and its gains over the baseline."""
+"""Each policy's curve over the load, its frontier, and its gains, in numbers and in words."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, partial
 
@@ -12,6 +14,7 @@ from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
+from dspark_sim.metrics.service import Slo
 from dspark_sim.metrics.summary import Metrics, over_repeats
 
 HELD_BACK_SHARE = 0.1
@@ -128,6 +131,31 @@ def class_rows(settings: Experiment, cells: Values, repeats: list[JobResult]) ->
     return rows
 
 
+def answer(
+    panels: list[Panel], load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
+) -> list[str]:
+    """`attained` tells, for each row of the summary, whether every class reaches its share."""
+    return [
+        f"With {panel.title}: {line}" if panel.title else line
+        for panel in panels
+        for line in ([_within_slo(panel, load_axis, slos, attained)] if any(slos) else [])
+        + _about_gains(panel, load_axis)
+    ]
+
+
+def percent(fraction: float, ci95: float = math.nan) -> str:
+    """A signed percentage, with a decimal where it is small."""
+    digits = 1 if abs(fraction) < 0.0995 else 0
+    text = f"{fraction:+z.{digits}%}".replace("-", "−")
+    return text if math.isnan(ci95) else f"{text} (±{ci95 * 100:.1f})"
+
+
+def slo_goal(slos: Sequence[Slo | None]) -> str:
+    if len(slos) == 1 and slos[0]:
+        return f"{slos[0].attainment * 100:g}% of requests meet the SLO"
+    return "every class meets its SLO"
+
+
 def _summary_row(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Values:
     metrics = mean_metrics(sweep.inputs.settings, repeats)
     return sweep.cells(point) | metrics | {"overloaded": is_overloaded(repeats)}
@@ -164,3 +192,94 @@ def _panel(
     }
     values = sweep.points[group[sweep.baseline][0]].panel
     return Panel(values, list(curves.values()), curves[sweep.baseline])
+
+
+def _about_gains(panel: Panel, load_axis: str) -> list[str]:
+    if not any(curve.rows["completed"].any() for curve in panel.curves):
+        return ["No request completed: all were rejected."]
+    featured = panel.featured
+    if featured is None:
+        return [_best_point(panel.baseline, load_axis)]
+    lines = [_at_sla(panel, featured, index) for index in range(len(featured.gains))]
+    return [text for text in lines if text] or [_at_equal_load(panel, featured, load_axis)]
+
+
+def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
+    gain: Gain = featured.gains[index]
+    clauses = []
+    if not math.isnan(gain.throughput_gain):
+        change = percent(gain.throughput_gain, gain.throughput_gain_ci95)
+        clauses.append(f"{change} throughput at {gain.sla:g} tok/s/user")
+    if not math.isnan(gain.speed_gain):
+        change = percent(gain.speed_gain, gain.speed_gain_ci95)
+        where = f"{gain.baseline_tok_s_per_gpu:,.0f} tok/s/GPU"
+        origin = "" if clauses else f", where the baseline gives {gain.sla:g} tok/s/user"
+        clauses.append(f"{change} speed per user at {where}{origin}")
+    if not clauses:
+        return ""
+    names = f"Against {panel.baseline.variant.label}, {featured.variant.label}"
+    line = f"{names} gives {', and '.join(clauses)}."
+    return line + _best_of_the_rest(panel, featured, index)
+
+
+def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
+    """By whichever gain can be read for more of the policies."""
+    others = [c for c in panel.curves if c is not panel.baseline and not c.is_bound]
+    rest = {c.variant.label: c.gains[index] for c in others}
+    by_throughput = _readable({label: gain.throughput_gain for label, gain in rest.items()})
+    by_speed = _readable({label: gain.speed_gain for label, gain in rest.items()})
+    unit, gains = "throughput", by_throughput
+    if len(by_speed) > len(by_throughput):
+        unit, gains = "speed", by_speed
+    gains.pop(featured.variant.label, None)
+    best = max(gains, key=gains.__getitem__, default=None)
+    if best is None or gains[best] <= 0:
+        return ""
+    return f" Of the others that reach this point, {best} is best: {percent(gains[best])} {unit}."
+
+
+def _readable(gains: dict[str, float]) -> dict[str, float]:
+    return {label: gain for label, gain in gains.items() if not math.isnan(gain)}
+
+
+def _within_slo(
+    panel: Panel, load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
+) -> str:
+    highest = []
+    for curve in panel.curves:
+        rows = curve.rows
+        met = attained[rows.index] & ~rows["overloaded"]
+        if not any(
+            slo and slo.ttft_ms for slo in slos
+        ):  # then nothing else notices a queue at the client
+            met &= ~held_back(rows)
+        load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
+        highest.append(f"{load} for {curve.variant.label}{' (a bound)' * curve.is_bound}")
+    return f"The highest {load_axis} tried at which {slo_goal(slos)}: {', '.join(highest)}."
+
+
+def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:
+    ours, theirs = (curve.rows.set_index(load_axis) for curve in (featured, panel.baseline))
+    label, baseline = featured.variant.label, panel.baseline.variant.label
+    metrics = ["output_tok_s", "user_tok_s"]
+    change = (ours[metrics] / theirs[metrics] - 1)[~(ours["overloaded"] | theirs["overloaded"])]
+    change = change.dropna()
+    opening = f"The frontiers of {label} and {baseline} do not overlap where gains are read."
+    if change.empty:
+        return f"{label} and {baseline} share no load with a speed per user and no overload."
+    throughput, speed = change.iloc[-1]
+    return (
+        f"{opening} At {load_axis} {change.index[-1]:g}, {label} gives {percent(throughput)} "
+        f"throughput and {percent(speed)} speed per user."
+    )
+
+
+def _best_point(curve: Curve, load_axis: str) -> str:
+    rows = curve.frontier_rows.sort_values("output_tok_s_per_gpu")
+    if rows.empty:
+        return f"{curve.variant.label} has no point on a frontier."
+    best = rows.iloc[-1]
+    return (
+        f"{curve.variant.label} reaches {best['output_tok_s_per_gpu']:,.0f} tok/s/GPU at "
+        f"{best['user_tok_s']:,.0f} tok/s/user ({load_axis} {best[load_axis]:g})."
+    )

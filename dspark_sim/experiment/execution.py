@@ -1,7 +1,10 @@
 """Running jobs: from the store if they are there, and otherwise here, in a pool or on Dask."""
 
+import io
 import os
+import pickle
 import signal
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -9,116 +12,21 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
+import cloudpickle
+
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.dask_workers import DaskWorkers
 from dspark_sim.experiment.jobs import Failure, Job, JobResult, attempt
-from dspark_sim.experiment.store import Store
+from dspark_sim.experiment.store import INPUT_TYPES, Fingerprints, Store, code_version
 from dspark_sim.workloads.traffic import Workload
 
 _IDLE_S = 20  # then a worker leaves, as it must if its parent has been killed
 _JOBS_PER_WORKER = 2  # one runs while the next is on its way
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _DIED = Failure("its process died, perhaps for want of memory. Shrink the run.")
-
-
-@contextmanager
-def starting_workers() -> Iterator[None]:
-    """Workers inherit Ctrl-C as held back, or one that is still loading would print a traceback."""
-    try:
-        with _interrupts_held_back() if os.name == "posix" else nullcontext():
-            yield
-    except OSError as error:
-        raise InputError(
-            f"worker processes cannot be started: {error.strerror}. Run with --workers 1."
-        ) from None
-
-
-@contextmanager
-def _interrupts_held_back() -> Iterator[None]:
-    from multiprocessing import resource_tracker
-
-    from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
-
-    # A pool would start these two helpers itself, and starting one can let interrupts in again.
-    resource_tracker.ensure_running()
-    loky_resource_tracker.ensure_running()
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-
-
-def usable_cores() -> int:
-    """Within the limits of any container."""
-    import joblib  # slow to load, and a small run needs no pool
-
-    return int(joblib.cpu_count())
-
-
-class Processes:
-    def __init__(self, workers: int, warn: Callable[[str], None]) -> None:
-        self._workers, self._warn = workers, warn
-        self._pool: Any = None
-
-    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
-        """A worker's death takes every running job with it, so those are tried again alone."""
-        suspects = []
-        for job, result in self._run(jobs, at_once=_JOBS_PER_WORKER * self._workers):
-            if result is _DIED:
-                suspects.append(job)
-            else:
-                yield job, result
-        if suspects:
-            self._warn(
-                "A worker process died, perhaps for want of memory. The runs that were under way "
-                "are tried again, one at a time. If it happens often, lower --workers."
-            )
-        yield from self._run(suspects, at_once=1)
-
-    def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
-
-    def _run(self, jobs: list[Job], at_once: int) -> Iterator[tuple[Job, JobResult | Failure]]:
-        waiting = deque(jobs)
-        running: dict[Future[JobResult | Failure], Job] = {}
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                job = waiting.popleft()
-                with starting_workers():
-                    running[self._submit(job)] = job
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, error = running.pop(future), future.exception()
-                if error is None:
-                    yield job, future.result()
-                else:
-                    yield job, _DIED if isinstance(error, BrokenExecutor) else Failure.of(error)
-
-    def _submit(self, job: Job) -> "Future[JobResult | Failure]":
-        from joblib.externals import loky
-
-        while True:
-            if self._pool is None:
-                self._pool = loky.ProcessPoolExecutor(
-                    self._workers,
-                    timeout=_IDLE_S,
-                    initializer=signal.signal,  # Ctrl-C is for the parent to handle
-                    initargs=(signal.SIGINT, signal.SIG_IGN),
-                    env=_ONE_THREAD,
-                )
-            try:
-                future: Future[JobResult | Failure] = self._pool.submit(attempt, job)
-            except BrokenExecutor:
-                self.close()
-            else:
-                return future
-
-
 Progress = Callable[[int, int], None]  # done, total
 
 _TOKENS_TO_REPAY_A_WORKER = 20_000_000  # about what one process simulates while another starts
+_CONNECT_TIMEOUT_S = 15
 
 
 class Runner:
@@ -193,8 +101,179 @@ class Runner:
         return min(wanted, usable_cores()) if wanted > 1 else 1
 
 
+class Processes:
+    def __init__(self, workers: int, warn: Callable[[str], None]) -> None:
+        self._workers, self._warn = workers, warn
+        self._pool: Any = None
+
+    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
+        """A worker's death takes every running job with it, so those are tried again alone."""
+        suspects = []
+        for job, result in self._run(jobs, at_once=_JOBS_PER_WORKER * self._workers):
+            if result is _DIED:
+                suspects.append(job)
+            else:
+                yield job, result
+        if suspects:
+            self._warn(
+                "A worker process died, perhaps for want of memory. The runs that were under way "
+                "are tried again, one at a time. If it happens often, lower --workers."
+            )
+        yield from self._run(suspects, at_once=1)
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _run(self, jobs: list[Job], at_once: int) -> Iterator[tuple[Job, JobResult | Failure]]:
+        waiting = deque(jobs)
+        running: dict[Future[JobResult | Failure], Job] = {}
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                job = waiting.popleft()
+                with starting_workers():
+                    running[self._submit(job)] = job
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, error = running.pop(future), future.exception()
+                if error is None:
+                    yield job, future.result()
+                else:
+                    yield job, _DIED if isinstance(error, BrokenExecutor) else Failure.of(error)
+
+    def _submit(self, job: Job) -> "Future[JobResult | Failure]":
+        from joblib.externals import loky
+
+        while True:
+            if self._pool is None:
+                self._pool = loky.ProcessPoolExecutor(
+                    self._workers,
+                    timeout=_IDLE_S,
+                    initializer=signal.signal,  # Ctrl-C is for the parent to handle
+                    initargs=(signal.SIGINT, signal.SIG_IGN),
+                    env=_ONE_THREAD,
+                )
+            try:
+                future: Future[JobResult | Failure] = self._pool.submit(attempt, job)
+            except BrokenExecutor:
+                self.close()
+            else:
+                return future
+
+
+class DaskWorkers:
+    """Each input is sent once, as a task, so the scheduler can give it to any later worker."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                "--scheduler needs Dask. In a checkout of dspark-sim, run `pip install '.[dask]'`."
+            ) from None
+        self._distributed = distributed
+        try:
+            self._client = distributed.Client(
+                address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"--scheduler {address}: no Dask scheduler answers there ({error}). "
+                "Start one with `dask scheduler`, and give the address that it prints."
+            ) from None
+        self._fingerprints = Fingerprints()
+        self._inputs: dict[str, Any] = {}  # futures of their bytes, by fingerprint
+
+    @property
+    def threads(self) -> int:
+        return int(sum(self._client.nthreads().values()))
+
+    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
+        futures = {self._submit(job): job for job in jobs}
+        for future in self._distributed.as_completed(futures, loop=self._client.loop):
+            try:
+                result = future.result()
+            except Exception as error:  # such as a job that has killed worker after worker
+                result = Failure.of(error)
+            yield futures.pop(future), result
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _submit(self, job: Job) -> Any:
+        needed = {}
+
+        def set_aside(value: Any) -> str | None:
+            if not isinstance(value, INPUT_TYPES):
+                return None
+            key = self._fingerprints.of(value)
+            if key not in self._inputs:
+                with warnings.catch_warnings(action="ignore"):  # of a large task
+                    self._inputs[key] = self._client.submit(bytes, pickle.dumps(value), pure=False)
+            needed[key] = self._inputs[key]
+            return key
+
+        class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+            persistent_id = staticmethod(set_aside)
+
+        Packer(packed := io.BytesIO()).dump(job)
+        return self._client.submit(
+            _simulate_on_worker, code_version(), packed.getvalue(), needed, pure=False
+        )
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Workers inherit Ctrl-C as held back, or one that is still loading would print a traceback."""
+    try:
+        with _interrupts_held_back() if os.name == "posix" else nullcontext():
+            yield
+    except OSError as error:
+        raise InputError(
+            f"worker processes cannot be started: {error.strerror}. Run with --workers 1."
+        ) from None
+
+
+def usable_cores() -> int:
+    """Within the limits of any container."""
+    import joblib  # slow to load, and a small run needs no pool
+
+    return int(joblib.cpu_count())
+
+
+@contextmanager
+def _interrupts_held_back() -> Iterator[None]:
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as loky_resource_tracker
+
+    # A pool would start these two helpers itself, and starting one can let interrupts in again.
+    resource_tracker.ensure_running()
+    loky_resource_tracker.ensure_running()
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
 def _compile_kernels(job: Job) -> None:
     """One tiny run before the pool starts, so that its workers find the kernels on disk."""
     tiny = Workload(concurrency=1, rate=None, input_tokens=1, output_tokens=1, requests=1)
     scenario = replace(job.scenario, workload=tiny, kv_tokens=None, replicas=1)
     attempt(Job(scenario, None, 0, 0, (None,)))
+
+
+def _simulate_on_worker(code: str, packed: bytes, inputs: dict[str, bytes]) -> JobResult | Failure:
+    if code != code_version():
+        return Failure(
+            "its Dask worker has another version of dspark-sim, numba, numpy, scipy or simpy. "
+            "Install the same ones there."
+        )
+    loaded = {key: pickle.loads(content) for key, content in inputs.items()}
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, key: str) -> Any:
+            return loaded[key]
+
+    return attempt(Unpacker(io.BytesIO(packed)).load())

@@ -8,8 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.answer import answer
-from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_table
+from dspark_sim.experiment.comparison import Panel, answer, class_rows, compare, gains_table
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.jobs import Failure, Job, JobResult
@@ -45,7 +44,7 @@ class PointsFailedError(InputError):
 
 
 @dataclass(frozen=True)
-class Findings:
+class SweepRun:
     """The results, with the structure that figures and tables are drawn from."""
 
     results: Results
@@ -61,15 +60,15 @@ class Findings:
             raise error
 
 
-def run_repeats(
+def run_points(
     points: Sequence[Point],
     settings: Experiment,
     runner: Runner,
     on_progress: Progress | None,
     records: bool = False,
     timeline: bool = False,
-) -> list[list[JobResult | Failure]]:
-    """By point and repeat. Only a first repeat gets a timeline."""
+) -> list[list[JobResult] | Failure]:
+    """Each point's repeats, or the first of them that failed. Only repeat 0 gets a timeline."""
     count = settings.repeats
     jobs = [
         Job(
@@ -85,7 +84,11 @@ def run_repeats(
         for r in range(count)
     ]
     results = runner.run(jobs, on_progress)
-    return [results[start : start + count] for start in range(0, len(jobs), count)]
+    return [
+        next((result for result in own if isinstance(result, Failure)), None)
+        or [result for result in own if isinstance(result, JobResult)]
+        for own in (results[start : start + count] for start in range(0, len(jobs), count))
+    ]
 
 
 def run_sweep(
@@ -94,15 +97,16 @@ def run_sweep(
     on_progress: Progress | None = None,
     records: bool = False,
     timeline: bool = False,
-) -> Findings:
+) -> SweepRun:
     settings = sweep.inputs.settings
     with runner:
-        by_point = run_repeats(sweep.points, settings, runner, on_progress, records, timeline)
-    outcomes, causes = _without_failures(by_point)
+        by_point = run_points(sweep.points, settings, runner, on_progress, records, timeline)
+    causes = [own.cause if isinstance(own, Failure) else "" for own in by_point]
     failure = _describe_failures(sweep, causes)
     if all(causes):
         raise InputError(failure)
 
+    outcomes = _blank_failures(by_point)
     summary, panels = compare(sweep, outcomes)
     warnings = list_warnings(sweep, outcomes, summary, panels)
     if failure:
@@ -124,27 +128,20 @@ def run_sweep(
         _details(sweep, outcomes, "timeline") if timeline else None,
         panels,
     )
-    return Findings(found, panels, sweep, failure, outcomes)
+    return SweepRun(found, panels, sweep, failure, outcomes)
 
 
-def _without_failures(
-    by_point: list[list[JobResult | Failure]],
-) -> tuple[list[list[JobResult]], list[str]]:
-    """A point with a failed repeat gets undefined metrics. Also returns each point's cause."""
-    causes = [next((r.cause for r in own if isinstance(r, Failure)), "") for own in by_point]
-    outcomes = [[result for result in own if isinstance(result, JobResult)] for own in by_point]
-    if all(causes):
-        return [], causes
-    model = outcomes[causes.index("")]
+def _blank_failures(by_point: list[list[JobResult] | Failure]) -> list[list[JobResult]]:
+    """A point that failed gets the metrics of one that did not, all undefined."""
 
     def blank(metrics: dict[str, float]) -> dict[str, float]:
         return dict.fromkeys(metrics, math.nan)
 
-    first = model[0]
+    repeats = next(own for own in by_point if not isinstance(own, Failure))
+    first = repeats[0]
     classes = [blank(metrics) for metrics in first.class_metrics]
     undefined = JobResult(blank(first.metrics), blank(first.optional_metrics), classes, {}, 0.0, [])
-    filled = zip(outcomes, causes, strict=True)
-    return [[undefined] * len(model) if cause else own for own, cause in filled], causes
+    return [[undefined] * len(repeats) if isinstance(own, Failure) else own for own in by_point]
 
 
 def _describe_failures(sweep: Sweep, causes: list[str]) -> str:

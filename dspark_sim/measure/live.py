@@ -20,7 +20,7 @@ from dspark_sim.measure.models import ModelPair
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.sampling import distribution, draw, verify_drafts
 from dspark_sim.measure.target import layer_outputs
-from dspark_sim.metrics.summary import ci95
+from dspark_sim.metrics.intervals import ci95
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.rules import Rule
 from dspark_sim.policies.standalone import ask_rule

@@ -1,4 +1,4 @@
-"""What each measured request got, and whether that meets its SLO."""
+"""The service that a run gave: whether each request met its SLO, and whether it was overloaded."""
 
 import math
 from collections.abc import Sequence
@@ -10,11 +10,15 @@ from pydantic import Field
 
 from dspark_sim.schema import Section
 from dspark_sim.sim.cluster import Records
-from dspark_sim.sim.state import NS_PER_MS
-from dspark_sim.workloads.traffic import Workload
+from dspark_sim.sim.state import NONE, NS_PER_MS
+from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+_MIN_SHORTFALL = 0.02  # of the arrivals
+_NOISE_SIGMAS = 3
+_LASTING_SHARE = 0.25  # of the span of timed traffic
+MIN_LIFETIMES = 5  # as in the warm-up of a generated open loop
 
 
 class Slo(Section):
@@ -33,24 +37,24 @@ class Service(NamedTuple):
 
     requests: NDArray[Any]
     served: Flags
-    held_ms: Floats  # at the client, by a cap on an open loop
+    client_wait_ms: Floats  # at the client, by a cap on an open loop
     ttft_ms: Floats
     tpot_ms: Floats  # 0 for an output of one token
     ttft_limit_ms: Floats
-    fast: Flags
-    prompt: Flags
+    meets_speed: Flags
+    meets_ttft: Flags
     has_slo: Flags
     is_judged: bool  # some class has an SLO, though none of its requests may have been drawn
 
     @property
     def met(self) -> Flags:
-        return self.served & self.fast & self.prompt
+        return self.served & self.meets_speed & self.meets_ttft
 
 
 def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:
     """`slos` has one entry for each class, or one in all if there are no classes."""
     sent = records.requests[workload.measured]
-    held_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS * workload.is_open
+    client_wait_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS * workload.is_open
     ttft_ms = (sent["first_token_ns"] - sent["sent_ns"]) / NS_PER_MS
     decode_ms = (sent["finish_ns"] - sent["first_token_ns"]) / NS_PER_MS
     tpot_ms = decode_ms / np.maximum(1, sent["output_tokens"] - 1)
@@ -62,10 +66,10 @@ def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (
             [slo.ttft_ms or math.inf for slo in limits],
         ]
     )[:, sent["request_class"]]
-    fast, prompt = tpot_ms <= tpot_limit_ms, held_ms + ttft_ms <= ttft_limit_ms
+    meets = (tpot_ms <= tpot_limit_ms, client_wait_ms + ttft_ms <= ttft_limit_ms)
     has_slo = np.array([slo is not None for slo in slos])[sent["request_class"]]
-    times_ms = (held_ms, ttft_ms, tpot_ms, ttft_limit_ms)
-    return Service(sent, ~sent["rejected"], *times_ms, fast, prompt, has_slo, any(slos))
+    times_ms = (client_wait_ms, ttft_ms, tpot_ms, ttft_limit_ms)
+    return Service(sent, ~sent["rejected"], *times_ms, *meets, has_slo, any(slos))
 
 
 def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
@@ -80,7 +84,7 @@ def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
         "too_long": sent["rejected"] & ~sent["queue_full"] & ~sent["timed_out"],
         "preempted": sent["preemptions"] > 0,
         "queue_full": sent["queue_full"],
-        "slow": (sent["timed_out"] & ~never_began) | (served.served & ~served.fast),
+        "slow": (sent["timed_out"] & ~never_began) | (served.served & ~served.meets_speed),
         "long_prefill": served.served & (unqueued_ms > served.ttft_limit_ms),
         "queued": np.True_,
     }
@@ -90,3 +94,57 @@ def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
         unexplained &= ~applies
     waits = {name: count for name, count in counts.items() if name.startswith("waits_for")}
     return shares | {name: count / max(1, sum(waits.values())) for name, count in waits.items()}
+
+
+def overload_score(records: Records, workload: Workload) -> float:
+    """The backlog, in units of what a stable queue could show. Above 1 is overload."""
+    return (_lasting_queue if workload.is_timed else _growth)(records, workload)
+
+
+def lifetime_s(served: Service) -> float:
+    """The mean life of a running request, without its queueing. Long ones count for longer."""
+    ran = served.requests[served.requests["generated"] > 0]
+    lives_s = (ran["finish_ns"] - ran["sent_ns"] - ran["queue_ns"]) / NS_PER_S
+    return float((lives_s**2).sum() / lives_s.sum()) if lives_s.any() else 0.0
+
+
+def is_short(workload: Workload, lifetimes_s: Sequence[float]) -> bool:
+    """`lifetimes_s` has an entry for each repeat."""
+    return workload.is_timed and bool(workload.span_s < MIN_LIFETIMES * np.mean(lifetimes_s))
+
+
+def _growth(records: Records, workload: Workload) -> float:
+    """The backlog's trend, from the middle of the warm-up to the last measured arrival."""
+    finish_ns, measured = records.requests["finish_ns"], workload.measured
+    arrivals = np.arange(measured.start // 2, measured.stop)
+    if len(arrivals) < 2:
+        return 0.0
+    sent_ns = records.requests["sent_ns"][arrivals]
+    left = np.searchsorted(np.sort(finish_ns[finish_ns != NONE]), sent_ns, side="right")
+    backlog = np.maximum(0, arrivals + 1 - left)
+    growth = np.polyfit(arrivals, backlog, deg=1)[0] * len(arrivals)
+    return float(growth / _stable_limit(backlog.mean(), len(arrivals), workload))
+
+
+def _lasting_queue(records: Records, workload: Workload) -> float:
+    """The shortest that the queue gets over the last part of the span.
+
+    A trend would mistake a peak for overload, if it came late or held most of the requests.
+    """
+    if not workload.span_s:
+        return 0.0
+    requests, end_ns = records.requests, workload.span_s * NS_PER_S
+    sent_ns, start_ns = requests["sent_ns"], (1 - _LASTING_SHARE) * end_ns
+    never_began = requests["first_token_ns"] == NONE
+    left_ns = np.where(never_began, requests["finish_ns"], sent_ns + requests["queue_ns"])
+    # A queue is at its shortest just before an arrival.
+    times_ns = np.append(sent_ns[(sent_ns >= start_ns) & (sent_ns < end_ns)], end_ns)
+    came, left = (np.searchsorted(np.sort(each), times_ns) for each in (sent_ns, left_ns))
+    queue = (came - left).min()
+    return float(queue / _stable_limit(queue, (1 - _LASTING_SHARE) * len(requests), workload))
+
+
+def _stable_limit(backlog: float, arrivals: float, workload: Workload) -> float:
+    # The difference between two Poisson counts of mean n has variance 2n. Bursts add to it.
+    noise = _NOISE_SIGMAS * np.sqrt(2 * backlog / min(1, workload.burstiness))
+    return float(max(noise, _MIN_SHORTFALL * arrivals))

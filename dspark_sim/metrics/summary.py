@@ -6,12 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from dspark_sim.metrics.intervals import ci95
 from dspark_sim.metrics.service import Flags, Service
 from dspark_sim.sim.cluster import Records
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
 Metrics = dict[str, float]
 
+THROUGHPUT, SPEED, ATTAINMENT = "output_tok_s_per_gpu", "user_tok_s", "slo_attainment"
+METRIC_NAMES = {THROUGHPUT: "throughput", SPEED: "speed per user", ATTAINMENT: "SLO attainment"}
 _WITH_INTERVALS = (
     "output_tok_s",
     "output_tok_s_per_gpu",
@@ -38,7 +41,9 @@ def summarise(records: Records, served: Service, workload: Workload, gpus: int) 
         "output_tok_s": output_tok_s,
         "output_tok_s_per_gpu": output_tok_s / gpus,
         **_latencies(served, everyone),
-        "mean_client_wait_ms": float(served.held_ms.mean()) if workload.is_open else math.nan,
+        "mean_client_wait_ms": float(served.client_wait_ms.mean())
+        if workload.is_open
+        else math.nan,
         "accept_len": _ratio(counts["round_output_tokens"], counts["rounds"]),
         "verify_len": _ratio(counts["verified_tokens"], counts["rounds"]),
         "wasted_fraction": _ratio(counts["rejected_drafts"], counts["verified_tokens"]),
@@ -79,14 +84,10 @@ def over_repeats(repeats: Sequence[Metrics]) -> Metrics:
     return {**means, "user_tok_s": speed, **widths, "user_tok_s_ci95": speed_ci95}
 
 
-def ci95(values: Sequence[float] | NDArray[np.float64]) -> float:
-    """Half the width of Student's 95% interval for the mean."""
-    if len(values) < 2:
-        return math.nan
-    from scipy.special import stdtrit  # slow to load
-
-    spread = np.std(np.subtract(values, values[0]), ddof=1)  # exactly 0 for equal values
-    return float(stdtrit(len(values) - 1, 0.975) * spread / math.sqrt(len(values)))
+def by_repeat(repeats: Sequence[Metrics], metric: str) -> list[float]:
+    if metric == SPEED:
+        return [1000 / (metrics["mean_tpot_ms"] or math.nan) for metrics in repeats]
+    return [metrics[metric] for metrics in repeats]
 
 
 def _window(records: Records) -> tuple[float, float]:

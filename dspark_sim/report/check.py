@@ -6,12 +6,11 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 from dspark_sim.files.escapes import printable
+from dspark_sim.metrics.summary import ATTAINMENT, SPEED, THROUGHPUT
 from dspark_sim.report.tables import TextTable
 from dspark_sim.report.text import UNDEFINED, number
-from dspark_sim.studies.checking.baseline import OVERLOAD
-from dspark_sim.studies.checking.gate import Check
-from dspark_sim.studies.checking.judging import Finding, Status
-from dspark_sim.studies.paired import ATTAINMENT, SPEED, THROUGHPUT
+from dspark_sim.studies.baseline import OVERLOAD
+from dspark_sim.studies.check import Check, Comparison, Status
 
 # Heading and format.
 _METRICS = {
@@ -22,16 +21,18 @@ _METRICS = {
     "": (UNDEFINED, ""),
 }
 _CLAIM_WORDS = {Status.WORSE: "BROKEN", Status.BETTER: "holds", Status.SAME: "within tolerance"}
+_MAX_ROWS = 60  # in each table: a comment on GitHub holds 65,536 characters
+_OWN_TEXT = re.compile(r"[\w ,%±–/]*|[-+\d ,.%±]+( points)?", re.ASCII)
 
 
 def headline(check: Check) -> str:
-    moves = Counter(finding.status for finding in check.findings if not finding.claim)
+    moves = Counter(comparison.status for comparison in check.comparisons if not comparison.claim)
     counts = ", ".join(f"{moves[status]:,} {status.lower()}" for status in Status if moves[status])
     parts = ["Passed." if check.passed else "FAILED."]
     if counts:
         parts.append(f"Against the {'old ' if check.updated else ''}baseline: {counts}.")
-    if claims := {finding.claim for finding in check.findings if finding.claim}:
-        broken = {f.claim for f in check.findings if f.claim and f.status.fails}
+    if claims := {comparison.claim for comparison in check.comparisons if comparison.claim}:
+        broken = {c.claim for c in check.comparisons if c.claim and c.status.fails}
         parts.append(f"Claims broken: {len(broken)} of {len(claims)}.")
     parts.append(f"Tolerance: {100 * check.tolerance:g}% beyond the paired noise.")
     return " ".join(parts + ["The baseline was written."] * check.updated)
@@ -39,25 +40,25 @@ def headline(check: Check) -> str:
 
 def check_tables(check: Check) -> list[TextTable]:
     """Failures come first. A claim that holds is shown where it comes closest to breaking."""
-    ranked = sorted(check.findings, key=_rank)
-    moved = [f for f in ranked if not f.claim and f.status not in (Status.SAME, Status.ERROR)]
-    closest = {f.claim: f for f in reversed(ranked)}
-    claims = [f for f in ranked if f.claim and (f.status.fails or f is closest[f.claim])]
+    ranked = sorted(check.comparisons, key=_rank)
+    moved = [c for c in ranked if not c.claim and c.status not in (Status.SAME, Status.ERROR)]
+    closest = {c.claim: c for c in reversed(ranked)}
+    claims = [c for c in ranked if c.claim and (c.status.fails or c is closest[c.claim])]
     tables = [
         TextTable(
             "Runs that failed",
             ["policy", "at", "cause"],
-            [[f.policy, f.place, f.cause] for f in ranked if f.status is Status.ERROR],
+            [[c.policy, c.place, c.cause] for c in ranked if c.status is Status.ERROR],
         ),
         TextTable(
             "What moved",
             ["policy", "at", "metric", "baseline", "now", "change", "verdict"],
-            [[f.policy, f.place, metric_name(f), *_figures(f), _verdict(f)] for f in moved],
+            [[c.policy, c.place, metric_name(c), *_figures(c), _verdict(c)] for c in moved],
         ),
         TextTable(
             "Claims, where they break or come closest",
             ["claim", "at", "against", "found", "difference", "verdict"],
-            [[f.claim, f.place, *_figures(f), _verdict(f)] for f in claims],
+            [[c.claim, c.place, *_figures(c), _verdict(c)] for c in claims],
         ),
         TextTable(
             "Inputs that differ from the baseline's",
@@ -68,36 +69,18 @@ def check_tables(check: Check) -> list[TextTable]:
     return [table for table in tables if table.rows]
 
 
-def metric_name(finding: Finding) -> str:
-    return _METRICS[finding.metric][0]
+def metric_name(comparison: Comparison) -> str:
+    return _METRICS[comparison.metric][0]
 
 
-def sentence(finding: Finding) -> str:
-    subject = f"{finding.claim or finding.policy} at {finding.place}: {_verdict(finding)}."
-    if not finding.metric:
-        return f"{subject} {finding.cause}".strip()
-    before, now, change = _figures(finding)
-    return f"{subject} {metric_name(finding)} is {now} against {before} ({change})."
-
-
-def _rank(finding: Finding) -> tuple[int, float]:
-    if finding.claim and finding.change and not finding.status.fails:
-        return len(Status), finding.change.mean
-    return list(Status).index(finding.status), 0.0
-
-
-def _figures(finding: Finding) -> list[str]:
-    spec, unit = _METRICS[finding.metric][1], " points" if finding.metric == ATTAINMENT else "%"
-    change = finding.change.describe(unit) if finding.change else UNDEFINED
-    return [number(finding.before, spec), number(finding.now, spec), change]
-
-
-def _verdict(finding: Finding) -> str:
-    return _CLAIM_WORDS.get(finding.status, finding.status) if finding.claim else finding.status
-
-
-_MAX_ROWS = 60  # in each table: a comment on GitHub holds 65,536 characters
-_OWN_TEXT = re.compile(r"[\w ,%±–/]*|[-+\d ,.%±]+( points)?", re.ASCII)
+def describe_comparison(comparison: Comparison) -> str:
+    subject = (
+        f"{comparison.claim or comparison.policy} at {comparison.place}: {_verdict(comparison)}."
+    )
+    if not comparison.metric:
+        return f"{subject} {comparison.cause}".strip()
+    before, now, change = _figures(comparison)
+    return f"{subject} {metric_name(comparison)} is {now} against {before} ({change})."
 
 
 def junit_bytes(check: Check) -> bytes:
@@ -105,22 +88,24 @@ def junit_bytes(check: Check) -> bytes:
     name = printable(f"dspark-sim check {check.name}")
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=name)
-    for finding in check.findings:
-        group = "claims" if finding.claim else finding.policy
-        subject = finding.claim or (metric_name(finding) if finding.metric else "point")
+    for comparison in check.comparisons:
+        group = "claims" if comparison.claim else comparison.policy
+        subject = comparison.claim or (metric_name(comparison) if comparison.metric else "point")
         case = ElementTree.SubElement(
             suite,
             "testcase",
             classname=printable(f"{check.name}.{group}"),
-            name=printable(f"{subject} at {finding.place}"),
+            name=printable(f"{subject} at {comparison.place}"),
         )
-        text = printable(sentence(finding))
-        if check.fails(finding):
-            tag = "error" if finding.status is Status.ERROR else "failure"
-            ElementTree.SubElement(case, tag, message=text, type=finding.status.lower()).text = text
-        elif finding.status is not Status.SAME:
+        text = printable(describe_comparison(comparison))
+        if check.fails(comparison):
+            tag = "error" if comparison.status is Status.ERROR else "failure"
+            ElementTree.SubElement(
+                case, tag, message=text, type=comparison.status.lower()
+            ).text = text
+        elif comparison.status is not Status.SAME:
             ElementTree.SubElement(case, "system-out").text = text
-    lines = [headline(check), *check.cautions, *map(str, check.differences)]
+    lines = [headline(check), *check.warnings, *map(str, check.differences)]
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, lines))
     for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
         for element in (root, suite):
@@ -139,8 +124,31 @@ def markdown_bytes(check: Check) -> bytes:
         if more := len(table.rows) - len(rows):
             lines += ["", f"And {more:,} more rows, which the log has."]
         lines.append("")
-    lines += [f"- {_literal(caution)}" for caution in check.cautions]
+    lines += [f"- {_literal(warning)}" for warning in check.warnings]
     return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def _rank(comparison: Comparison) -> tuple[int, float]:
+    if comparison.claim and comparison.change and not comparison.status.fails:
+        return len(Status), comparison.change.mean
+    return list(Status).index(comparison.status), 0.0
+
+
+def _figures(comparison: Comparison) -> list[str]:
+    spec, unit = (
+        _METRICS[comparison.metric][1],
+        " points" if comparison.metric == ATTAINMENT else "%",
+    )
+    change = comparison.change.describe(unit) if comparison.change else UNDEFINED
+    return [number(comparison.before, spec), number(comparison.now, spec), change]
+
+
+def _verdict(comparison: Comparison) -> str:
+    return (
+        _CLAIM_WORDS.get(comparison.status, comparison.status)
+        if comparison.claim
+        else comparison.status
+    )
 
 
 def _literal(text: str) -> str:

@@ -23,22 +23,20 @@ from matplotlib.transforms import Affine2D
 
 from dspark_sim.experiment.comparison import Panel, held_back, too_few_requests
 from dspark_sim.experiment.grid import describe
-from dspark_sim.experiment.results import Findings
+from dspark_sim.experiment.results import SweepRun
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.experiment.warnings import about_ranges
-from dspark_sim.metrics.overload import is_short
+from dspark_sim.metrics.service import is_short
+from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.report.curves import (
     MAX_PANELS,
     OWNERS_PREFIX,
-    PER_GPU,
-    SPEED,
     legend_name,
+    mark_gains,
     plotted,
     policy_styles,
 )
-from dspark_sim.report.gain_marks import mark_gains
-from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style
-from dspark_sim.report.sweep_figures import (
+from dspark_sim.report.result_figures import (
     draw_frontiers,
     frontier_figure,
     frontier_key,
@@ -46,6 +44,7 @@ from dspark_sim.report.sweep_figures import (
     panel_heading,
     timeline_figure,
 )
+from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style
 from dspark_sim.report.tables import class_table, gain_table, points_table
 
 # A wide chart that shrank to a phone's width could not be read, so a narrow one is drawn too.
@@ -53,6 +52,7 @@ SIZES_INCHES = {"wide": (8, 4.8), "narrow": (4, 3.9)}
 _LOAD_FONT_PT = 8.5
 _PT_PER_INCH = 72
 _SWATCH_MARKER_SCALE = 1.25
+_MIN_PX_PER_INCH = 92  # below this, an image scrolls rather than shrinks
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,23 @@ class Chart:
     size: str
     svg: Markup
     points: list[tuple[int, float, float]]  # row of the summary, and x and y in the SVG's units
+
+
+def render_report(run: SweepRun) -> dict[str, bytes]:
+    """File contents by name."""
+    figures = {"load": load_figure(run)}
+    if run.results.timeline is not None:
+        figures["timeline"] = timeline_figure(run)
+    contents = image_files({"frontier": frontier_figure(run), **figures})
+    images = {
+        name: {
+            "base64": base64.b64encode(contents[f"{name}.svg"]).decode(),
+            "least_px": round(figure.get_figwidth() * _MIN_PX_PER_INCH),
+        }
+        for name, figure in figures.items()
+    }
+    page = _page(run, images).encode(errors="backslashreplace")  # a path need not be UTF-8
+    return contents | {"report.html": page}
 
 
 @house_style()
@@ -72,7 +89,7 @@ def frontier_chart(panel: Panel, styles: Styles, load_axis: str, size: str, numb
     mark_gains(axes, panel, load_axis, _LOAD_FONT_PT)
     points: list[tuple[int, float, float]] = []
     for rows in map(plotted, panel.curves):
-        x, y = axes.transData.transform(rows[[SPEED, PER_GPU]].to_numpy()).T
+        x, y = axes.transData.transform(rows[[SPEED, THROUGHPUT]].to_numpy()).T
         from_top = figure.bbox.height - y
         points += zip(
             rows.index.tolist(), x.round(1).tolist(), from_top.round(1).tolist(), strict=True
@@ -93,6 +110,45 @@ def swatch(style: Style) -> dict[str, str]:
         "width": f"{style['linewidth']:g}",
         "dashes": " ".join(f"{length * style['linewidth']:.1f}" for length in lengths),
         "marker": " ".join(f"{x:.1f},{y:.1f}" for x, y in corners),
+    }
+
+
+def point_settings(point: Point) -> str:
+    own = {
+        key: value
+        for key, value in point.variant.cells(list(point.variant.values)).items()
+        if key != "name" and not pd.isna(value)
+    }
+    load = {key: value for key, value in point.load.items() if value is not None}
+    size = {"requests": point.scenario.workload.requests, "gpus": point.scenario.gpus}
+    return describe(own | load | point.panel | size)
+
+
+def point_warnings(run: SweepRun) -> list[list[str]]:
+    """By row of the summary. Those about the inputs concern every point, and are left out."""
+    summary = run.results.summary
+    by_flag = {
+        "Overloaded: latencies depend on the run's length.": summary["overloaded"],
+        "Latencies leave out the rejected requests.": summary["rejected"] > 0,
+        "TTFT leaves out a wait at the client.": held_back(summary),
+        "Too few requests to show this concurrency.": too_few_requests(summary),
+    }
+    flags = pd.DataFrame(by_flag).to_numpy()
+    causes = summary["failure"] if run.failure else [""] * len(summary)
+    return [
+        [f"Failed: {cause}"]
+        if cause
+        else [text for text, applies in zip(by_flag, flags[row], strict=True) if applies]
+        + list(_about_assumptions(run, row))
+        for row, cause in enumerate(causes)
+    ]
+
+
+def image_files(figures: dict[str, Figure]) -> dict[str, bytes]:
+    return {
+        f"{name}.{image_format}": export(figure, image_format)
+        for name, figure in figures.items()
+        for image_format in ("png", "svg")
     }
 
 
@@ -123,39 +179,8 @@ def _without_namespace(name: str) -> str:
     return name.rpartition("}")[2]
 
 
-def point_settings(point: Point) -> str:
-    own = {
-        key: value
-        for key, value in point.variant.cells(list(point.variant.values)).items()
-        if key != "name" and not pd.isna(value)
-    }
-    load = {key: value for key, value in point.load.items() if value is not None}
-    size = {"requests": point.scenario.workload.requests, "gpus": point.scenario.gpus}
-    return describe(own | load | point.panel | size)
-
-
-def point_warnings(findings: Findings) -> list[list[str]]:
-    """By row of the summary. Those about the inputs concern every point, and are left out."""
-    summary = findings.results.summary
-    by_flag = {
-        "Overloaded: latencies depend on the run's length.": summary["overloaded"],
-        "Latencies leave out the rejected requests.": summary["rejected"] > 0,
-        "TTFT leaves out a wait at the client.": held_back(summary),
-        "Too few requests to show this concurrency.": too_few_requests(summary),
-    }
-    flags = pd.DataFrame(by_flag).to_numpy()
-    causes = summary["failure"] if findings.failure else [""] * len(summary)
-    return [
-        [f"Failed: {cause}"]
-        if cause
-        else [text for text, applies in zip(by_flag, flags[row], strict=True) if applies]
-        + list(_about_assumptions(findings, row))
-        for row, cause in enumerate(causes)
-    ]
-
-
-def _about_assumptions(findings: Findings, row: int) -> Iterator[str]:
-    point, repeats = findings.sweep.points[row], findings.outcomes[row]
+def _about_assumptions(run: SweepRun, row: int) -> Iterator[str]:
+    point, repeats = run.sweep.points[row], run.outcomes[row]
     scenario, policy = point.scenario, point.variant.policy
     if policy.is_bound:
         yield "A bound, which no engine can run."
@@ -163,46 +188,18 @@ def _about_assumptions(findings: Findings, row: int) -> Iterator[str]:
         yield "Drafting is not charged."
     if is_short(scenario.workload, [outcome.lifetime_s for outcome in repeats]):
         yield "The traffic is too brief to fill the cluster."
-    if any(about_ranges(findings.sweep.inputs, [point], [repeats])):
+    if any(about_ranges(run.sweep.inputs, [point], [repeats])):
         yield "Some steps lie outside the profile's range."
 
 
-_LEAST_PX_PER_INCH = 92  # below this, an image scrolls rather than shrinks
-
-
-def image_files(figures: dict[str, Figure]) -> dict[str, bytes]:
-    return {
-        f"{name}.{image_format}": export(figure, image_format)
-        for name, figure in figures.items()
-        for image_format in ("png", "svg")
-    }
-
-
-def render_report(findings: Findings) -> dict[str, bytes]:
-    """File contents by name."""
-    figures = {"load": load_figure(findings)}
-    if findings.results.timeline is not None:
-        figures["timeline"] = timeline_figure(findings)
-    contents = image_files({"frontier": frontier_figure(findings), **figures})
-    images = {
-        name: {
-            "base64": base64.b64encode(contents[f"{name}.svg"]).decode(),
-            "least_px": round(figure.get_figwidth() * _LEAST_PX_PER_INCH),
-        }
-        for name, figure in figures.items()
-    }
-    page = _page(findings, images).encode(errors="backslashreplace")  # a path need not be UTF-8
-    return contents | {"report.html": page}
-
-
-def _page(findings: Findings, images: dict[str, Any]) -> str:
+def _page(run: SweepRun, images: dict[str, Any]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("dspark_sim.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    inputs = findings.sweep.inputs
+    inputs = run.sweep.inputs
     script = files("dspark_sim.report").joinpath("page.js").read_text(encoding="utf-8")
     return templates.get_template("page.html").render(
         title=inputs.settings.title or inputs.name,
@@ -213,20 +210,20 @@ def _page(findings: Findings, images: dict[str, Any]) -> str:
             default_flow_style=None,
             allow_unicode=True,
         ),
-        results=findings.results,
-        baseline=findings.sweep.baseline.label,
-        frontier=_frontier(findings),
+        results=run.results,
+        baseline=run.sweep.baseline.label,
+        frontier=_frontier(run),
         images=images,
-        gain_tables=[gain_table(panel) for panel in findings.panels],
-        class_table=class_table(findings),
-        point_tables=_point_tables(findings),
+        gain_tables=[gain_table(panel) for panel in run.panels],
+        class_table=class_table(run),
+        point_tables=_point_tables(run),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _frontier(findings: Findings) -> dict[str, Any]:
-    panels, load_axis = findings.panels[:MAX_PANELS], findings.sweep.load_axis
+def _frontier(run: SweepRun) -> dict[str, Any]:
+    panels, load_axis = run.panels[:MAX_PANELS], run.sweep.load_axis
     styles = policy_styles(panels[0])
     sizes = ("wide", "narrow") if len(panels) == 1 else ("narrow",)
     return {
@@ -241,13 +238,13 @@ def _frontier(findings: Findings) -> dict[str, Any]:
             )
             for number, panel in enumerate(panels)
         ],
-        "key": frontier_key(findings),
+        "key": frontier_key(run),
     }
 
 
-def _point_tables(findings: Findings) -> list[Any]:
+def _point_tables(run: SweepRun) -> list[Any]:
     """Each with its rows' attributes. A tooltip is made from a row, so the two cannot differ."""
-    sweep, warnings = findings.sweep, point_warnings(findings)
+    sweep, warnings = run.sweep, point_warnings(run)
     return [
         (
             points_table(panel, sweep.load_axis, warnings),
@@ -261,5 +258,5 @@ def _point_tables(findings: Findings) -> list[Any]:
                 for row in curve.rows.index
             ],
         )
-        for panel in findings.panels
+        for panel in run.panels
     ]

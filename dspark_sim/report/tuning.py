@@ -1,12 +1,13 @@
-"""Tuned settings as tables and sentences."""
+"""Tuned settings as tables and text."""
 
 import math
 from collections.abc import Iterator
 
 from dspark_sim.experiment.grid import describe
 from dspark_sim.files.escapes import printable
+from dspark_sim.metrics.intervals import Change
+from dspark_sim.metrics.summary import METRIC_NAMES
 from dspark_sim.report.tables import TextTable
-from dspark_sim.studies.paired import METRIC_NAMES, Change
 from dspark_sim.studies.tuning.tuner import Advice, Load, Tuning
 
 
@@ -23,14 +24,14 @@ def opening(tuning: Tuning) -> list[str]:
 def gain_tables(advice: Advice, load_axis: str) -> Iterator[TextTable]:
     first = advice.loads[0]
     panel = f" ({describe(first.plain.point.panel)})" if first.plain.point.panel else ""
-    for index, rival in enumerate(first.rivals):
+    for index, reference in enumerate(first.references):
         rows = []
         for load in advice.loads:
-            against = load.rivals[index]
-            gains = [own.gain_over(against, against.aim) for own in load.settings.values()]
-            cells = [f"{load.value:g}", METRIC_NAMES[against.aim], str(load.length)]
+            against = load.references[index]
+            gains = [own.gain_over(against, against.objective) for own in load.settings.values()]
+            cells = [f"{load.value:g}", METRIC_NAMES[against.objective], str(load.length)]
             rows.append(cells + [gain.describe() for gain in gains])
-        name = rival.point.variant.label if index else "plain decoding"
+        name = reference.point.variant.label if index else "plain decoding"
         headings = [load_axis, "gain in", "best length", *first.settings]
         yield TextTable(f"Predicted gain over {name}{panel}", headings, rows)
 
@@ -40,10 +41,10 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
 
     def evidence(load: Load) -> str:
         gain, length = _drafting_gain(load), load.drafting.point.variant.policy.k
-        doubt = "" if _is_confirmed(load) else ", too close to call"
+        caveat = "" if _is_confirmed(load) else ", too close to call"
         if math.isnan(gain.ci95):
-            doubt = ", from one repeat"
-        return f"length {length} gives {gain.describe()} at {load.value:g}{doubt}"
+            caveat = ", from one repeat"
+        return f"length {length} gives {gain.describe()} at {load.value:g}{caveat}"
 
     paying = [index for index, load in enumerate(loads) if load.length]
     if not paying:
@@ -69,16 +70,16 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
 
 def settings_lines(advice: Advice) -> Iterator[str]:
     """Everything but the settings is a shell comment."""
-    for offer in advice.offers:
+    for config in advice.configs:
         losses = [
             f"{load.value:g}"
             for load in advice.loads
-            if load.offered[offer.name].gain_over(load.plain, load.plain.aim).mean < -0.01
+            if load.by_config[config.name].gain_over(load.plain, load.plain.objective).mean < -0.01
         ]
         notes = [f"Over 1% worse than plain decoding at load {', '.join(losses)}."] * bool(losses)
-        yield f"# {offer.name}: {offer.title}"
-        yield offer.text
-        yield from map(_comment, notes + offer.notes)
+        yield f"# {config.name}: {config.title}"
+        yield config.text
+        yield from map(_comment, notes + config.notes)
         yield ""
     yield from map(_comment, advice.withheld)
 
@@ -108,4 +109,4 @@ def _is_confirmed(load: Load) -> bool:
 
 
 def _drafting_gain(load: Load) -> Change:
-    return load.drafting.gain_over(load.plain, load.plain.aim)
+    return load.drafting.gain_over(load.plain, load.plain.objective)

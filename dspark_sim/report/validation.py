@@ -36,10 +36,10 @@ def points_frame(case: Case) -> pd.DataFrame:
     return frame.assign(error=frame["predicted"] / frame["measured"] - 1)
 
 
-def findings_rows(case: Case) -> list[list[str]]:
+def error_rows(case: Case) -> list[list[str]]:
     return [
-        [finding.what, finding.text(finding.error), finding.aim_text, finding.verdict]
-        for finding in case.findings
+        [figure.what, figure.text(figure.error), figure.aim_text, figure.verdict]
+        for figure in case.errors
     ]
 
 

@@ -17,7 +17,7 @@ import yaml
 
 import dspark_sim
 from dspark_sim.profiles.files import read_profile
-from dspark_sim.studies.checking.baseline import read_baseline
+from dspark_sim.studies.baseline import read_baseline
 from dspark_sim.traces.files import read_trace
 from tests.compatibility import interface
 

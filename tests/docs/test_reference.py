@@ -18,7 +18,7 @@ from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.studies.checking.baseline import Baseline
+from dspark_sim.studies.baseline import Baseline
 from dspark_sim.studies.planning.planner import list_cases
 from dspark_sim.traces.files import _Metadata
 from dspark_sim.traces.recipe import Recipe

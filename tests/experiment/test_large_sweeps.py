@@ -256,7 +256,7 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed(dask_cluster, monke
     results = dspark_sim.run(experiment(policies=policies), scheduler=address)
     assert results.summary.verify_len.tolist() == [3, 2]
 
-    monkeypatch.setattr("dspark_sim.experiment.dask_workers.code_version", lambda: "another")
+    monkeypatch.setattr("dspark_sim.experiment.execution.code_version", lambda: "another")
     with pytest.raises(dspark_sim.InputError, match="another version"):
         dspark_sim.run(experiment(), scheduler=address)
 

@@ -80,10 +80,10 @@ def simulate(source):
     """An experiment that is accepted, but is not tiny, is only expanded."""
     sweep = expand(open_experiment(source))
     if is_tiny(sweep):
-        findings = run_sweep(sweep, Runner(1))
-        findings.raise_if_any_failed()
-        check_summary(findings.results.summary)
-        json.dumps(findings.results.manifest, allow_nan=False, ensure_ascii=False).encode()
+        sweep_run = run_sweep(sweep, Runner(1))
+        sweep_run.raise_if_any_failed()
+        check_summary(sweep_run.results.summary)
+        json.dumps(sweep_run.results.manifest, allow_nan=False, ensure_ascii=False).encode()
 
 
 def is_tiny(sweep):

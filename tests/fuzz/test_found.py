@@ -13,8 +13,8 @@ from dspark_sim.files.parquet import read_parquet
 from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.importing import Reading, import_profile
-from dspark_sim.studies.checking.baseline import read_baseline
-from dspark_sim.studies.fit.terms import terms_for
+from dspark_sim.studies.baseline import read_baseline
+from dspark_sim.studies.fit.fitting import terms_for
 from dspark_sim.traces.files import read_trace
 from dspark_sim.workloads.log_formats import ReadOptions
 from dspark_sim.workloads.log_reader import read_log

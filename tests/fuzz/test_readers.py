@@ -11,22 +11,18 @@ from hypothesis import strategies as st
 
 from dspark_sim import api
 from dspark_sim.benchmark_results import read_benchmarks
-from dspark_sim.cli import profiles as profile_exchange
-from dspark_sim.cli import studies, traces
-from dspark_sim.cli import traces as importing
-from dspark_sim.cli import traces as synthesis
+from dspark_sim.cli import profiles, studies, traces
 from dspark_sim.cli.profiles import print_profile
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.files import read_profile
-from dspark_sim.report.check import sentence
-from dspark_sim.studies.checking.gate import run_check
+from dspark_sim.report.check import describe_comparison
+from dspark_sim.studies.check import run_check
 from dspark_sim.studies.fit import runs as fit_runs
-from dspark_sim.studies.fit.fitting import weighted_errors
-from dspark_sim.studies.fit.reading import Assumptions, to_runs
-from dspark_sim.studies.fit.terms import terms_for
+from dspark_sim.studies.fit.fitting import terms_for, weighted_errors
+from dspark_sim.studies.fit.runs import Assumptions, to_runs
 from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.recipe import read_recipe
 from tests.fuzz import harness, seeds
@@ -79,7 +75,7 @@ def run_studies(path):
         return
     check = run_check(sweep.inputs, Path("baseline.json"), True, 0.01, Runner(1))
     check.raise_if_any_failed()
-    list(map(sentence, check.findings))
+    list(map(describe_comparison, check.comparisons))
     if sweep.inputs.settings.plan.max_replicas <= 128:
         table = api.plan(path, workers=1).table
         assert not np.isinf(table.select_dtypes("number")).any(axis=None)
@@ -87,12 +83,12 @@ def run_studies(path):
 
 
 def import_trace(path):
-    importing.import_([path], Path("out.parquet"))
+    traces.import_([path], Path("out.parquet"))
     run_trace(Path("out.parquet"))
 
 
 def synthesise(path):
-    synthesis.synth(Path("out.parquet"), path, responses=32)
+    traces.synth(Path("out.parquet"), path, responses=32)
     run_trace(Path("out.parquet"))
 
 
@@ -102,7 +98,7 @@ def calibrate(path):
 
 
 def import_profile(path):
-    profile_exchange.import_(path, Path("out.yaml"))
+    profiles.import_(path, Path("out.yaml"))
     read_profile(Path("out.yaml"))
     simulate(TINY | {"profile": "out.yaml", "policies": [{"type": "dspark"}]})
 
@@ -115,14 +111,14 @@ def start_fit(path):
     profile = terms.profile(np.full(len(terms.scales_ms), 0.3))
     tokens = runs[0].workload.simulated_tokens(runs[0].engine.max_num_batched_tokens)
     if tokens < 10_000 and runs[0].workload.requests < 1000:
-        predicted = fit_runs.simulate(runs[0], profile, least_requests=1)
+        predicted = fit_runs.simulate(runs[0], profile, min_requests=1)
         assert np.isfinite(weighted_errors(runs[:1], [predicted]) ** 2).all()
 
 
 def compare_with(path):
     inputs = open_experiment(TINY | {"slo": seeds.SLO, "repeats": 2})
     check = run_check(inputs, path, not path.exists(), 0.01, Runner(1))
-    return [*map(sentence, check.findings), *map(str, check.differences)]
+    return [*map(describe_comparison, check.comparisons), *map(str, check.differences)]
 
 
 def tokenisable(path):

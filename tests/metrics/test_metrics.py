@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import stats
 
 from dspark_sim.metrics.frontier import Frontier, default_slas, gain_at, undominated
-from dspark_sim.metrics.summary import ci95
+from dspark_sim.metrics.intervals import ci95
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Uniform, lengths_at
 
 

@@ -15,8 +15,8 @@ from dspark_sim.experiment.results import run_sweep
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.report import fonts
 from dspark_sim.report.page import point_warnings, render_report
+from dspark_sim.report.result_figures import frontier_figure, load_figure
 from dspark_sim.report.style import export
-from dspark_sim.report.sweep_figures import frontier_figure, load_figure
 from dspark_sim.report.tables import points_table
 from tests.builders import FLAT, SLOPED, experiment, random_trace
 
@@ -24,13 +24,13 @@ LOADS = {"concurrency": [1, 2, 4, 16, 64], "requests": 64, "input_tokens": 16, "
 HOSTILE_NAMES = ["<script>alert(1)</script>", "=cmd()", r"$x_1\nope$", "_hidden", "[/bold] :smile:"]
 
 
-def findings_of(profile=SLOPED, **settings):
+def run_of(profile=SLOPED, **settings):
     settings = experiment(profile, random_trace(), **{"workload": LOADS} | settings)
     return run_sweep(expand(open_experiment(settings)), Runner(1))
 
 
 def figure_of(**settings):
-    return frontier_figure(findings_of(**settings))
+    return frontier_figure(run_of(**settings))
 
 
 def tags_of(page):
@@ -88,22 +88,22 @@ def test_a_report_is_drawn_whatever_the_results(settings):
 
 
 def test_the_same_results_give_the_same_bytes():
-    findings = findings_of(policies=[{"type": "mtp"}, {"type": "dspark"}])
-    assert render_report(findings) == render_report(findings)
+    sweep_run = run_of(policies=[{"type": "mtp"}, {"type": "dspark"}])
+    assert render_report(sweep_run) == render_report(sweep_run)
 
 
 def test_every_panel_agrees_with_the_legend():
-    findings = findings_of(
+    sweep_run = run_of(
         policies=[{"type": "none"}, {"type": "fixed", "k": [1, 4]}],
         cluster={"replicas": [1, 2]},
     )
-    for panel, number in zip(findings.panels, (1, 2), strict=True):
+    for panel, number in zip(sweep_run.panels, (1, 2), strict=True):
         vars(panel)["featured"] = panel.curves[number]  # each has another best policy
-    figure = frontier_figure(findings)
+    figure = frontier_figure(sweep_run)
     legend = figure.legends[0]
     entries = zip(legend.get_texts(), legend.get_lines(), strict=True)
     colours = {text.get_text(): line.get_color() for text, line in entries}
-    for axes, panel in zip(figure.axes, findings.panels, strict=True):
+    for axes, panel in zip(figure.axes, sweep_run.panels, strict=True):
         lines, names = axes.get_legend_handles_labels()
         assert dict(zip(names, (line.get_color() for line in lines), strict=True)) == colours
         assert axes.get_title().endswith(panel.featured.variant.label)
@@ -140,14 +140,14 @@ def test_other_scripts_get_an_installed_font_or_a_note(monkeypatch, name, has_fo
 
 
 def test_markers_on_an_axis_are_whole():
-    figure = load_figure(findings_of())
+    figure = load_figure(run_of())
     export(figure, "svg")
     (nothing_wasted,) = figure.axes[2].get_lines()
     assert not nothing_wasted.get_ydata().any() and not nothing_wasted.get_clip_on()
 
 
 def test_plot_keeps_every_name_and_explains_hollow_markers():
-    results = findings_of(FLAT, policies=[{"name": "_hidden", "type": "none"}]).results
+    results = run_of(FLAT, policies=[{"name": "_hidden", "type": "none"}]).results
     assert not results.summary.on_frontier.all()
     legend = dspark_sim.plot(results, Figure().subplots()).get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["_hidden (baseline)"]
@@ -155,17 +155,17 @@ def test_plot_keeps_every_name_and_explains_hollow_markers():
 
 
 def test_a_point_gets_only_its_own_warnings():
-    findings = findings_of(
+    sweep_run = run_of(
         SLOPED | {"verify": {"tokens": [1, 64], "ms": [5, 6]}},
         policies=[{"type": "none"}, {"type": "mtp"}],
         workload=LOADS | {"concurrency": [1, 64]},
     )
-    starts = [[text.split()[0] for text in texts] for texts in point_warnings(findings)]
+    starts = [[text.split()[0] for text in texts] for texts in point_warnings(sweep_run)]
     assert starts == [[], ["Too", "Some"], ["Drafting"], ["Too", "Drafting", "Some"]]
 
 
 def test_a_rare_rejection_is_not_rounded_away():
-    findings = findings_of()
-    findings.panels[0].baseline.rows["rejected"] = 1 / 3
-    table = points_table(findings.panels[0], "concurrency", point_warnings(findings))
+    sweep_run = run_of()
+    sweep_run.panels[0].baseline.rows["rejected"] = 1 / 3
+    table = points_table(sweep_run.panels[0], "concurrency", point_warnings(sweep_run))
     assert table.rows[0][table.headings.index("rejected")] == "0.333"

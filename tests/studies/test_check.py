@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import dspark_sim
-from dspark_sim.studies.checking.baseline import Entry
-from dspark_sim.studies.checking.judging import compare_entries
+from dspark_sim.studies.baseline import Entry
+from dspark_sim.studies.check import compare_entries
 from tests.builders import FLAT, ROOT, constant_trace, experiment, random_trace
 
 WORKLOAD = {"concurrency": [2, 8], "requests": 40, "input_tokens": 16, "output_tokens": 61}
@@ -185,9 +185,9 @@ def test_falling_behind_the_arrivals_fails_once(check):
 )
 def test_verdicts_by_hand(metric, before, now, status):
     entries = ([Entry(policy="p", at={}, metrics={metric: own})] for own in (before, now))
-    (finding,) = compare_entries(*entries, tolerance=0.01)
-    assert finding.status == status
-    assert not math.isnan(finding.now)
+    (comparison,) = compare_entries(*entries, tolerance=0.01)
+    assert comparison.status == status
+    assert not math.isnan(comparison.now)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit import solver
-from dspark_sim.studies.fit.reading import Assumptions, to_runs
-from dspark_sim.studies.fit.runs import Engine, Run, simulate
+from dspark_sim.studies.fit.runs import Assumptions, Engine, Run, simulate, to_runs
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT
 

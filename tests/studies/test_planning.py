@@ -15,8 +15,8 @@ from pytest import approx
 import dspark_sim
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.studies.planning import trials
-from dspark_sim.studies.planning.search import least
 from dspark_sim.studies.planning.sensitivity import scaled_acceptance
+from dspark_sim.studies.planning.trials import smallest_passing
 from tests.builders import FLAT, PER_TOKEN, drawn_trace, experiment
 
 # A step takes 1 ms for each request in it, so 100 tok/s allows ten to a replica.
@@ -39,19 +39,19 @@ def evenly_spaced(rate, input_tokens, output_tokens, count=150):
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 64), st.integers(1, 9))
-def test_the_search_finds_the_least_that_passes(answer, guess, most, stride):
+def test_the_search_finds_the_least_that_passes(answer, guess, limit, stride):
     def passes(number):
-        assert 1 <= number <= most
+        assert 1 <= number <= limit
         yield from ()
         return number >= answer
 
     with pytest.raises(StopIteration) as stop:
-        next(least(passes, guess, most, stride))
-    assert stop.value.value == (answer if answer <= most else None)
+        next(smallest_passing(passes, guess, limit, stride))
+    assert stop.value.value == (answer if answer <= limit else None)
 
 
 def test_the_fleet_its_cost_its_headroom_and_its_sensitivity(cli):
-    """47 requests need five replicas, which hold 50. Steps 10% slower leave nine to a replica."""
+    """47 requests need five replicas, which hold 50. Search 10% slower leave nine to a replica."""
     settings = experiment(PER_TOKEN | {"gpus": 2}, **CLOSED, plan={"price_per_gpu_hour": 3.6})
     Path("e.yaml").write_text(yaml.safe_dump(settings))
     result = cli("plan", "e.yaml", "--out", "out")

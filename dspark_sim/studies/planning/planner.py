@@ -11,146 +11,20 @@ from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.policies import list_variants
 from dspark_sim.experiment.sweep import panel_of, shared_options
 from dspark_sim.limits import MAX_CONCURRENCY, MAX_MEASURED_REQUESTS, MAX_SECONDS
-from dspark_sim.studies.planning.search import Steps, least
 from dspark_sim.studies.planning.sensitivity import Perturbation
-from dspark_sim.studies.planning.trials import Candidate, Case, Trial, load_key
+from dspark_sim.studies.planning.trials import (
+    Candidate,
+    Case,
+    Search,
+    Trial,
+    load_key,
+    smallest_passing,
+)
 
 LOAD_RATIO = 1.02  # between neighbouring loads
-_LOAD_RUNGS = 350  # either side of the stated load: about a thousand times
+_GRID_LOADS = 350  # either side of the stated load: about a thousand times
 _FIRST_LOAD_STRIDE = 8
-
-
-def smallest_fleet(case: Case, guess: Candidate) -> Steps[Trial | None]:
-    """Confirmed on fresh seeds. A fleet that fails there grows until one does not."""
-    most = case.most_replicas
-    if guess.prefill_replicas:
-        found = yield from _cheapest_split(case, guess, most)
-    else:
-        found = yield from _fewest(case, guess, "replicas", most)
-    for failures in count():
-        if found is None:
-            break
-        if (trial := (yield from case.confirm(found))).passes:
-            return trial
-        found = yield from _grown(case, found, 1 << failures // 2, most)
-    return None
-
-
-def highest_load(case: Case, fleet: Candidate, confirmed: bool) -> Steps[Trial | None]:
-    """Stops where the traffic gets too short to show a load, unless nothing longer passes."""
-    found = yield from _highest(case, fleet, confirmed, lambda t: t.passes and not t.is_short)
-    return found or (yield from _highest(case, fleet, confirmed, lambda t: t.passes))
-
-
-def is_capped(case: Case, highest: Trial) -> bool:
-    """Whether the next load that was tried is ruled out only by being too short."""
-    higher = [
-        trial
-        for trial in case.tried
-        if trial.candidate[:2] == highest.candidate[:2] and trial.candidate > highest.candidate
-    ]
-    nearest = min(higher, key=lambda trial: trial.candidate.load, default=None)
-    return nearest is not None and nearest.passes and nearest.is_short
-
-
-def _highest(
-    case: Case, fleet: Candidate, confirmed: bool, holds: Callable[[Trial], bool]
-) -> Steps[Trial | None]:
-    """Searches from the fleet's own load, on a ladder of loads whose first rung is the highest."""
-    loads = load_ladder(case)
-
-    def at(rung: int) -> Candidate:
-        return fleet._replace(load=loads[rung - 1])
-
-    def holds_at(rung: int) -> Steps[bool]:
-        return holds((yield from case.trial(at(rung))))
-
-    guess = 1 + sum(load > fleet.load for load in loads)
-    rung = yield from least(holds_at, guess, len(loads), _FIRST_LOAD_STRIDE)
-    for failures in count():
-        if rung is None or rung > len(loads):
-            break
-        trial = yield from (case.confirm if confirmed else case.trial)(at(rung))
-        if holds(trial):
-            return trial
-        rung += 1 << failures // 2
-    return None
-
-
-def load_ladder(case: Case) -> list[float]:
-    """Falling round numbers about LOAD_RATIO apart, the stated load among them."""
-    stated, workload = case.stated.load, case.inputs.settings.workload
-    loads = [stated * LOAD_RATIO**rung for rung in range(-_LOAD_RUNGS, _LOAD_RUNGS + 1)]
-    loads = [stated if load == stated else float(f"{load:.3g}") for load in loads]
-    fewest, most = 0.0, math.inf
-    if case.load_key == "concurrency":
-        loads, most = [1, *(math.ceil(load) for load in loads)], MAX_CONCURRENCY
-        if case.inputs.settings.measure == "whole-run" and case.values["requests"]:
-            most = max(stated, case.values["requests"])  # no more can be in flight
-    elif workload.arrivals and (log := case.inputs.request_log()) is not None:
-        fewest = min(stated, log.duration_s() / MAX_SECONDS)
-    elif workload.schedule:
-        most = MAX_MEASURED_REQUESTS / sum(p.duration_s * p.rate for p in workload.schedule)
-    return sorted({load for load in loads if fewest <= load <= most}, reverse=True)
-
-
-def _fewest(case: Case, guess: Candidate, pool: str, most: int) -> Steps[Candidate | None]:
-    """Varies one pool, and leaves the other as it is in `guess`."""
-
-    def sized(replicas: int) -> Candidate:
-        return guess._replace(**{pool: replicas})
-
-    start = getattr(guess, pool)
-    replicas = yield from least(lambda n: case.passes(sized(n)), start, most, 1 + start // 16)
-    return None if replicas is None else sized(replicas)
-
-
-def _cheapest_split(case: Case, guess: Candidate, most: int) -> Steps[Candidate | None]:
-    """Walks the staircase of fleets that just pass: more decode replicas, fewer for prefill."""
-    load, scenario = guess.load, case.point(guess).scenario
-    decode_gpus = scenario.dp_ranks * scenario.profile.gpus
-    prefill_gpus = (scenario.gpus - guess.replicas * decode_gpus) // guess.prefill_replicas
-
-    def doubled(fleet: Candidate) -> Candidate:
-        return Candidate(min(2 * fleet.replicas, most), min(2 * fleet.prefill_replicas, most), load)
-
-    best = guess
-    while not (yield from case.passes(best)):
-        if best == doubled(best):
-            return None
-        best = doubled(best)
-
-    # What one pool needs when the other has plenty is the least that it can have.
-    plenty = doubled(best)
-    start = plenty._replace(replicas=guess.replicas)
-    few_decodes = (yield from _fewest(case, start, "replicas", best.replicas)) or best
-    start = plenty._replace(prefill_replicas=guess.prefill_replicas)
-    few_prefills = (
-        yield from _fewest(case, start, "prefill_replicas", best.prefill_replicas)
-    ) or best
-    for replicas in range(few_decodes.replicas, most + 1):
-        spare_gpus = case.trials[best].gpus - 1 - replicas * decode_gpus
-        affordable = min(most, spare_gpus // prefill_gpus)
-        if affordable < few_prefills.prefill_replicas:
-            break
-        if (yield from case.passes(Candidate(replicas, affordable, load))):
-            start = Candidate(replicas, few_prefills.prefill_replicas, load)
-            best = (yield from _fewest(case, start, "prefill_replicas", affordable)) or best
-    return best
-
-
-def _grown(case: Case, fleet: Candidate, extra: int, most: int) -> Steps[Candidate | None]:
-    """With more replicas in the pool where they help most."""
-    trials = []
-    for pool in ("replicas", "prefill_replicas"):
-        if 0 < (replicas := getattr(fleet, pool)) < most:
-            larger = fleet._replace(**{pool: min(most, replicas + extra)})
-            trials.append((yield from case.trial(larger)))
-    best = max(trials, key=lambda trial: (trial.keeps_up, trial.margins[0]), default=None)
-    return None if best is None else best.candidate
-
-
-OVERLOAD_RATIO = 1.1  # what binds is read this far past the highest load, where it is plain
+OVERLOAD_RATIO = 1.1  # the bottleneck is read this far past the highest load, where it is plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,8 +32,8 @@ class Verdict:
     case: Case
     chosen: Trial | None = None  # confirmed; None if nothing meets the SLO
     highest: Trial | None = None  # the highest load on the chosen fleet; None if it is unknown
-    failing: Trial | None = None  # past that load, or else the last hope
-    if_off: dict[str, Trial | None] = field(default_factory=dict)  # by perturbation
+    failing: Trial | None = None  # past that load, or else the nearest to passing
+    perturbed: dict[str, Trial | None] = field(default_factory=dict)  # by perturbation
     failure: str = ""  # of a simulation
     capped: bool = False  # past `highest`, the traffic is too short to judge
 
@@ -172,7 +46,7 @@ class Verdict:
     def cost_per_million_tokens(self) -> float:
         if self.chosen is None:
             return math.nan
-        millions_per_hour = self.chosen.sold_tok_s * 3600 / 1e6
+        millions_per_hour = self.chosen.billed_tok_s * 3600 / 1e6
         return cost_per_hour(self.case, self.chosen.candidate) / millions_per_hour
 
 
@@ -201,6 +75,83 @@ def list_cases(inputs: Inputs) -> list[Case]:
     return cases
 
 
+def solve(case: Case, perturbations: dict[str, Perturbation]) -> Search[Verdict]:
+    chosen = yield from _find(case, case.stated)
+    if chosen is None:
+        tried = [*case.trials.values(), *case.confirmations]
+        failed = [trial for trial in reversed(tried) if not trial.passes]
+        return Verdict(case, failing=max(failed, key=lambda t: (t.gpus, -t.candidate.load)))
+
+    fleet = chosen.candidate
+    highest: Trial | None = chosen
+    if case.inputs.settings.plan.find == "replicas":
+        highest = yield from _headroom(case, chosen)
+        if fleet.replicas < case.max_replicas:  # for the figure
+            yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
+
+    capped = highest is not None and is_capped(case, highest)
+    failing = (yield from _failing_beyond(case, highest)) if highest and not capped else None
+
+    perturbed: dict[str, Trial | None] = {}
+    for name, perturbation in perturbations.items():
+        if perturbation(chosen.point.scenario) is chosen.point.scenario:
+            perturbed[name] = chosen
+        else:
+            varied = Case(case.inputs, case.variant, case.values, case.panel, perturbation)
+            perturbed[name] = yield from _find(varied, fleet)
+    return Verdict(case, chosen, highest, failing, perturbed, capped=capped)
+
+
+def smallest_fleet(case: Case, guess: Candidate) -> Search[Trial | None]:
+    """Confirmed on fresh seeds. A fleet that fails there grows until one does not."""
+    limit = case.max_replicas
+    if guess.prefill_replicas:
+        found = yield from _cheapest_split(case, guess, limit)
+    else:
+        found = yield from _fewest(case, guess, "replicas", limit)
+    for failures in count():
+        if found is None:
+            break
+        if (trial := (yield from case.confirm(found))).passes:
+            return trial
+        found = yield from _grown(case, found, 1 << failures // 2, limit)
+    return None
+
+
+def highest_load(case: Case, fleet: Candidate, confirmed: bool) -> Search[Trial | None]:
+    """Stops where the traffic gets too short to show a load, unless nothing longer passes."""
+    found = yield from _highest(case, fleet, confirmed, lambda t: t.passes and not t.is_short)
+    return found or (yield from _highest(case, fleet, confirmed, lambda t: t.passes))
+
+
+def is_capped(case: Case, highest: Trial) -> bool:
+    """Whether the next load that was tried is ruled out only by being too short."""
+    higher = [
+        trial
+        for trial in case.tried
+        if trial.candidate[:2] == highest.candidate[:2] and trial.candidate > highest.candidate
+    ]
+    nearest = min(higher, key=lambda trial: trial.candidate.load, default=None)
+    return nearest is not None and nearest.passes and nearest.is_short
+
+
+def load_grid(case: Case) -> list[float]:
+    """Falling round numbers about LOAD_RATIO apart, the stated load among them."""
+    stated, workload = case.stated.load, case.inputs.settings.workload
+    loads = [stated * LOAD_RATIO**index for index in range(-_GRID_LOADS, _GRID_LOADS + 1)]
+    loads = [stated if load == stated else float(f"{load:.3g}") for load in loads]
+    lowest, limit = 0.0, math.inf
+    if case.load_key == "concurrency":
+        loads, limit = [1, *(math.ceil(load) for load in loads)], MAX_CONCURRENCY
+        if case.inputs.settings.measure == "whole-run" and case.values["requests"]:
+            limit = max(stated, case.values["requests"])  # no more can be in flight
+    elif workload.arrivals and (log := case.inputs.request_log()) is not None:
+        lowest = min(stated, log.duration_s() / MAX_SECONDS)
+    elif workload.schedule:
+        limit = MAX_MEASURED_REQUESTS / sum(p.duration_s * p.rate for p in workload.schedule)
+    return sorted({load for load in loads if lowest <= load <= limit}, reverse=True)
+
+
 def cost_per_hour(case: Case, fleet: Candidate) -> float:
     """NaN without a price."""
     scenario, prices = case.point(fleet).scenario, case.inputs.settings.plan.price_per_gpu_hour
@@ -219,50 +170,107 @@ def cost_per_hour(case: Case, fleet: Candidate) -> float:
     return cost
 
 
-def solve(case: Case, perturbations: dict[str, Perturbation]) -> Steps[Verdict]:
-    chosen = yield from _find(case, case.stated)
-    if chosen is None:
-        tried = [*case.trials.values(), *case.confirmations]
-        failed = [trial for trial in reversed(tried) if not trial.passes]
-        return Verdict(case, failing=max(failed, key=lambda t: (t.gpus, -t.candidate.load)))
+def _highest(
+    case: Case, fleet: Candidate, confirmed: bool, holds: Callable[[Trial], bool]
+) -> Search[Trial | None]:
+    """Searches from the fleet's own load, on a grid of loads that is numbered from the highest."""
+    loads = load_grid(case)
 
-    fleet = chosen.candidate
-    highest: Trial | None = chosen
-    if case.inputs.settings.plan.find == "replicas":
-        highest = yield from _headroom(case, chosen)
-        if fleet.replicas < case.most_replicas:  # for the figure
-            yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
+    def at(index: int) -> Candidate:
+        return fleet._replace(load=loads[index - 1])
 
-    capped = highest is not None and is_capped(case, highest)
-    failing = (yield from _failing_beyond(case, highest)) if highest and not capped else None
+    def holds_at(index: int) -> Search[bool]:
+        return holds((yield from case.trial(at(index))))
 
-    if_off: dict[str, Trial | None] = {}
-    for name, perturbation in perturbations.items():
-        if perturbation(chosen.point.scenario) is chosen.point.scenario:
-            if_off[name] = chosen
-        else:
-            varied = Case(case.inputs, case.variant, case.values, case.panel, perturbation)
-            if_off[name] = yield from _find(varied, fleet)
-    return Verdict(case, chosen, highest, failing, if_off, capped=capped)
+    guess = 1 + sum(load > fleet.load for load in loads)
+    index = yield from smallest_passing(holds_at, guess, len(loads), _FIRST_LOAD_STRIDE)
+    for failures in count():
+        if index is None or index > len(loads):
+            break
+        trial = yield from (case.confirm if confirmed else case.trial)(at(index))
+        if holds(trial):
+            return trial
+        index += 1 << failures // 2
+    return None
 
 
-def _headroom(case: Case, chosen: Trial) -> Steps[Trial | None]:
+def _fewest(case: Case, guess: Candidate, pool: str, limit: int) -> Search[Candidate | None]:
+    """Varies one pool, and leaves the other as it is in `guess`."""
+
+    def sized(replicas: int) -> Candidate:
+        return guess._replace(**{pool: replicas})
+
+    start = getattr(guess, pool)
+    replicas = yield from smallest_passing(
+        lambda n: case.passes(sized(n)), start, limit, 1 + start // 16
+    )
+    return None if replicas is None else sized(replicas)
+
+
+def _cheapest_split(case: Case, guess: Candidate, limit: int) -> Search[Candidate | None]:
+    """Walks along the fleets that just pass: more decode replicas, fewer for prefill."""
+    load, scenario = guess.load, case.point(guess).scenario
+    decode_gpus = scenario.dp_ranks * scenario.profile.gpus
+    prefill_gpus = (scenario.gpus - guess.replicas * decode_gpus) // guess.prefill_replicas
+
+    def doubled(fleet: Candidate) -> Candidate:
+        return Candidate(
+            min(2 * fleet.replicas, limit), min(2 * fleet.prefill_replicas, limit), load
+        )
+
+    best = guess
+    while not (yield from case.passes(best)):
+        if best == doubled(best):
+            return None
+        best = doubled(best)
+
+    # What one pool needs when the other has plenty is the least that it can have.
+    plenty = doubled(best)
+    start = plenty._replace(replicas=guess.replicas)
+    few_decodes = (yield from _fewest(case, start, "replicas", best.replicas)) or best
+    start = plenty._replace(prefill_replicas=guess.prefill_replicas)
+    few_prefills = (
+        yield from _fewest(case, start, "prefill_replicas", best.prefill_replicas)
+    ) or best
+    for replicas in range(few_decodes.replicas, limit + 1):
+        spare_gpus = case.trials[best].gpus - 1 - replicas * decode_gpus
+        affordable = min(limit, spare_gpus // prefill_gpus)
+        if affordable < few_prefills.prefill_replicas:
+            break
+        if (yield from case.passes(Candidate(replicas, affordable, load))):
+            start = Candidate(replicas, few_prefills.prefill_replicas, load)
+            best = (yield from _fewest(case, start, "prefill_replicas", affordable)) or best
+    return best
+
+
+def _grown(case: Case, fleet: Candidate, extra: int, limit: int) -> Search[Candidate | None]:
+    """With more replicas in the pool where they help most."""
+    trials = []
+    for pool in ("replicas", "prefill_replicas"):
+        if 0 < (replicas := getattr(fleet, pool)) < limit:
+            larger = fleet._replace(**{pool: min(limit, replicas + extra)})
+            trials.append((yield from case.trial(larger)))
+    best = max(trials, key=lambda trial: (trial.keeps_up, trial.margins[0]), default=None)
+    return None if best is None else best.candidate
+
+
+def _headroom(case: Case, chosen: Trial) -> Search[Trial | None]:
     if chosen.is_short:
         return None
     highest = (yield from highest_load(case, chosen.candidate, confirmed=False)) or chosen
     return max(highest, chosen, key=lambda trial: trial.candidate.load)
 
 
-def _failing_beyond(case: Case, highest: Trial) -> Steps[Trial | None]:
+def _failing_beyond(case: Case, highest: Trial) -> Search[Trial | None]:
     fleet = highest.candidate
-    beyond = [load for load in load_ladder(case) if load >= OVERLOAD_RATIO * fleet.load]
+    beyond = [load for load in load_grid(case) if load >= OVERLOAD_RATIO * fleet.load]
     for load in beyond[::-10]:
         if not (trial := (yield from case.trial(fleet._replace(load=load)))).passes:
             return trial
     return None
 
 
-def _find(case: Case, guess: Candidate) -> Steps[Trial | None]:
+def _find(case: Case, guess: Candidate) -> Search[Trial | None]:
     if case.inputs.settings.plan.find == "replicas":
         return (yield from smallest_fleet(case, guess))
     return (yield from highest_load(case, guess, confirmed=True))

@@ -1,33 +1,39 @@
-"""Trying one fleet at one load, and judging whether it meets the SLO with confidence."""
+"""Trying one fleet at one load, and judging whether it meets the SLO with confidence.
+
+Searches are generators: they yield jobs and are sent the outcomes, so many can share a pool.
+"""
 
 import math
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
+from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.grid import Values, describe
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.jobs import Job, JobResult
+from dspark_sim.experiment.jobs import Failure, Job, JobResult
 from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, make_points
 from dspark_sim.limits import MAX_RANKS
-from dspark_sim.metrics.overload import is_short
+from dspark_sim.metrics.intervals import half_width
+from dspark_sim.metrics.service import is_short
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.studies.planning.search import Steps
 from dspark_sim.studies.planning.sensitivity import Perturbation
 
 CONFIDENCE = 0.95  # one-sided
-LEAST_REPEATS = 3
+MIN_REPEATS = 3
 _MAX_DOUBLINGS = 2  # of the repeats, while the verdict is open
 _HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
 _HOPELESS_OVERLOAD = 5
 _FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
+T = TypeVar("T")
+Search = Generator[list[Job], list[JobResult], T]
 
 
 class Candidate(NamedTuple):
@@ -55,10 +61,7 @@ class Trial:
             for o in self.outcomes
         ]
         values = np.nan_to_num(np.array(shares, dtype=np.float64), nan=1.0)  # none of a class came
-        count, width = len(values), np.zeros(values.shape[1])
-        if count > 1:
-            spread = np.std(values - values[0], axis=0, ddof=1)
-            width = stdtrit(count - 1, CONFIDENCE) * spread / math.sqrt(count)
+        width = np.nan_to_num(half_width(values, CONFIDENCE))
         bounds = values.mean(axis=0) + np.outer([-1, 0, 1], width)
         return np.asarray(np.clip(bounds, 0, 1).round(12))
 
@@ -87,7 +90,7 @@ class Trial:
         return is_short(self.point.scenario.workload, [o.lifetime_s for o in self.outcomes])
 
     @property
-    def sold_tok_s(self) -> float:
+    def billed_tok_s(self) -> float:
         """Timed traffic pays for its whole span, idle or not, and not for the drain after it."""
         if not (span_s := self.point.scenario.workload.span_s):
             return self.metrics["output_tok_s"]
@@ -120,7 +123,7 @@ class Case:
         return load_key(self.inputs.settings)
 
     @property
-    def most_replicas(self) -> int:
+    def max_replicas(self) -> int:
         return int(
             min(self.inputs.settings.plan.max_replicas, MAX_RANKS // self.values["dp_ranks"])
         )
@@ -132,7 +135,7 @@ class Case:
 
     @property
     def tried(self) -> list[Trial]:
-        """The last word on each candidate."""
+        """The latest trial of each candidate."""
         return list((self.trials | {t.candidate: t for t in self.confirmations}).values())
 
     def point(self, candidate: Candidate) -> Point:
@@ -141,11 +144,11 @@ class Case:
         floors = [slo.user_tok_s or 0 if slo else 0 for slo in self.inputs.settings.slos]
         return make_points(self.inputs, [self.variant], values, self.panel, min(floors))[0]
 
-    def trial(self, candidate: Candidate) -> Steps[Trial]:
+    def trial(self, candidate: Candidate) -> Search[Trial]:
         """One repeat settles a hopeless fleet, and a close one gets more than the usual number."""
         if candidate in self.trials:
             return self.trials[candidate]
-        repeats = max(LEAST_REPEATS, self.inputs.settings.repeats)
+        repeats = max(MIN_REPEATS, self.inputs.settings.repeats)
         trial = Trial(self.inputs.settings, candidate, self.point(candidate), [])
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
@@ -158,19 +161,19 @@ class Case:
         self.trials[candidate] = trial
         return trial
 
-    def passes(self, candidate: Candidate) -> Steps[bool]:
+    def passes(self, candidate: Candidate) -> Search[bool]:
         return (yield from self.trial(candidate)).passes
 
-    def confirm(self, candidate: Candidate) -> Steps[Trial]:
+    def confirm(self, candidate: Candidate) -> Search[Trial]:
         """One look, on random numbers that nothing has seen, so no search can have been lucky."""
         searched = yield from self.trial(candidate)
-        repeats = max(2 * LEAST_REPEATS, 2 * self.inputs.settings.repeats, len(searched.outcomes))
+        repeats = max(2 * MIN_REPEATS, 2 * self.inputs.settings.repeats, len(searched.outcomes))
         first = (len(self.confirmations) + 1) * _FRESH_REPEATS
         blank = Trial(searched.settings, candidate, searched.point, [])
         self.confirmations.append((yield from self._extended(blank, range(first, first + repeats))))
         return self.confirmations[-1]
 
-    def _extended(self, trial: Trial, repeats: range) -> Steps[Trial]:
+    def _extended(self, trial: Trial, repeats: range) -> Search[Trial]:
         settings, point = trial.settings, trial.point
         scenario, probe = point.scenario, point.overload_probe
         if self.perturbation is not None:
@@ -182,3 +185,48 @@ class Case:
 def load_key(settings: Experiment) -> str:
     workload = settings.workload
     return "load_multiplier" if workload.is_timed else "rate" if workload.rate else "concurrency"
+
+
+def run_searches(searches: list[Search[T]], runner: Runner, report: Progress) -> list[T | Failure]:
+    """A failed job ends its own search, and no other."""
+    results: dict[int, T | Failure] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
+    while replies:
+        report(len(results), len(searches))
+        asked = {}
+        for index, reply in replies.items():
+            try:
+                asked[index] = searches[index].send(reply)
+            except StopIteration as stop:
+                results[index] = stop.value
+        outcomes = iter(runner.run([job for jobs in asked.values() for job in jobs]))
+        replies = {index: [next(outcomes) for _ in jobs] for index, jobs in asked.items()}
+        for index in asked:
+            if failures := [reply for reply in replies[index] if isinstance(reply, Failure)]:
+                results[index] = failures[0]
+                del replies[index]
+    report(len(results), len(searches))
+    return [results[index] for index in range(len(searches))]
+
+
+def smallest_passing(
+    passes: Callable[[int], Search[bool]], guess: int, limit: int, stride: int = 1
+) -> Search[int | None]:
+    """The least number from 1 to `limit` that passes, given that all above one that passes do.
+
+    It strides away from `guess`, twice as far each time, and then halves the gap.
+    """
+    failing, passing, probe = 0, limit + 1, min(guess, limit)
+    while passing - failing > 1:
+        if (yield from passes(probe)):
+            passing = probe
+        else:
+            failing = probe
+        if passing > limit:
+            probe = min(failing + stride, limit)
+        elif not failing:
+            probe = max(passing - stride, 1)
+        else:
+            probe = (failing + passing) // 2
+        stride *= 2
+    return passing if passing <= limit else None

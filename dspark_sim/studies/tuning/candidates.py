@@ -12,19 +12,14 @@ from dspark_sim.experiment.comparison import is_overloaded
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.jobs import Failure, JobResult
 from dspark_sim.experiment.policies import PolicyVariant
+from dspark_sim.experiment.results import run_points
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.experiment.warnings import list_assumptions
+from dspark_sim.metrics.intervals import Change, paired_change
+from dspark_sim.metrics.summary import SPEED, THROUGHPUT, by_repeat
 from dspark_sim.policies.policy import Policy, Script
 from dspark_sim.policies.uniform import ByBatchSize
 from dspark_sim.profiles.profile import DraftKind, Profile
-from dspark_sim.studies.paired import (
-    SPEED,
-    THROUGHPUT,
-    Change,
-    by_repeat,
-    paired_change,
-    run_points,
-)
 from dspark_sim.traces.trace import Trace
 
 Schedule = tuple[tuple[int, int, int], ...]  # from, to, drafts
@@ -99,14 +94,14 @@ class Trial:
         return is_overloaded(self.repeats)
 
     @property
-    def aim(self) -> str:
+    def objective(self) -> str:
         """Where a cluster keeps up with its arrivals, they decide its throughput."""
         return SPEED if self.point.scenario.workload.is_open and not self.overloaded else THROUGHPUT
 
     @property
-    def merit(self) -> tuple[bool, float]:
+    def score(self) -> tuple[bool, float]:
         """Higher is better. Rounded, so that the first of equals wins."""
-        return not self.overloaded, float(f"{np.nan_to_num(self.mean(self.aim)):.9g}")
+        return not self.overloaded, float(f"{np.nan_to_num(self.mean(self.objective)):.9g}")
 
     def values(self, metric: str) -> list[float]:
         return by_repeat([outcome.metrics for outcome in self.repeats], metric)
@@ -157,7 +152,7 @@ class Trials:
         return [[next(each) for _ in row] for row in rows]
 
     def assumptions(self) -> list[str]:
-        """An exported table is no input: it has the doubts of the profile that it came from."""
+        """An exported table is no input: it has the warnings of the profile that it came from."""
         points = [
             with_variant(trial.point, replace(trial.point.variant, planner_profile=None))
             for trial in self._done

@@ -20,11 +20,11 @@ from dspark_sim.traces.calibration import UNKNOWN_STS, sts_bytes
 from dspark_sim.workloads.lengths import mean_length
 
 SCHEDULE, ADAPTIVE, SGLANG = "vllm-schedule", "vllm-adaptive", "sglang"
-_WIDEST_RATIO = 2  # of two batch sizes that a boundary is put between
+_MAX_RATIO = 2  # of two batch sizes that a boundary is put between
 
 
 @dataclass(frozen=True)
-class Offer:
+class EngineConfig:
     name: str
     title: str
     variant: PolicyVariant
@@ -33,11 +33,11 @@ class Offer:
     notes: list[str] = field(default_factory=list)
 
 
-def schedule_of(lengths: Mapping[int, int], most_requests: int) -> Schedule:
+def schedule_of(lengths: Mapping[int, int], max_requests: int) -> Schedule:
     """From the best length by batch size. It changes at the geometric mean of two sizes."""
     sizes = sorted(lengths)
     changes = [(low, high) for low, high in pairwise(sizes) if lengths[low] != lengths[high]]
-    ends = [*(math.isqrt(low * high) for low, high in changes), max(most_requests, sizes[-1])]
+    ends = [*(math.isqrt(low * high) for low, high in changes), max(max_requests, sizes[-1])]
     starts = [1, *(end + 1 for end in ends[:-1])]
     drafts = [lengths[sizes[0]], *(lengths[high] for _, high in changes)]
     return tuple(zip(starts, ends, drafts, strict=True))
@@ -52,7 +52,7 @@ def why_no_scheduler(drafter: Drafter) -> str:
     return ""
 
 
-def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, int]) -> Offer:
+def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, int]) -> EngineConfig:
     schedule, sizes = schedule_of(lengths, scenario.max_num_seqs), sorted(lengths)
     variant = drafter.scheduled(SCHEDULE, schedule)
     config = {
@@ -67,7 +67,7 @@ def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, in
     if wide := [
         f"{low} and {high}"
         for low, high in pairwise(sizes)
-        if lengths[low] != lengths[high] and high > _WIDEST_RATIO * low
+        if lengths[low] != lengths[high] and high > _MAX_RATIO * low
     ]:
         notes.append(f"The boundary between {', '.join(wide)} is a guess. Add loads in between.")
     if scenario.dp_ranks > 1:
@@ -75,7 +75,7 @@ def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, in
     return _vllm(variant, "vLLM, a length for each batch size", config, notes, scenario)
 
 
-def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> Offer:
+def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> EngineConfig:
     trace = drafter.trace
     raw = bool(trace.temperatures)
     policy = Policy("vllm", trace.gamma, lag=DEFAULT_LAGS["vllm"], raw_confidences=raw)
@@ -94,7 +94,9 @@ def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> Offer:
     )
 
 
-def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: str) -> list[Offer]:
+def sglang_configs(
+    drafter: Drafter, scenario: Scenario, folder: Path, prefix: str
+) -> list[EngineConfig]:
     """Without alignment, and with it. Both plan with the very table that is written."""
     trace, most = drafter.trace, scenario.max_num_seqs
     input_tokens, output_tokens = map(mean_length, scenario.workload.overall_lengths())
@@ -126,14 +128,14 @@ def sglang_offers(drafter: Drafter, scenario: Scenario, folder: Path, prefix: st
             "`dspark-sim trace calibrate` fits them."
         )
 
-    def offer(align: bool) -> Offer:
+    def config(align: bool) -> EngineConfig:
         policy = Policy("sglang", trace.gamma, lag=DEFAULT_LAGS["sglang"], align=align)
         own = flags + ["--speculative-dspark-align-verify-tokens-to-graph-tier"] * align
         text = "export SGLANG_RAGGED_VERIFY_MODE=compact\n" + " \\\n".join(own)
         variant = drafter.variant(SGLANG, policy, planner)
-        return Offer(SGLANG, "SGLang, compact mode", variant, text, files, notes)
+        return EngineConfig(SGLANG, "SGLang, compact mode", variant, text, files, notes)
 
-    return [offer(False), offer(True)]
+    return [config(False), config(True)]
 
 
 def _sglang_notes(scenario: Scenario, context_tokens: int) -> Iterator[str]:
@@ -159,7 +161,7 @@ def _vllm(
     config: Mapping[str, object],
     notes: list[str],
     scenario: Scenario,
-) -> Offer:
+) -> EngineConfig:
     content = json.dumps(config, separators=(",", ":"))
     files = {f"{variant.name}.json": f"{content}\n".encode()}
     text = f"--speculative-config {shlex.quote(content)} \\\n"
@@ -167,4 +169,4 @@ def _vllm(
     text += f"--max-num-batched-tokens {scenario.max_num_batched_tokens}"
     if scenario.prefill == "first" and not scenario.prefill_pool:
         notes = [*notes, "It was simulated with SGLang's prefill rule, which vLLM does not have."]
-    return Offer(variant.name, title, variant, text, files, notes)
+    return EngineConfig(variant.name, title, variant, text, files, notes)

@@ -14,10 +14,10 @@ from dspark_sim.experiment.grid import Values
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.experiment.warnings import listed
 from dspark_sim.files.table import csv_bytes
-from dspark_sim.studies.paired import SPEED, THROUGHPUT
-from dspark_sim.studies.tuning import engine_flags as offers
+from dspark_sim.metrics.summary import SPEED, THROUGHPUT
+from dspark_sim.studies.tuning import engine_flags
 from dspark_sim.studies.tuning.candidates import Drafter, StageProgress, Trial, Trials
-from dspark_sim.studies.tuning.engine_flags import Offer
+from dspark_sim.studies.tuning.engine_flags import EngineConfig
 
 BEST_LENGTH = "best-length"
 
@@ -29,7 +29,7 @@ class Load:
     plain: Trial  # this and the rest are on the other seed
     drafting: Trial  # the best length above 0
     baseline: Trial | None  # the experiment's, if it drafts
-    offered: dict[str, Trial]
+    by_config: dict[str, Trial]
 
     @property
     def length(self) -> int:
@@ -37,10 +37,10 @@ class Load:
 
     @property
     def settings(self) -> dict[str, Trial]:
-        return {BEST_LENGTH: self.drafting if self.length else self.plain} | self.offered
+        return {BEST_LENGTH: self.drafting if self.length else self.plain} | self.by_config
 
     @property
-    def rivals(self) -> list[Trial]:
+    def references(self) -> list[Trial]:
         return [self.plain, self.baseline] if self.baseline else [self.plain]
 
 
@@ -50,83 +50,8 @@ class Advice:
 
     prefix: str  # of its files' names
     loads: list[Load]
-    offers: list[Offer]
-    withheld: list[str]  # what cannot be offered, and why
-
-
-def advise(
-    trials: Trials, drafter: Drafter, points: list[Point], folder: Path, prefix: str
-) -> Advice:
-    """`points` are the panel's loads, rising."""
-    lengths = [drafter.fixed(k) for k in range(drafter.trace.gamma + 1)]
-    searches = trials.run("lengths", points, [lengths] * len(points), held_out=False)
-    chosen, withheld = _choose(trials, drafter, searches, folder, prefix)
-
-    baseline = trials.sweep.baseline
-    others = [offer.variant for offer in chosen] + [baseline] * bool(baseline.policy.drafter)
-    rows = [[lengths[0], _best(search[1:]).point.variant, *others] for search in searches]
-    loads = [
-        Load(
-            plain.point.load[trials.sweep.load_axis],
-            search,
-            plain,
-            drafting,
-            rest[-1] if baseline.policy.drafter else None,
-            {offer.name: trial for offer, trial in zip(chosen, rest, strict=False)},
-        )
-        for search, (plain, drafting, *rest) in zip(
-            searches, trials.run("gains", points, rows, held_out=True), strict=True
-        )
-    ]
-    return Advice(prefix, loads, chosen, withheld)
-
-
-def _choose(
-    trials: Trials, drafter: Drafter, searches: list[list[Trial]], folder: Path, prefix: str
-) -> tuple[list[Offer], list[str]]:
-    points, best = [search[0].point for search in searches], [_best(own) for own in searches]
-    scenario, chosen, withheld = points[-1].scenario, [], []
-    lengths = {_batch_size(trial): _length(trial) for trial in reversed(best)}
-    if scenario.workload.is_open:
-        withheld.append(
-            "No batch-size schedule: in an open loop the batch size moves with the arrivals and "
-            "with the length itself. Sweep `workload.concurrency` alone to get one."
-        )
-    elif not any(lengths.values()):
-        withheld.append("No batch-size schedule: it would never draft.")
-    else:
-        chosen.append(offers.vllm_schedule(drafter, scenario, lengths))
-
-    if cause := offers.why_no_scheduler(drafter):
-        return chosen, [*withheld, f"No adaptive verification and no SGLang settings: {cause}"]
-    chosen.append(offers.vllm_adaptive(drafter, scenario))
-    if scenario.profile.draft.block is None:
-        withheld.append(
-            "No SGLang settings: its cost table must include drafting, and the profile has no "
-            "block draft cost. Add `draft.block`, with zeros if `verify` includes it."
-        )
-        return chosen, withheld
-    variants = offers.sglang_offers(drafter, scenario, folder, prefix)
-    rows = [[own.variant for own in variants]] * len(points)
-    pairs = trials.run("SGLang's alignment", points, rows, held_out=False)
-    gains = [aligned.gain_over(usual, usual.aim).mean for usual, aligned in pairs]
-    return [*chosen, variants[bool(np.nansum(gains) > 0)]], withheld
-
-
-def _best(search: list[Trial]) -> Trial:
-    return max(search, key=lambda trial: trial.merit)
-
-
-def _length(trial: Trial) -> int:
-    return trial.point.variant.policy.k
-
-
-def _batch_size(trial: Trial) -> int:
-    """A rank's share of a closed loop, or as much of it as the engine ever ran at once."""
-    scenario = trial.point.scenario
-    share = (scenario.workload.concurrency or 1) / (scenario.replicas * scenario.dp_ranks)
-    most = max(outcome.step_sizes[0].most_requests for outcome in trial.repeats)
-    return max(1, min(round(share), int(most)))
+    configs: list[EngineConfig]
+    withheld: list[str]  # which configs cannot be given, and why
 
 
 @dataclass(frozen=True)
@@ -162,8 +87,8 @@ class Tuning:
         return {name: csv_bytes(pd.DataFrame(rows)) for name, rows in tables.items()} | {
             own.prefix + name: content
             for own in self.advice
-            for offer in own.offers
-            for name, content in offer.files.items()
+            for config in own.configs
+            for name, content in config.files.items()
         }
 
 
@@ -182,13 +107,88 @@ def run_tuning(
             if len(panels) > 1:
                 prefix, trials.panel_note = f"panel-{number}-", f" panel {number} of {len(panels)}"
             advice.append(advise(trials, drafter, points, folder, prefix))
-    warnings = [*trials.assumptions(), *_cautions(sweep, advice)]
+    warnings = [*trials.assumptions(), *_list_warnings(sweep, advice)]
     return Tuning(sweep, drafter, trials.seeds, advice, list(dict.fromkeys(warnings)))
 
 
-def _cautions(sweep: Sweep, advice: list[Advice]) -> Iterator[str]:
+def advise(
+    trials: Trials, drafter: Drafter, points: list[Point], folder: Path, prefix: str
+) -> Advice:
+    """`points` are the panel's loads, rising."""
+    lengths = [drafter.fixed(k) for k in range(drafter.trace.gamma + 1)]
+    searches = trials.run("lengths", points, [lengths] * len(points), held_out=False)
+    chosen, withheld = _choose(trials, drafter, searches, folder, prefix)
+
+    baseline = trials.sweep.baseline
+    others = [config.variant for config in chosen] + [baseline] * bool(baseline.policy.drafter)
+    rows = [[lengths[0], _best(search[1:]).point.variant, *others] for search in searches]
+    loads = [
+        Load(
+            plain.point.load[trials.sweep.load_axis],
+            search,
+            plain,
+            drafting,
+            rest[-1] if baseline.policy.drafter else None,
+            {config.name: trial for config, trial in zip(chosen, rest, strict=False)},
+        )
+        for search, (plain, drafting, *rest) in zip(
+            searches, trials.run("gains", points, rows, held_out=True), strict=True
+        )
+    ]
+    return Advice(prefix, loads, chosen, withheld)
+
+
+def _choose(
+    trials: Trials, drafter: Drafter, searches: list[list[Trial]], folder: Path, prefix: str
+) -> tuple[list[EngineConfig], list[str]]:
+    points, best = [search[0].point for search in searches], [_best(own) for own in searches]
+    scenario, chosen, withheld = points[-1].scenario, [], []
+    lengths = {_batch_size(trial): _length(trial) for trial in reversed(best)}
+    if scenario.workload.is_open:
+        withheld.append(
+            "No batch-size schedule: in an open loop the batch size moves with the arrivals and "
+            "with the length itself. Sweep `workload.concurrency` alone to get one."
+        )
+    elif not any(lengths.values()):
+        withheld.append("No batch-size schedule: it would never draft.")
+    else:
+        chosen.append(engine_flags.vllm_schedule(drafter, scenario, lengths))
+
+    if cause := engine_flags.why_no_scheduler(drafter):
+        return chosen, [*withheld, f"No adaptive verification and no SGLang settings: {cause}"]
+    chosen.append(engine_flags.vllm_adaptive(drafter, scenario))
+    if scenario.profile.draft.block is None:
+        withheld.append(
+            "No SGLang settings: its cost table must include drafting, and the profile has no "
+            "block draft cost. Add `draft.block`, with zeros if `verify` includes it."
+        )
+        return chosen, withheld
+    variants = engine_flags.sglang_configs(drafter, scenario, folder, prefix)
+    rows = [[own.variant for own in variants]] * len(points)
+    pairs = trials.run("SGLang's alignment", points, rows, held_out=False)
+    gains = [aligned.gain_over(usual, usual.objective).mean for usual, aligned in pairs]
+    return [*chosen, variants[bool(np.nansum(gains) > 0)]], withheld
+
+
+def _best(search: list[Trial]) -> Trial:
+    return max(search, key=lambda trial: trial.score)
+
+
+def _length(trial: Trial) -> int:
+    return trial.point.variant.policy.k
+
+
+def _batch_size(trial: Trial) -> int:
+    """A rank's share of a closed loop, or as much of it as the engine ever ran at once."""
+    scenario = trial.point.scenario
+    share = (scenario.workload.concurrency or 1) / (scenario.replicas * scenario.dp_ranks)
+    most = max(outcome.step_sizes[0].most_requests for outcome in trial.repeats)
+    return max(1, min(round(share), int(most)))
+
+
+def _list_warnings(sweep: Sweep, advice: list[Advice]) -> Iterator[str]:
     loads = [load for own in advice for load in own.loads]
-    trials = [trial for load in loads for trial in (*load.rivals, *load.settings.values())]
+    trials = [trial for load in loads for trial in (*load.references, *load.settings.values())]
     if sweep.inputs.settings.repeats == 1:
         yield "One repeat gives no intervals: lengths and gains may be noise."
     if any(sweep.inputs.settings.slos):
@@ -213,10 +213,10 @@ def _cells(trial: Trial) -> Values:
 
 
 def _gain_rows(load: Load) -> Iterator[Values]:
-    for rival in load.rivals:
+    for reference in load.references:
         for name, trial in load.settings.items():
             row: Values = {"setting": name, "k": load.length if name == BEST_LENGTH else None}
-            row |= _cells(trial) | {"against": rival.point.variant.label}
+            row |= _cells(trial) | {"against": reference.point.variant.label}
             for column, metric in (("throughput_gain", THROUGHPUT), ("speed_gain", SPEED)):
-                row[column], row[f"{column}_ci95"] = trial.gain_over(rival, metric)
+                row[column], row[f"{column}_ci95"] = trial.gain_over(reference, metric)
             yield row

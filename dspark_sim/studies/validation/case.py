@@ -30,8 +30,8 @@ class Point(NamedTuple):
         return self.predicted / self.measured - 1
 
 
-class Finding(NamedTuple):
-    """A size of error: smaller is better."""
+class ErrorFigure(NamedTuple):
+    """One statistic of a case's errors, such as their median, and the most that it should be."""
 
     what: str
     error: float
@@ -59,7 +59,7 @@ class Case:
     fitted: str
     assumed: str
     points: list[Point]
-    findings: list[Finding]
+    errors: list[ErrorFigure]
     notes: list[str]
 
 

@@ -16,13 +16,58 @@ from dspark_sim.profiles.costs import Floats, interpolate, verify_ms
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
-from dspark_sim.studies.validation.case import Case, Finding, Point, published, steady_loop
+from dspark_sim.studies.validation.case import Case, ErrorFigure, Point, published, steady_loop
 
 GAMMA = 5
 _TABLE_GAMMA = 7  # of the drafter that the published table timed
 _BACKBONE_LAYERS = 5  # against MTP's one
 _REQUESTS = 2 ** np.arange(10)
 _TOKENS = np.unique(np.rint(2 ** np.arange(0, 12.1, 0.5))).astype(np.int64)
+LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 192, 200, 256)
+MODELS = ("V4-Flash", "V4-Pro")
+# SemiAnalysisAI/InferenceX, golden_al_distribution/ at 843c6254: V4-Pro, SPEED-Bench coding.
+MTP_ACCEPT_LEN, _MTP_ACCEPT_LEN_NOT_THINKING = 1.79, 1.92
+_DSPARK_ACCEPT_LEN_BY_DRAFTS = (1.84, 2.51, 3.01, 3.36, 3.61)
+_JUDGED_LOADS = (32, 200)
+
+Curves = dict[str, list[Metrics]]  # by arm, then by load
+
+
+def validate() -> Case:
+    points: list[Point] = []
+    errors, notes = [], []
+    for model in MODELS:
+        curves = _curves(model, MTP_ACCEPT_LEN, charge_drafts=True)
+        other = _curves(model, _MTP_ACCEPT_LEN_NOT_THINKING, charge_drafts=True)
+        free = _curves(model, MTP_ACCEPT_LEN, charge_drafts=False)
+        points += _overlay(model, curves)
+        where = f"{model}: verified tokens, largest from 32 to 200"
+        errors.append(ErrorFigure(where, _verified_error(model, curves), 0.5, "tokens"))
+        errors.append(
+            ErrorFigure(
+                f"{where}, if drafting is free", _verified_error(model, free), unit="tokens"
+            )
+        )
+        for sla, stated in _stated_gains(model).items():
+            gain, other_gain, free_gain = (_speed_gain(c, sla) for c in (curves, other, free))
+            where = f"{model}: speed gain at {sla:g} tok/s/user"
+            errors.append(ErrorFigure(where, gain - stated, unit="points"))
+            notes.append(
+                f"{where} is {gain:+.0%}, and {stated:+.0%} in the paper. It is {other_gain:+.0%} "
+                f"if MTP-1 accepts {_MTP_ACCEPT_LEN_NOT_THINKING}, and {free_gain:+.0%} if "
+                "drafting is free."
+            )
+    return Case(
+        "paper",
+        "The DSpark paper's Figures 7 and 8: a consistency check with assumed inputs",
+        fitted="Step time by tokens, with three parameters, on the MTP-1 line of Figure 7 alone.",
+        assumed=f"Accepted lengths of {MTP_ACCEPT_LEN} for MTP-1 and "
+        f"{_DSPARK_ACCEPT_LEN_BY_DRAFTS[-1]} for DSpark, from V4-Pro on coding prompts; each "
+        "drafter's share of a step, from V4-Flash's published table; a decode pool.",
+        points=points,
+        errors=errors,
+        notes=notes,
+    )
 
 
 def paper_profile(model: str, mtp_accept_len: float, charge_drafts: bool = True) -> Profile:
@@ -83,51 +128,6 @@ def _shapes(tokens: NDArray[Any]) -> Floats:
 
 def _ms(values: Floats) -> list[float]:
     return list(values.round(3).tolist())
-
-
-LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 192, 200, 256)
-MODELS = ("V4-Flash", "V4-Pro")
-# SemiAnalysisAI/InferenceX, golden_al_distribution/ at 843c6254: V4-Pro, SPEED-Bench coding.
-MTP_ACCEPT_LEN, _MTP_ACCEPT_LEN_NOT_THINKING = 1.79, 1.92
-_DSPARK_ACCEPT_LEN_BY_DRAFTS = (1.84, 2.51, 3.01, 3.36, 3.61)
-_JUDGED_LOADS = (32, 200)
-
-Curves = dict[str, list[Metrics]]  # by arm, then by load
-
-
-def validate() -> Case:
-    points: list[Point] = []
-    findings, notes = [], []
-    for model in MODELS:
-        curves = _curves(model, MTP_ACCEPT_LEN, charge_drafts=True)
-        other = _curves(model, _MTP_ACCEPT_LEN_NOT_THINKING, charge_drafts=True)
-        free = _curves(model, MTP_ACCEPT_LEN, charge_drafts=False)
-        points += _overlay(model, curves)
-        where = f"{model}: verified tokens, largest from 32 to 200"
-        findings.append(Finding(where, _verified_error(model, curves), 0.5, "tokens"))
-        findings.append(
-            Finding(f"{where}, if drafting is free", _verified_error(model, free), unit="tokens")
-        )
-        for sla, stated in _stated_gains(model).items():
-            gain, other_gain, free_gain = (_speed_gain(c, sla) for c in (curves, other, free))
-            where = f"{model}: speed gain at {sla:g} tok/s/user"
-            findings.append(Finding(where, gain - stated, unit="points"))
-            notes.append(
-                f"{where} is {gain:+.0%}, and {stated:+.0%} in the paper. It is {other_gain:+.0%} "
-                f"if MTP-1 accepts {_MTP_ACCEPT_LEN_NOT_THINKING}, and {free_gain:+.0%} if "
-                "drafting is free."
-            )
-    return Case(
-        "paper",
-        "The DSpark paper's Figures 7 and 8: a consistency check with assumed inputs",
-        fitted="Step time by tokens, with three parameters, on the MTP-1 line of Figure 7 alone.",
-        assumed=f"Accepted lengths of {MTP_ACCEPT_LEN} for MTP-1 and "
-        f"{_DSPARK_ACCEPT_LEN_BY_DRAFTS[-1]} for DSpark, from V4-Pro on coding prompts; each "
-        "drafter's share of a step, from V4-Flash's published table; a decode pool.",
-        points=points,
-        findings=findings,
-        notes=notes,
-    )
 
 
 def _curves(model: str, mtp_accept_len: float, charge_drafts: bool) -> Curves:

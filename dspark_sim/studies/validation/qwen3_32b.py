@@ -6,12 +6,11 @@ from itertools import product
 
 from dspark_sim.benchmark_results import read_benchmarks
 from dspark_sim.studies.fit.fitting import fit_profile
-from dspark_sim.studies.fit.reading import Assumptions, to_runs
-from dspark_sim.studies.fit.runs import Run, simulate
+from dspark_sim.studies.fit.runs import Assumptions, Run, simulate, to_runs
 from dspark_sim.studies.validation.case import (
     PUBLISHED,
     Case,
-    Finding,
+    ErrorFigure,
     Point,
     error_size,
     points_of,
@@ -22,7 +21,7 @@ _FITTED_K = (0, 6)
 
 
 def validate() -> Case:
-    points, kv_bound = [], []
+    points, kv_limited = [], []
     losses: dict[tuple[str, int | None], float] = {}
     for drafter in _DRAFTERS:
         runs = _runs_of(drafter)
@@ -33,16 +32,16 @@ def validate() -> Case:
         for run in runs:
             k, concurrency = run.policy.k, run.workload.concurrency
             predicted = simulate(
-                replace(run, survival=survival[concurrency][:k]), profile, least_requests=1200
+                replace(run, survival=survival[concurrency][:k]), profile, min_requests=1200
             )
             own = list(points_of(f"{drafter}, k={k}", run, predicted, k in _FITTED_K))
             points += own
-            kv_bound += own if _kv_binds(run) and k not in _FITTED_K else []
+            kv_limited += own if _is_kv_limited(run) and k not in _FITTED_K else []
             throughput.setdefault(concurrency, []).append(own[0])
         losses |= {(drafter, c): _loss_of_choice(own) for c, own in throughput.items()}
 
     predicted_points = [point for point in points if not point.was_fitted]
-    kv_free = [point for point in predicted_points if point not in kv_bound]
+    kv_free = [point for point in predicted_points if point not in kv_limited]
     (drafter, concurrency), loss = max(losses.items(), key=lambda item: item[1])
     return Case(
         "qwen3-32b",
@@ -50,23 +49,25 @@ def validate() -> Case:
         fitted="For each drafter, `profile fit` on the runs without speculation and with 6 drafts.",
         assumed="Acceptance at 1 to 5 drafts is that of the same load's run with 6.",
         points=points,
-        findings=[
-            Finding("throughput, median", error_size(predicted_points, "output_tok_s", 50), 0.03),
-            Finding(
+        errors=[
+            ErrorFigure(
+                "throughput, median", error_size(predicted_points, "output_tok_s", 50), 0.03
+            ),
+            ErrorFigure(
                 "throughput, 90th percentile",
                 error_size(predicted_points, "output_tok_s", 90),
                 0.07,
             ),
-            Finding("throughput, largest", error_size(predicted_points, "output_tok_s", 100)),
-            Finding("TPOT, median", error_size(predicted_points, "mean_tpot_ms", 50), 0.03),
-            Finding("TTFT, median", error_size(predicted_points, "mean_ttft_ms", 50)),
-            Finding("throughput lost with our k, largest", loss, 0.03),
-            *_by_group("KV does not bind", kv_free),
-            *_by_group("KV binds", kv_bound),
+            ErrorFigure("throughput, largest", error_size(predicted_points, "output_tok_s", 100)),
+            ErrorFigure("TPOT, median", error_size(predicted_points, "mean_tpot_ms", 50), 0.03),
+            ErrorFigure("TTFT, median", error_size(predicted_points, "mean_ttft_ms", 50)),
+            ErrorFigure("throughput lost with our k, largest", loss, 0.03),
+            *_by_group("enough KV", kv_free),
+            *_by_group("KV-limited", kv_limited),
         ],
         notes=[
-            f"{len(predicted_points) // 3} runs are predicted. In {len(kv_bound) // 3} of them KV "
-            "binds: the clients' requests would not all fit at full length.",
+            f"{len(predicted_points) // 3} runs are predicted. In {len(kv_limited) // 3} of them "
+            "KV is the bottleneck: the clients' requests would not all fit at full length.",
             f"Our k is the best one measured at {sum(not own for own in losses.values())} of "
             f"{len(losses)} loads. It loses most with {drafter} at concurrency {concurrency}.",
         ],
@@ -79,7 +80,7 @@ def _runs_of(drafter: str) -> list[Run]:
     return sorted(runs, key=lambda run: run.policy.k)
 
 
-def _kv_binds(run: Run) -> bool:
+def _is_kv_limited(run: Run) -> bool:
     workload = run.workload
     assert isinstance(workload.input_tokens, int) and isinstance(workload.output_tokens, int)
     wanted = (workload.concurrency or 0) * (workload.input_tokens + workload.output_tokens)
@@ -92,8 +93,10 @@ def _loss_of_choice(throughputs: Sequence[Point]) -> float:
     return 1 - chosen.measured / max(point.measured for point in throughputs)
 
 
-def _by_group(group: str, points: Sequence[Point]) -> Iterator[Finding]:
+def _by_group(group: str, points: Sequence[Point]) -> Iterator[ErrorFigure]:
     metrics = {"throughput": "output_tok_s", "TPOT": "mean_tpot_ms", "TTFT": "mean_ttft_ms"}
     sizes = {"median": 50, "90th percentile": 90}
     for name, size in product(metrics, sizes):
-        yield Finding(f"{group}: {name}, {size}", error_size(points, metrics[name], sizes[size]))
+        yield ErrorFigure(
+            f"{group}: {name}, {size}", error_size(points, metrics[name], sizes[size])
+        )

@@ -13,7 +13,7 @@ from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.fit.solver import Floats, descend, linearise
 from dspark_sim.studies.validation.case import (
     Case,
-    Finding,
+    ErrorFigure,
     Point,
     error_size,
     points_of,
@@ -39,7 +39,7 @@ def validate() -> Case:
     with_host = engine.model_copy(update={"host_ms_per_step": host_ms})
 
     points: list[Point] = []
-    findings = []
+    errors = []
     for series, own_runs, profile in (
         ("nothing fitted", runs, engine),
         ("host time fitted", runs, with_host),
@@ -50,7 +50,7 @@ def validate() -> Case:
             was_fitted = profile is with_host and run is runs[0]
             own_points += points_of(series, run, simulate(run, profile, table), was_fitted)
         points += own_points
-        findings += _findings(series, own_points, aim=0.1 if own_runs is runs else None)
+        errors += _largest_errors(series, own_points, aim=0.1 if own_runs is runs else None)
 
     ours, theirs = (_decoding_shares(points[: 2 * len(runs)], k) for k in ("predicted", "measured"))
     return Case(
@@ -60,7 +60,7 @@ def validate() -> Case:
         assumed=f"One conditional acceptance rate, for an accepted length of {_ACCEPT_LEN}; "
         "confidences as good as DSpark's; a steady closed loop; outputs of 276 to 1,024 tokens.",
         points=points,
-        findings=findings,
+        errors=errors,
         notes=[
             f"Throughput × TPOT, the number of requests that are decoding, is {theirs} of the "
             f"concurrency as measured, and {ours} as simulated. The measured clients spent the "
@@ -108,10 +108,10 @@ def _decoding_shares(points: Sequence[Point], side: str) -> str:
     return f"{min(shares):.0%} to {max(shares):.0%}"
 
 
-def _findings(series: str, points: Sequence[Point], aim: float | None) -> list[Finding]:
+def _largest_errors(series: str, points: Sequence[Point], aim: float | None) -> list[ErrorFigure]:
     judged = [point for point in points if point.concurrency >= _FIRST_JUDGED_LOAD]
     return [
-        Finding(
+        ErrorFigure(
             f"{series}: {name}, largest from concurrency 8", error_size(judged, metric, 100), aim
         )
         for name, metric in (("throughput", "output_tok_s"), ("TPOT", "mean_tpot_ms"))

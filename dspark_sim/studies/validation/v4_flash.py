@@ -11,11 +11,10 @@ from dspark_sim.metrics.summary import Metrics
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.studies.fit.fitting import weighted_errors
+from dspark_sim.studies.fit.fitting import root_curve, weighted_errors
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.fit.solver import Floats, descend, linearise
-from dspark_sim.studies.fit.terms import root_curve
-from dspark_sim.studies.validation.case import Case, Finding, error_size, points_of, published
+from dspark_sim.studies.validation.case import Case, ErrorFigure, error_size, points_of, published
 from dspark_sim.workloads.lengths import LogNormal
 from dspark_sim.workloads.traffic import Workload
 
@@ -77,14 +76,14 @@ def validate() -> Case:
         assumed="Log-normal lengths whose deviation equals their mean; 69% of outputs reach the "
         "cap of 512; confidences as good as DSpark's.",
         points=points,
-        findings=[
-            Finding("adaptive: throughput, median", error_size(adaptive, "output_tok_s", 50)),
-            Finding(
+        errors=[
+            ErrorFigure("adaptive: throughput, median", error_size(adaptive, "output_tok_s", 50)),
+            ErrorFigure(
                 "adaptive: throughput, largest", error_size(adaptive, "output_tok_s", 100), 0.1
             ),
-            Finding("adaptive: TPOT, largest", error_size(adaptive, "p50_tpot_ms", 100), 0.1),
-            Finding("fitted arms: throughput, largest", error_size(known, "output_tok_s", 100)),
-            Finding(
+            ErrorFigure("adaptive: TPOT, largest", error_size(adaptive, "p50_tpot_ms", 100), 0.1),
+            ErrorFigure("fitted arms: throughput, largest", error_size(known, "output_tok_s", 100)),
+            ErrorFigure(
                 "fitted arms: fixed 7's fall from 64 to 128", fall - measured_fall, 0.1, "points"
             ),
         ],

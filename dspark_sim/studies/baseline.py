@@ -19,13 +19,15 @@ from dspark_sim.files.document import Document
 from dspark_sim.files.json import check_characters, read_records
 from dspark_sim.files.writing import is_written_through
 from dspark_sim.limits import MAX_REPEATS
+from dspark_sim.metrics.summary import ATTAINMENT, SPEED, THROUGHPUT, by_repeat
 from dspark_sim.schema import WHOLE, Section, invalid
-from dspark_sim.studies.paired import ATTAINMENT, SPEED, THROUGHPUT, by_repeat
 
 OVERLOAD = "overload_score"
 _FORMAT = "dspark-sim baseline"
-_WIDEST = 1e60  # ratios of values within this, and their squares, stay finite
+_MAX_MAGNITUDE = 1e60  # ratios of values within this, and their squares, stay finite
 _Metric = Literal["output_tok_s_per_gpu", "user_tok_s", "slo_attainment", "overload_score"]
+_SIMULATED = {"profile", "trace", "workload", "measure", "engine", "cluster", "slo"}
+_DIGEST_CHARACTERS = 16
 
 
 class Entry(Section):
@@ -77,8 +79,8 @@ class Baseline(Section):
                 if metric != OVERLOAD and any(value and value < 0 for value in values):
                     raise invalid(f"has a value below 0. {fix}", *at)
                 sizes = [abs(value) for value in values if value]
-                is_tiny = metric != OVERLOAD and min(sizes, default=1) < 1 / _WIDEST
-                if is_tiny or max(sizes, default=1) > _WIDEST:
+                is_tiny = metric != OVERLOAD and min(sizes, default=1) < 1 / _MAX_MAGNITUDE
+                if is_tiny or max(sizes, default=1) > _MAX_MAGNITUDE:
                     raise invalid(f"has a value that no run could give. {fix}", *at)
         return self
 
@@ -86,6 +88,15 @@ class Baseline(Section):
     def is_empty(self) -> bool:
         lists = (own for entry in self.points for own in entry.metrics.values())
         return all(value is None for own in lists for value in own)
+
+
+class Difference(NamedTuple):
+    name: str
+    before: str
+    now: str
+
+    def __str__(self) -> str:
+        return f"Input {self.name}: {self.before} became {self.now}"
 
 
 def stored(values: Iterable[float]) -> list[float | None]:
@@ -139,27 +150,6 @@ def baseline_bytes(baseline: Baseline) -> bytes:
     ).encode()
 
 
-def _as_float(value: JsonValue) -> JsonValue:
-    return float(value) if isinstance(value, int) and abs(value) < 1e308 else value
-
-
-def _json(value: JsonValue) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-_SIMULATED = {"profile", "trace", "workload", "measure", "engine", "cluster", "slo"}
-_DIGEST_CHARACTERS = 16
-
-
-class Difference(NamedTuple):
-    name: str
-    before: str
-    now: str
-
-    def __str__(self) -> str:
-        return f"Input {self.name}: {self.before} became {self.now}"
-
-
 def blank_entry(sweep: Sweep, point: Point) -> Entry:
     at = {sweep.load_axis: point.load[sweep.load_axis], **point.panel}
     return Entry(policy=point.variant.label, at=at, metrics={})
@@ -204,6 +194,14 @@ def differences(before: Values, now: Values) -> list[Difference]:
 
     changed = (name for name in before | now if before.get(name) != now.get(name))
     return [Difference(name, shown(before, name), shown(now, name)) for name in changed]
+
+
+def _as_float(value: JsonValue) -> JsonValue:
+    return float(value) if isinstance(value, int) and abs(value) < 1e308 else value
+
+
+def _json(value: JsonValue) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _flattened(settings: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:

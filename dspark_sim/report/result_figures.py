@@ -1,0 +1,316 @@
+"""The figures of a sweep (frontier, load and timeline), and of a plan (SLO attainment)."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.results import SweepRun
+from dspark_sim.experiment.sweep import Point
+from dspark_sim.metrics.summary import SPEED, THROUGHPUT
+from dspark_sim.report.curves import (
+    LOAD_TITLES,
+    MAX_PANELS,
+    add_legend,
+    draw_points,
+    frame,
+    gain_arrows,
+    legend_name,
+    mark_gains,
+    marker_key,
+    owners_id,
+    plotted,
+    policy_styles,
+)
+from dspark_sim.report.fonts import choose_fonts, wrapped
+from dspark_sim.report.style import (
+    MUTED,
+    Style,
+    Styles,
+    doubling_x_axis,
+    fix_layout,
+    house_style,
+    line_style,
+    plain_numbers,
+    y_from_zero,
+)
+from dspark_sim.studies.planning.planner import Verdict
+from dspark_sim.studies.planning.trials import Trial
+
+_THROUGHPUT_TITLE = "Throughput (output tok/s per GPU)"
+_LOAD_METRICS = {
+    THROUGHPUT: _THROUGHPUT_TITLE,
+    "verify_len": "Verified tokens per request",
+    "wasted_fraction": "Wasted share of verified tokens",
+}
+_MAX_TIMELINE_COLUMNS = 4
+_TIMELINE_ROWS = {
+    "waiting": "Requests waiting",
+    "batch_size": "Batch size",
+    "kv_tokens": "KV tokens in use",
+    "drafts_per_step": "Drafts verified per step",
+}
+_TIMELINE_POINTS = 200
+_MAX_CLASSES = 4
+
+
+@house_style()
+def frontier_figure(run: SweepRun) -> Figure:
+    panels = run.panels[:MAX_PANELS]
+    columns = 1 if len(panels) == 1 else 2
+    lines = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(6.1, 4.7) if columns == 1 else (9.4, 4 * lines))
+    styles = policy_styles(panels[0])
+    all_axes = [figure.add_subplot(lines, columns, index + 1) for index in range(len(panels))]
+    for axes, panel in zip(all_axes, panels, strict=True):
+        draw_frontiers(axes, panel, styles)
+        axes.set_title("\n".join(map(wrapped, panel_heading(panels, panel))))
+    _frame(figure, run, styles, frontier_key(run))
+    fix_layout(figure)
+    for axes, panel in zip(all_axes, panels, strict=True):
+        mark_gains(axes, panel, run.sweep.load_axis)
+    return figure
+
+
+def plot_panel(axes: Axes, panel: Panel) -> None:
+    """With a title and a legend, on axes whose style is the caller's."""
+    styles = policy_styles(panel)
+    draw_frontiers(axes, panel, styles)
+    if panel.title:
+        axes.set_title(wrapped(panel.title), parse_math=False)
+    key = "\n".join(wrapped(text, 30) for text in marker_key(_plotted_rows([panel])))
+    add_legend(axes, _by_legend_name(panel, styles), title=key, title_fontsize="small")
+    choose_fonts(axes)
+
+
+def draw_frontiers(axes: Axes, panel: Panel, styles: Styles) -> None:
+    """Each policy's line carries its label, for a legend."""
+    for curve in panel.curves:
+        rows = plotted(curve).sort_values(SPEED)
+        own = {"label": legend_name(panel, curve), "gid": owners_id(panel, curve)}
+        style = styles[curve.variant.label] | own
+        draw_points(axes, rows, SPEED, THROUGHPUT, rows["on_frontier"], style)
+    axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT_TITLE)
+    if _plotted_rows([panel]).empty:
+        text = "No point has a speed per user"
+        axes.text(0.5, 0.5, text, ha="center", color=MUTED, transform=axes.transAxes)
+        axes.set(xticks=[], yticks=[])
+        return
+    axes.set_xlim(0, axes.dataLim.x1 * 1.07)
+    y_from_zero(axes, headroom=1.09)
+    axes.xaxis.set_major_formatter(plain_numbers())
+    axes.yaxis.set_major_formatter(plain_numbers())
+
+
+def panel_heading(panels: list[Panel], panel: Panel) -> list[str]:
+    """Its settings, and whose gain the arrows show if that differs between the panels."""
+    if len(_featured_labels(panels)) > 1 and panel.featured:
+        return [panel.title, f"Arrows and numbers: {panel.featured.variant.label}"]
+    return [panel.title] if panel.title else []
+
+
+def frontier_key(run: SweepRun) -> list[str]:
+    """Sentences that explain the marks which the figure has."""
+    panels = run.panels[:MAX_PANELS]
+    rows, featured = _plotted_rows(panels), _featured_labels(panels)
+    key = _bars_key(run) if len(rows) else []
+    if rows["on_frontier"].any():
+        key.append(f"Small numbers: {LOAD_TITLES[run.sweep.load_axis].lower()}.")
+    if any(map(gain_arrows, panels)):
+        whose = f" of {featured.pop()}" if len(featured) == 1 else ""
+        key.append(f"Arrows: gain{whose} over the baseline.")
+    return key + marker_key(rows)
+
+
+@house_style()
+def load_figure(run: SweepRun) -> Figure:
+    panels, load_axis = run.panels[:MAX_PANELS], run.sweep.load_axis
+    figure = Figure(figsize=(10.3, 0.2 + 3.4 * len(panels)))
+    styles = policy_styles(panels[0])
+    spacing = {"wspace": 0.08}
+    grid = figure.subplots(len(panels), len(_LOAD_METRICS), squeeze=False, gridspec_kw=spacing)
+    for row, panel in zip(grid, panels, strict=True):
+        for axes, (metric, title) in zip(row, _LOAD_METRICS.items(), strict=True):
+            for curve in panel.curves:
+                style = styles[curve.variant.label]
+                draw_points(axes, curve.rows, load_axis, metric, ~curve.rows["overloaded"], style)
+            axes.set(xlabel=LOAD_TITLES[load_axis], ylabel=title)
+            y_from_zero(axes)
+            _load_ticks(axes, panel.baseline.rows[load_axis], load_axis)
+            is_share = metric == "wasted_fraction"
+            axes.yaxis.set_major_formatter(PercentFormatter(1) if is_share else plain_numbers())
+        row[1].set_title(wrapped(panel.title, 80))
+    rows = pd.concat(curve.rows for panel in panels for curve in panel.curves)
+    _frame(figure, run, styles, _bars_key(run) + marker_key(rows, with_beaten=False))
+    return figure
+
+
+@house_style()
+def timeline_figure(run: SweepRun) -> Figure:
+    """A column for each load and pool, as far as they fit, and a line for each policy."""
+    sweep, timeline = run.sweep, run.results.timeline
+    assert timeline is not None
+    columns: dict[str, list[tuple[Point, int, str]]] = {}
+    for number, point in enumerate(sweep.points):
+        title = describe({sweep.load_axis: point.load[sweep.load_axis], **point.panel})
+        for pool in ("prefill", "decode") if point.scenario.prefill_pool else ("all",):
+            own = title if pool == "all" else f"{title}, {pool} pool"
+            columns.setdefault(own, []).append((point, number, pool))
+    picks = np.unique(np.linspace(0, len(columns) - 1, _MAX_TIMELINE_COLUMNS).round().astype(int))
+    titles = [list(columns)[pick] for pick in picks]
+    styles = {
+        label: style | {"marker": "none", "linewidth": 1.1}
+        for label, style in policy_styles(run.panels[0]).items()
+    }
+
+    figure = Figure(figsize=(2.2 + 2.25 * len(titles), 7.8))
+    grid = figure.subplots(len(_TIMELINE_ROWS), len(titles), squeeze=False, sharex="col")
+    has_kv_limit = False
+    for column, title in zip(grid.T, titles, strict=True):
+        for point, number, pool in columns[title]:
+            rows = timeline[(timeline["point"] == number) & (timeline["pool"] == pool)]
+            bins = np.arange(len(rows)) * _TIMELINE_POINTS // max(1, len(rows))
+            means = rows[["time_s", *_TIMELINE_ROWS]].groupby(bins).mean()
+            for axes, name in zip(column, _TIMELINE_ROWS, strict=True):
+                axes.plot(means["time_s"], means[name], **styles[point.variant.label])
+        owner = point.scenario.prefill_pool if pool == "prefill" else point.scenario
+        if owner and owner.kv_tokens:
+            column[2].axhline(owner.kv_tokens, color=MUTED, linewidth=3, alpha=0.35)
+            has_kv_limit = True
+        for axes in column:
+            y_from_zero(axes)
+            axes.yaxis.set_major_formatter(plain_numbers())
+        column[0].set_title(wrapped(title, 26))
+        column[-1].set_xlabel("Time (s)")
+    for axes, heading in zip(grid[:, 0], _TIMELINE_ROWS.values(), strict=True):
+        axes.set_ylabel(heading)
+    key = "The first repeat. Waiting is a pool's total; the rest are per rank."
+    if has_kv_limit:
+        key += " Grey band: the size of the KV pool."
+    if len(titles) < len(columns):
+        key += f" timeline.csv holds all {len(columns)} columns."
+    frame(figure, sweep.inputs, styles, key)
+    return figure
+
+
+@house_style()
+def attainment_figure(verdicts: list[Verdict]) -> Figure:
+    """A row for each panel, and a column for each class that has an SLO."""
+    inputs, load_key = verdicts[0].case.inputs, verdicts[0].case.load_key
+    settings, by_fleet = inputs.settings, inputs.settings.plan.find == "replicas"
+    panels: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        panels.setdefault(describe(verdict.case.panel), []).append(verdict)
+    labels = dict.fromkeys(verdict.case.variant.label for verdict in verdicts)
+    styles = {label: line_style(index) | {"linewidth": 1.5} for index, label in enumerate(labels)}
+    targets = [(n, slo.attainment) for n, slo in enumerate(settings.slos) if slo][:_MAX_CLASSES]
+
+    rows, columns = min(len(panels), MAX_PANELS), len(targets)
+    figure = Figure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.4 * rows))
+    grid = figure.subplots(rows, columns, squeeze=False)
+    for row, (title, own) in zip(grid, panels.items(), strict=False):
+        for axes, (number, target) in zip(row, targets, strict=True):
+            axes.axhline(target, color=MUTED, linewidth=0.8)
+            xs = [
+                x
+                for v in own
+                for x in _draw_attainment(axes, v, number, styles[v.case.variant.label])
+            ]
+            if xs and max(xs) >= 64 * min(xs):
+                doubling_x_axis(axes)
+            elif by_fleet:
+                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            kind = settings.workload.classes[number].name if settings.workload.classes else ""
+            axes.set_title(wrapped(", ".join(filter(None, [title, kind]))))
+            axes.set(xlabel="GPUs" if by_fleet else LOAD_TITLES[load_key], ylim=(-0.03, 1.1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        row[0].set_ylabel("Requests that meet the SLO")
+    key = (
+        "Grey line: the target. Ring: the plan. Hollow: overloaded. "
+        "Bars: one-sided 95% bounds over repeats."
+    )
+    if (classes := sum(map(bool, settings.slos))) > len(targets):
+        key += f" Only the first {len(targets)} of {classes} classes are drawn."
+    frame(figure, inputs, styles, key, len(panels))
+    return figure
+
+
+def _load_ticks(axes: Axes, loads: "pd.Series[float]", load_axis: str) -> None:
+    if loads.max() >= 16 * loads.min():
+        doubling_x_axis(axes)
+        return
+    axes.xaxis.set_major_formatter(plain_numbers())
+    if len(loads) <= 3:
+        axes.set_xticks(loads)
+    else:
+        whole = load_axis == "concurrency"
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole))
+
+
+def _plotted_rows(panels: list[Panel]) -> pd.DataFrame:
+    return pd.concat(plotted(curve) for panel in panels for curve in panel.curves)
+
+
+def _featured_labels(panels: list[Panel]) -> set[str]:
+    return {panel.featured.variant.label for panel in panels if panel.featured}
+
+
+def _bars_key(run: SweepRun) -> list[str]:
+    repeats = run.sweep.inputs.settings.repeats
+    return [f"Bars: 95% intervals over {repeats} repeats."] if repeats > 1 else []
+
+
+def _by_legend_name(panel: Panel, styles: Styles) -> Styles:
+    return {legend_name(panel, curve): styles[curve.variant.label] for curve in panel.curves}
+
+
+def _frame(figure: Figure, run: SweepRun, styles: Styles, key: list[str]) -> None:
+    named = _by_legend_name(run.panels[0], styles)
+    frame(figure, run.sweep.inputs, named, " ".join(key), len(run.panels))
+
+
+def _plan_curve(verdict: Verdict, by_fleet: bool) -> list[Trial]:
+    """By rising x. A split is left out if one with no more GPUs does better."""
+    case = verdict.case
+    latest = case.trials | {trial.candidate: trial for trial in case.confirmations}
+    if not by_fleet:
+        return sorted(latest.values(), key=lambda trial: trial.candidate.load)
+    fleets = [trial for trial in latest.values() if trial.candidate.load == case.stated.load]
+    curve: list[Trial] = []
+    for trial in sorted(fleets, key=lambda trial: (trial.gpus, -trial.margins[1])):
+        beaten = curve and (trial.gpus == curve[-1].gpus or trial.margins[1] < curve[-1].margins[1])
+        if trial is verdict.chosen or not (beaten and trial.candidate.prefill_replicas):
+            curve.append(trial)
+    return curve
+
+
+def _draw_attainment(axes: Axes, verdict: Verdict, number: int, style: Style) -> list[float]:
+    """Returns the x values."""
+    by_fleet = verdict.case.inputs.settings.plan.find == "replicas"
+
+    def x_of(trial: Trial) -> float:
+        return trial.gpus if by_fleet else trial.candidate.load
+
+    drawn = _plan_curve(verdict, by_fleet)
+    if not drawn:
+        return []
+    x = np.array([x_of(trial) for trial in drawn])
+    low, mean, high = np.transpose([trial.attainment[:, number] for trial in drawn])
+    behind = [not trial.keeps_up for trial in drawn]
+    axes.plot(x, mean, **style)
+    axes.errorbar(x, mean, [mean - low, high - mean], fmt="none", ecolor=style["color"], lw=0.7)
+    hollow: Style = style | {"linestyle": "none", "markerfacecolor": "white"}
+    axes.plot(x[behind], mean[behind], **hollow)
+    if chosen := verdict.chosen:
+        ring: Style = {"markersize": 11, "fillstyle": "none", "color": style["color"]}
+        at = (x_of(chosen), chosen.attainment[1, number])
+        axes.plot(*at, "o", **ring)
+        label = f"{at[0]:,g}"
+        if all(text.get_text() != label for text in axes.texts):  # policies may share a plan
+            axes.annotate(label, at, (0, 8), fontsize=8, textcoords="offset points", ha="center")
+    return list(x)
