@@ -21,7 +21,8 @@ from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.training.corpus import choose_prompts
 from dspark_sim.metrics.service import service
 from dspark_sim.metrics.summary import summarise
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.fixed import Mtp, NoSpeculation
+from dspark_sim.policies.table import new_rule
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.files import read_trace
@@ -32,10 +33,10 @@ LONGEST_PROMPT_TOKENS, NEW_TOKENS, REPEATS = 256, 128, 30
 # Policy, concurrency, requests. The live loop drafts for one request at a time, where a profile
 # assumes a batch, so only plain decoding is compared under load.
 RUNS = [
-    (Policy("none"), 1, 3),
-    (Policy("none"), 6, 12),
-    (Policy("mtp", 1), 1, 6),
-    (Policy("mtp", 3), 1, 9),
+    (NoSpeculation(), 1, 3),
+    (NoSpeculation(), 6, 12),
+    (Mtp(1), 1, 6),
+    (Mtp(3), 1, 9),
 ]
 
 
@@ -55,7 +56,7 @@ def main() -> None:
     print("policy | concurrency | tok/s live | predicted | error | accepted live | predicted")
     for policy, concurrency, count in RUNS:
         engine.allocate(concurrency, longest_tokens)
-        rule = policy.rule(policy.planner(profile, 8192, concurrency))
+        rule = new_rule(policy, policy.planner(profile, 8192, concurrency))
         LiveLoop(pair, engine, rule, 4, rng).run([[1, 2, 3]])  # warms up, and compiles the policy
         encoded = [pair.encode(own.text) for own in choose_prompts(prompts, count, seed=0)]
         start_s = time.perf_counter()
@@ -79,7 +80,7 @@ def main() -> None:
             repeats.append([metrics["output_tok_s"], metrics["accept_len"]])
         tok_s, accept_len = np.mean(repeats, axis=0)
         print(
-            f"{policy.type}, k={policy.k} | {concurrency} | {live_tok_s:.2f} | {tok_s:.2f} | "
+            f"{policy.type_name}, k={policy.k} | {concurrency} | {live_tok_s:.2f} | {tok_s:.2f} | "
             f"{tok_s / live_tok_s - 1:+.1%} | {live_accept_len:.2f} | {accept_len:.2f}",
             flush=True,
         )

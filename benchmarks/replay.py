@@ -17,17 +17,20 @@ from dspark_sim.measure.models import load_pair
 from dspark_sim.measure.prompts import read_prompt_files
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.training.corpus import choose_prompts
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.fixed import Fixed, Mtp
+from dspark_sim.policies.table import new_rule
+from dspark_sim.policies.threshold import Threshold
 from dspark_sim.profiles.profile import Profile
 
 LONGEST_PROMPT_TOKENS = 160
 POLICIES = {
-    "mtp-1": Policy("mtp", 1),
-    "fixed-4": Policy("fixed", 4),
-    "threshold": Policy("threshold", 7, threshold=0.4),
-    "sync": Policy("dspark", 7),
-    "lag-2": Policy("dspark", 7, lag=2),
-    "lag-1": Policy("dspark", 7, lag=1),
+    "mtp-1": Mtp(1),
+    "fixed-4": Fixed(4),
+    "threshold": Threshold(7, threshold=0.4),
+    "sync": Dspark(7, lag=0),
+    "lag-2": Dspark(7, lag=2),
+    "lag-1": Dspark(7, lag=1),
 }
 
 
@@ -67,7 +70,9 @@ def main() -> None:
     print("policy | tokens | accepted live | replay's error | verified live | replay's error")
     for name in options.policy or POLICIES:
         policy = POLICIES[name]
-        rule = policy.rule(policy.planner(profile, 8 * options.concurrency, options.concurrency))
+        rule = new_rule(
+            policy, policy.planner(profile, 8 * options.concurrency, options.concurrency)
+        )
         loop = LiveLoop(pair, engine, rule, options.new_tokens, rng)
         trials = [replay_check.run_trial(loop, policy, profile, group) for group in groups]
         outputs = [output for trial in trials for output in trial.outputs]

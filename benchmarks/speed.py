@@ -46,9 +46,13 @@ def list_jobs() -> dict[str, dict[str, Any]]:
         for replicas, load in product((1, 64), (1, 16, 128, 1024))
     }
     fixed = {"type": "fixed", "k": timing.DRAFTS}
+    ema = {"type": "ema", "slots": {1: {"candidate_steps": [1, 3, timing.DRAFTS]}}}
+    scheduled = {"type": "by-batch-size", "schedule": [[1, 64, 3], [65, 256, timing.DRAFTS]]}
     scripted = {"type": "python", "policy": Dspark, "k": timing.DRAFTS}
     return jobs | {
         "128, fixed length": timing.job(REQUESTS) | {"policies": [fixed]},
+        "128, ema": timing.job(REQUESTS) | {"policies": [ema]},
+        "128, by-batch-size": timing.job(REQUESTS) | {"policies": [scheduled]},
         IN_PYTHON: timing.job(REQUESTS // 8) | {"policies": [scripted]},
     }
 

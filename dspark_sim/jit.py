@@ -1,25 +1,74 @@
-"""Compiling kernels with numba."""
+"""Compiling kernels with numba, and the typed records that they work on."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, cast, get_type_hints, overload
 
 import numba
 import numpy as np
-from numba.core import event
+from numba import extending
+from numba.core import cgutils, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from dspark_sim.kernel_cache import KernelCache, one_process_at_a_time
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
 
 # Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
 # which would otherwise take most of a small step.
 _OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _entries: dict[object, Any] = {}
+
+
+Int64 = Annotated[int, np.int64]
+Int32 = Annotated[int, np.int32]
+UInt32 = Annotated[int, np.uint32]
+Int8 = Annotated[int, np.int8]
+Float64 = Annotated[float, np.float64]
+Bool = Annotated[bool, np.bool_]
+
+if TYPE_CHECKING:
+
+    class Array(np.ndarray[Any, Any], Generic[Item]):
+        """A NumPy array whose items have a type. A field's name gives that field's column."""
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def __getitem__(self, key: int | np.integer | tuple[int, int]) -> Item: ...
+        @overload
+        def __getitem__(self, key: str) -> NDArray[Any]: ...
+        @overload
+        def __getitem__(self, key: slice | NDArray[Any]) -> "Array[Item]": ...
+else:
+    Array = np.ndarray[Any, Item]
+
+
+class Record:
+    """Declares the fields of a structured array, as `name: Int64`. It has no instances."""
+
+
+@cache
+def dtype_of(record: type) -> np.dtype[Any]:
+    """The widest fields come first, so that none is padded."""
+    hints = get_type_hints(record, include_extras=True)
+    fields = [(name, np.dtype(hint.__metadata__[0])) for name, hint in hints.items()]
+    return np.dtype(sorted(fields, key=lambda field: -field[1].alignment), align=True)
+
+
+def new_records(record: type[Item], shape: int | tuple[int, int], **values: Any) -> Array[Item]:
+    """Zeros, but for the fields named."""
+    records = np.zeros(shape, dtype_of(cast(type, record)))
+    for name, value in values.items():
+        records[name] = value
+    return cast(Array[Item], records)
+
+
+def new_integers(*shape: int) -> Array[Any]:
+    return cast(Array[Any], np.zeros(shape, np.int32))
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
@@ -42,7 +91,44 @@ def kernel(function: Function) -> Function:
 
 def inner_kernel(function: Function) -> Function:
     """A kernel that only kernels may call. Having no entry from Python, it compiles faster."""
-    return cast(Function, register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
+    return cast(Function, extending.register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
+
+
+def inlined(function: Function) -> Function:
+    """An inner kernel that is copied into its callers, so it can return views of records."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
+def call_python(function_id: int, arguments: tuple[int, ...]) -> int:
+    """From a kernel, call the function with that `id`. What it raises leaves the kernel.
+
+    The caller keeps the function alive. It takes integers, and returns one.
+    """
+    return int(ctypes.cast(function_id, ctypes.py_object).value(*arguments))
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def _call_python(_: Any, function_id: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        python = context.get_python_api(builder)
+        boxed = [python.long_from_longlong(v) for v in cgutils.unpack_tuple(builder, values[1])]
+        answer = python.call_function_objargs(builder.inttoptr(values[0], python.pyobj), boxed)
+        for argument in boxed:
+            python.decref(argument)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, answer)):
+            context.call_conv.return_exc(builder)
+        number = python.long_as_longlong(answer)
+        python.decref(answer)
+        return number
+
+    return numba.int64(function_id, arguments), generate
+
+
+extending.overload(call_python, inline="always", strict=False)(
+    lambda function_id, arguments: (
+        lambda function_id, arguments: _call_python(function_id, arguments)
+    )
+)
 
 
 def compiled_for(function: Any, *arguments: Any) -> Any:

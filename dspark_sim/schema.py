@@ -1,12 +1,23 @@
 """Building blocks for the validated sections of experiments, profiles and traces."""
 
+import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from dspark_sim.errors import InputError, suggest
+from dspark_sim.limits import MAX_SWEPT_VALUES
 
 
 def invalid(message: str, *at: str | int) -> PydanticCustomError:
@@ -60,3 +71,47 @@ WHOLE = BeforeValidator(_plain_integer)
 Count = Annotated[int, Field(ge=1, le=10**12), WHOLE]
 Text = Annotated[str, AfterValidator(checked_unicode)]
 Label = Annotated[str, Field(max_length=80), AfterValidator(_printable)]
+
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, range):
+        value = value[: MAX_SWEPT_VALUES + 1]  # enough to be refused
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise invalid(f"{value} is listed twice. Remove one.", index)
+    return values
+
+
+def _one_or_many(core_schema: Any, handler: Any) -> Any:
+    many = handler(core_schema)
+    return {"anyOf": [many["items"], many]}
+
+
+# One value, or a list that is swept.
+Swept = Annotated[
+    list[T],
+    Field(min_length=1, max_length=MAX_SWEPT_VALUES),
+    BeforeValidator(_as_list),
+    AfterValidator(_distinct),
+    GetPydanticSchema(get_pydantic_json_schema=_one_or_many),
+]
+
+
+Reference = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+# A list that is one value, and is not swept.
+Unswept = Annotated[
+    tuple[T, ...], BeforeValidator(lambda value: tuple(value) if isinstance(value, list) else value)
+]

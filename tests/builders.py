@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 
 import dspark_sim
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.fixed import NoSpeculation
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.files import write_trace
@@ -56,7 +56,7 @@ def scenario(profile=FLAT, trace=None, **changes):
     profile = Profile.model_validate(profile)
     defaults = {
         "planner_profile": profile,
-        "policy": Policy("none"),
+        "policy": NoSpeculation(),
         "workload": Workload(1, None, 8, 8, requests=1),
         "prefill": "chunked",
         "max_num_seqs": 1024,

@@ -4,7 +4,11 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.by_batch_size import ByBatchSize
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.ema import Ema
+from dspark_sim.policies.fixed import Fixed, Mtp, NoSpeculation
+from dspark_sim.policies.threshold import Threshold
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.routers import ROUTERS
 from dspark_sim.sim.scenario import PrefillPool
@@ -30,10 +34,13 @@ TRACES = [
 
 drafts = st.integers(1, 4)
 policies = st.one_of(
-    st.builds(Policy, st.just("dspark"), drafts, lag=st.integers(0, 3)),
-    st.builds(Policy, st.sampled_from(["mtp", "fixed"]), drafts),
-    st.builds(Policy, st.just("threshold"), drafts, threshold=st.sampled_from([0.0, 0.5, 1.0])),
-    st.just(Policy("none")),
+    st.builds(Dspark, drafts, lag=st.integers(0, 3)),
+    st.builds(Mtp, drafts) | st.builds(Fixed, drafts),
+    st.builds(Threshold, drafts, threshold=st.sampled_from([0.0, 0.5, 1.0])),
+    st.just(NoSpeculation()),
+)
+adaptive_lengths = st.sampled_from(
+    [Ema(4), ByBatchSize(3, schedule=((1, 1, 3), (2, 3, 0), (5, 9, 1)))]
 )
 lengths = st.integers(1, 40) | st.just(Uniform(type="uniform", min=1, max=50))
 closed_loops = st.tuples(st.integers(1, 12), st.none())
@@ -96,6 +103,7 @@ def shaped_scenarios(draw):
     return replace(
         run,
         workload=workload,
+        policy=draw(st.just(run.policy) | adaptive_lengths),
         prefill=draw(st.sampled_from(["chunked", "first"])),
         router=draw(st.sampled_from(list(ROUTERS))),
         dp_ranks=draw(st.integers(1, 2)),

@@ -222,6 +222,7 @@ def fit(
 ) -> None:
     """Find the costs with which the simulator reproduces your benchmark runs."""
     from dspark_sim.benchmark_results import read_benchmarks
+    from dspark_sim.profiles.drafters import DRAFTERS
     from dspark_sim.profiles.files import write_profile
     from dspark_sim.provenance import Provenance
     from dspark_sim.studies.fit.fitting import STAGES, finished_profile, fit_profile
@@ -234,13 +235,15 @@ def fit(
         "max_num_batched_tokens": max_num_batched_tokens,
         "prefill": prefill,
     }
-    given = Assumptions(drafter, k, {key: value for key, value in engine.items() if value})
+    given = Assumptions(
+        DRAFTERS[drafter], k, {key: value for key, value in engine.items() if value}
+    )
     notes = [] if gpus else ["One GPU is assumed: no --gpus was given to `profile fit`."]
     benchmarks = read_benchmarks(runs, where or ())
     chosen = to_runs(benchmarks, given, notes.append)
     with progress() as update:
         update("Fitting", 0, STAGES)
-        found = fit_profile(chosen, drafter, lambda stage: update("Fitting", stage, STAGES))
+        found = fit_profile(chosen, given.drafter, lambda stage: update("Fitting", stage, STAGES))
 
     files = ", ".join(path.name for path in runs) + "".join(f", where {c}" for c in where or ())
     provenance = Provenance(
@@ -416,8 +419,10 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
             for description, *ms, is_determined in found.terms
         ),
     )
+    from dspark_sim.profiles.drafters import pipeline_steps
+
     profile, drafters = found.profile, dict.fromkeys(run.policy.drafter for run in runs)
     delays = (
-        f"{profile.pipeline_steps_with(d)} with{'' if d else 'out'} the drafter" for d in drafters
+        f"{pipeline_steps(profile, d)} with{'' if d else 'out'} the drafter" for d in drafters
     )
     say(f"Steps planned ahead, which a new request misses: {', '.join(delays)}.")

@@ -54,8 +54,8 @@ class Panel:
         others = [
             curve for curve in self.curves if curve is not self.baseline and not curve.is_bound
         ]
-        by_type = ([c for c in others if c.variant.policy.type == t] for t in ("python", "dspark"))
-        candidates = next(filter(None, by_type), others)
+        top = max((curve.variant.policy.prominence for curve in others), default=0)
+        candidates = [curve for curve in others if curve.variant.policy.prominence == top]
         if not candidates:
             return None
         gains = np.array([[(g.throughput_gain, g.speed_gain) for g in c.gains] for c in candidates])

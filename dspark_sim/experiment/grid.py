@@ -1,17 +1,14 @@
 """Settings that take one value or a list, and the expansion of lists into every combination."""
 
 import math
-import os
 from collections.abc import Iterator
 from itertools import product
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, GetPydanticSchema, Tag
+from pydantic import AfterValidator, Discriminator, Field, Tag
 
-from dspark_sim.limits import MAX_SWEPT_VALUES
 from dspark_sim.metrics.service import Slo
-from dspark_sim.schema import Section, invalid
+from dspark_sim.schema import Reference, Section, Swept, invalid
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
 
 Values = dict[str, Any]
@@ -50,38 +47,6 @@ def describe(values: Values) -> str:
     )
 
 
-T = TypeVar("T")
-
-
-def _as_list(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if isinstance(value, range):
-        value = value[: MAX_SWEPT_VALUES + 1]  # enough to be refused
-    return list(value) if isinstance(value, list | tuple | range) else [value]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    for index, value in enumerate(values):
-        if value in values[:index]:
-            raise invalid(f"{value} is listed twice. Remove one.", index)
-    return values
-
-
-def _one_or_many(core_schema: Any, handler: Any) -> Any:
-    many = handler(core_schema)
-    return {"anyOf": [many["items"], many]}
-
-
-Swept = Annotated[
-    list[T],
-    Field(min_length=1, max_length=MAX_SWEPT_VALUES),
-    BeforeValidator(_as_list),
-    AfterValidator(_distinct),
-    GetPydanticSchema(get_pydantic_json_schema=_one_or_many),
-]
-
-
 def _length_kind(value: Any) -> str:
     if isinstance(value, dict):
         return f"<{value.get('type')}>"
@@ -101,18 +66,9 @@ LengthSetting = Annotated[
         "lognormal, exponential or choice",
     ),
 ]
-Reference = Annotated[
-    str,
-    Field(min_length=1),
-    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
-]
 References = Annotated[
     Annotated[Reference, Tag("<one>")] | Annotated[Swept[Reference], Tag("<many>")],
     Discriminator(lambda value: "<many>" if isinstance(value, list | tuple) else "<one>"),
-]
-# A list that is one value, and is not swept.
-Unswept = Annotated[
-    tuple[T, ...], BeforeValidator(lambda value: tuple(value) if isinstance(value, list) else value)
 ]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment import user_code as scripts
+from dspark_sim.experiment import user_code
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.files.bundled import Kind, locate
 from dspark_sim.files.disk import sha256
@@ -49,12 +49,12 @@ class Inputs:
     def profile(self, reference: str, named_at: KeyPath) -> Profile:
         return self._read("profile", reference, named_at, read_profile)
 
-    def script(self, reference: Any, named_at: KeyPath) -> scripts.Named | scripts.Given:
+    def script(self, reference: Any, named_at: KeyPath) -> user_code.Named | user_code.Given:
         try:
-            source = scripts.find(reference, self.document.folder_of(named_at))
+            source = user_code.find(reference, self.document.folder_of(named_at))
         except InputError as error:
             raise self.document.error(named_at, str(error)) from error.__cause__
-        if isinstance(source, scripts.Named):
+        if isinstance(source, user_code.Named):
             self.script_digests[reference] = source.digest
         return source
 

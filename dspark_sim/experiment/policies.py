@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment import user_code as scripts
+from dspark_sim.experiment import user_code
 from dspark_sim.experiment.grid import Values, combinations, describe, swept_keys
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.policy_settings import PARAM_PREFIX
 from dspark_sim.experiment.sizing import check_point_count
 from dspark_sim.files.yaml import KeyPath
-from dspark_sim.policies.policy import DEFAULT_LAGS, Policy, Script
-from dspark_sim.policies.uniform import DEFAULT_EMA_SLOTS, ByBatchSize, Ema
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.policies.fixed import Mtp
+from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.python import PythonPolicy, name_of
+from dspark_sim.policies.table import POLICY_TYPES
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.replay import replayable_domains
 from dspark_sim.traces.trace import Trace
 
@@ -67,7 +69,7 @@ def list_variants(inputs: Inputs) -> list[PolicyVariant]:
 def choose_baseline(inputs: Inputs, variants: list[PolicyVariant]) -> PolicyVariant:
     wanted = inputs.settings.baseline
     if wanted is None:
-        return min(variants, key=lambda c: (c.policy.type != "mtp", c.policy.is_bound))
+        return min(variants, key=lambda c: (not isinstance(c.policy, Mtp), c.policy.is_bound))
     by_label = {variant.label: variant for variant in variants}
     if wanted not in by_label:
         cause = f"'{wanted}' does not pick one policy. {suggest(wanted, by_label)}"
@@ -83,81 +85,39 @@ def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> P
     if values["planner_profile"]:
         planner = inputs.profile(values["planner_profile"], (*at, "planner_profile"))
 
-    policy = _policy(values, trace)
-    name = values["name"] or _default_name(policy, values)
-    values = values | {"k": policy.k, "lag": policy.lag or None}
-    if policy.type == "dspark":
-        values["mode"] = "async" if policy.lag else "sync"
+    policy = POLICY_TYPES[values["type"]].build(values, trace.gamma)
+    name = values["name"] or policy.default_name(values)
+    values = values | policy.resolved()
     unnamed = [key for key in swept if values["name"] or key not in _IN_DEFAULT_NAMES]
     shown = describe(
         {key.removeprefix(PARAM_PREFIX): values[key] for key in unnamed if values[key] is not None}
     )
     label = f"{name} ({shown})" if shown else name
-    if factory := _factory(inputs, at, values, policy.k):
-        try:
-            instance = scripts.checked(factory, values["policy"] or policy.type)
-        except InputError as error:
-            raise inputs.document.error((*at, "policy"), str(error)) from error.__cause__
-        usual: DraftKind = "block" if policy.type == "python" else "autoregressive"
-        reads_confidence = bool(getattr(instance, "reads_confidence", True))
-        policy = replace(
-            policy, script=Script(label, factory, values["drafter"] or usual, reads_confidence)
-        )
+    if isinstance(policy, PythonPolicy):
+        policy = _with_user_code(inputs, (*at, "policy"), replace(policy, label=label), values)
     _check_trace_serves(inputs, at, policy, trace)
     return PolicyVariant(name, label, values, policy, trace, planner)
 
 
-def _policy(values: Values, trace: Trace) -> Policy:
-    kind = values["type"]
-    usual_k = {"none": 0, "mtp": 1}.get(kind, trace.gamma)
-    if values["schedule"]:
-        usual_k = max(drafts for *_, drafts in values["schedule"])
-    given = {key: values[key] for key in ("threshold", "table", "align", "graph_requests")}
-    return Policy(
-        kind,
-        k=values["k"] or usual_k,
-        lag=0 if values["mode"] == "sync" else values["lag"] or DEFAULT_LAGS.get(kind, 0),
-        raw_confidences=values["confidences"] == "raw",
-        **{key: value for key, value in given.items() if value is not None},
-    )
-
-
-def _factory(inputs: Inputs, at: KeyPath, values: Values, k: int) -> scripts.Factory | None:
-    """For the types that run in Python."""
-    if values["type"] == "python":
-        params = {
-            key.removeprefix(PARAM_PREFIX): value
-            for key, value in values.items()
-            if key.startswith(PARAM_PREFIX)
-        }
-        return scripts.Factory(inputs.script(values["policy"], (*at, "policy")), params)
-    if values["type"] == "by-batch-size":
-        return scripts.built_in(ByBatchSize, ranges=values["schedule"])
-    if values["type"] == "ema":
-        slots = {int(size): slot for size, slot in (values["slots"] or {}).items()}
-        return scripts.built_in(Ema, slots=slots or DEFAULT_EMA_SLOTS, k=k)
-    return None
-
-
-def _default_name(policy: Policy, values: Values) -> str:
-    if policy.type in ("mtp", "fixed"):
-        return f"{policy.type}-{policy.k}"
-    parts: list[str] = [policy.type]
-    if policy.type == "python":
-        parts = [scripts.short_name(values["policy"])]
-    if policy.type == "threshold":
-        parts.append(f"{policy.threshold:.12g}")
-    if values["k"] is not None:
-        parts.append(f"k{policy.k}")
-    if policy.lag != DEFAULT_LAGS.get(policy.type, 0):
-        parts.append(f"lag{policy.lag}" if policy.lag else "sync")
-    return "-".join(parts)
+def _with_user_code(inputs: Inputs, at: KeyPath, policy: PythonPolicy, values: Values) -> Policy:
+    params = {
+        key.removeprefix(PARAM_PREFIX): value
+        for key, value in values.items()
+        if key.startswith(PARAM_PREFIX)
+    }
+    factory = user_code.Factory(inputs.script(values["policy"], at), params)
+    try:
+        instance = user_code.checked(factory, values["policy"])
+    except InputError as error:
+        raise inputs.document.error(at, str(error)) from error.__cause__
+    reads_confidence = bool(getattr(instance, "reads_confidence", True))
+    return replace(policy, factory=factory, reads_confidence=reads_confidence)
 
 
 def _as_cell(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    return str(value) if isinstance(value, list | tuple | dict) else scripts.name_of(value)
+    return str(value) if isinstance(value, list | tuple | dict) else name_of(value)
 
 
 def _check_trace_serves(inputs: Inputs, at: KeyPath, policy: Policy, trace: Trace) -> None:
@@ -165,10 +125,10 @@ def _check_trace_serves(inputs: Inputs, at: KeyPath, policy: Policy, trace: Trac
     if policy.needs_confidence and trace.confidence is None:
         raise error(
             at,
-            f"a {policy.type} policy reads confidences, and the trace '{name}' has none. "
+            f"a {policy.type_name} policy reads confidences, and the trace '{name}' has none. "
             "Use a trace with `conf_1`… columns, or a none, mtp or fixed policy.",
         )
-    if policy.raw_confidences and not trace.temperatures:
+    if policy.confidences == "raw" and not trace.temperatures:
         cause = f"the trace '{name}' has no temperatures to undo. Calibrate it, or remove this."
         raise error((*at, "confidences"), cause)
     if policy.k > trace.gamma and trace.gamma_is_stated:

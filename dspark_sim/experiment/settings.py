@@ -5,15 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from dspark_sim.experiment.grid import (
-    Domains,
-    LengthSetting,
-    Reference,
-    References,
-    SloSetting,
-    Swept,
-    Unswept,
-)
+from dspark_sim.experiment.grid import Domains, LengthSetting, References, SloSetting
 from dspark_sim.experiment.policy_settings import PolicyEntry
 from dspark_sim.limits import (
     MAX_BATCH_REQUESTS,
@@ -26,7 +18,7 @@ from dspark_sim.limits import (
 )
 from dspark_sim.metrics.service import Slo
 from dspark_sim.profiles.profile import Milliseconds
-from dspark_sim.schema import WHOLE, Count, Label, Section, invalid
+from dspark_sim.schema import WHOLE, Count, Label, Reference, Section, Swept, Unswept, invalid
 from dspark_sim.sim.routers import RouterName
 from dspark_sim.workloads.log_formats import ReadOptions
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dspark_sim import limits
 from dspark_sim.experiment.grid import Values, combination_count
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.limits import MAX_MEASURED_REQUESTS, MAX_REQUESTS, MAX_SECONDS
-from dspark_sim.profiles.costs import verify_ms
+from dspark_sim.profiles.costs import Batch, costs_of, step_cost
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario
 from dspark_sim.workloads.lengths import mean_length
@@ -128,9 +129,13 @@ def _requests_in_flight(
     batch = np.arange(1, max(1, int(min(values["max_num_seqs"], kv_tokens / input_tokens))) + 1)
     prefills = values["prefill"] != "none" and not values["prefill_replicas"]
     prefill_per_output = prefills * (1 - values["prefix_hit_rate"]) * input_tokens / output_tokens
-    step_ms = verify_ms(profile, np.ceil(batch * (1 + prefill_per_output)).astype(np.int64))
-    step_ms += profile.host_ms_per_step + profile.host_ms_per_request * batch
-    step_ms += profile.kv_read_ms_per_token * batch * (input_tokens + output_tokens / 2)
+    counts: Any = batch
+    # The guess has to stay as it is, `by_requests` left out: it decides which requests are sent.
+    step_ms = step_cost(
+        costs_of(profile.model_copy(update={"by_requests": None})),
+        Batch(counts, context_tokens=counts * (input_tokens + output_tokens / 2)),
+        np.ceil(batch * (1 + prefill_per_output)).astype(np.int64),
+    ).total_ms
     keeps_up = batch >= rate_per_ms * output_tokens * step_ms
     return float(ranks * (batch[keeps_up][0] if keeps_up.any() else batch[-1]))
 
@@ -181,11 +186,12 @@ def check_memory(inputs: Inputs, scenario: Scenario) -> None:
             slots = _over(ranks * batch, "batch slots", limits.MAX_SLOTS)
             raise error(("engine", "max_num_seqs"), f"on {ranks:,} ranks makes {slots}. Lower it.")
     planner = scenario.planner_profile
-    largest = planner.verify.tokens[-1]
-    if scenario.policy.type == "vllm" and planner.graph_limit and largest > limits.MAX_STEP_TOKENS:
+    largest = scenario.policy.planner_tokens(planner)
+    if largest > limits.MAX_STEP_TOKENS:
         raise error(
             ("policies",),
-            f"a vllm policy tabulates every size in {inputs.name_of(planner)}, which has a step of "
+            f"a {scenario.policy.type_name} policy tabulates every size in "
+            f"{inputs.name_of(planner)}, which has a step of "
             f"{_over(largest, 'tokens', limits.MAX_STEP_TOKENS)}. Remove that size.",
         )
 

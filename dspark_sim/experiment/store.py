@@ -158,8 +158,8 @@ class Store:
         line = self._lines.get(self._key(job) or "")
         if line is None or job.records or job.timeline:
             return None
-        script = job.scenario.policy.script
-        if script and is_users(script.new) and not self._has_warned_of_policies:
+        factory = getattr(job.scenario.policy, "factory", None)
+        if factory and is_users(factory) and not self._has_warned_of_policies:
             self._has_warned_of_policies = True
             self._warn(
                 f"{self._path}: stored runs of a policy in Python were reused. Its source and the "

@@ -22,7 +22,7 @@ from dspark_sim.errors import InputError, suggest
 from dspark_sim.files.disk import read_text
 from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.policies.protocol import DraftPolicy
-from dspark_sim.policies.scripted import describe
+from dspark_sim.policies.python import describe, name_of
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _loaded: dict[tuple[str, str], ModuleType] = {}  # by location and digest
@@ -198,24 +198,10 @@ def checked(factory: Factory, reference: Any) -> DraftPolicy:
     return policy
 
 
-def built_in(definition: type, **params: Any) -> Factory:
-    return Factory(Named(definition.__module__, definition.__name__, None, ""), params)
-
-
 def is_users(factory: object) -> bool:
     """Whether it makes a policy whose code is not this package's."""
     source = factory.source if isinstance(factory, Factory) else None
     return not (isinstance(source, Named) and source.module.startswith("dspark_sim."))
-
-
-def short_name(reference: Any) -> str:
-    return Path(name_of(reference).rpartition(":")[2]).name.removesuffix(".py")
-
-
-def name_of(reference: Any) -> str:
-    if isinstance(reference, str):
-        return reference
-    return str(getattr(reference, "__name__", type(reference).__name__))
 
 
 def _guarded(load: Callable[[], Any], name: str) -> Any:

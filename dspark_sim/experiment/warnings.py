@@ -79,7 +79,7 @@ def about_ranges(
             _, most_tokens, most_requests = np.max(sizes, axis=0)
             for profile in profiles:
                 ranges = {"tokens": (profile.verify.tokens[-1], most_tokens)}
-                if curve := profile.draft_curve(drafter):
+                if drafter and (curve := drafter.curve(profile)):
                     ranges["requests"] = (curve.requests[-1], most_requests)
                 for unit, (last, most) in ranges.items():
                     key = (inputs.name_of(profile), unit, last)
@@ -173,9 +173,9 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
                 f"The trace '{name_of(trace)}' and the profile '{name_of(profile)}' come from "
                 f"different models ({models[0]} and {models[1]})."
             )
-        if policy.drafter and not profile.draft_curve(policy.drafter):
-            uncharged.setdefault((name_of(profile), policy.drafter), []).append(variant.label)
-        if planner is not profile and not planner.draft_curve(policy.drafter):
+        if policy.drafter and not policy.drafter.curve(profile):
+            uncharged.setdefault((name_of(profile), policy.drafter.kind), []).append(variant.label)
+        if planner is not profile and not (policy.drafter and policy.drafter.curve(planner)):
             yield f"The planner profile '{name_of(planner)}' has no draft cost; 0 is assumed."
         if policy.is_bound:
             yield f"{variant.label} sees outcomes. It is a bound, which no engine can run."

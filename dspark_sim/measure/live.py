@@ -21,9 +21,8 @@ from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.sampling import distribution, draw, verify_drafts
 from dspark_sim.measure.target import layer_outputs
 from dspark_sim.metrics.intervals import ci95
-from dspark_sim.policies.policy import Policy
-from dspark_sim.policies.rules import Rule
-from dspark_sim.policies.standalone import ask_rule
+from dspark_sim.policies.policy import Policy, Rule
+from dspark_sim.policies.table import ask_rule
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace

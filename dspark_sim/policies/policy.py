@@ -1,129 +1,180 @@
-"""A policy as users name it: what it drafts with, and what it plans with."""
+"""What every type of policy has: its keys, its drafter, its belief about costs, and its kernels.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Literal
+A kernel sees confidences and costs, never the outcome of a draft that has not been verified.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 
-from dspark_sim.policies import engines
-from dspark_sim.policies.protocol import DraftPolicy
-from dspark_sim.policies.rules import PREFIX, THRESHOLD, VERIFY_ALL, Rule
-from dspark_sim.profiles.costs import Costs, tabulate
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.jit import Array, inner_kernel, new_integers
+from dspark_sim.limits import MAX_GAMMA
+from dspark_sim.policies.budget import Buckets, new_buckets
+from dspark_sim.profiles.costs import Batch, Costs, costs_of, tabulate
+from dspark_sim.profiles.drafters import BLOCK, DRAFTERS, Drafter
+from dspark_sim.profiles.profile import Profile
+from dspark_sim.schema import WHOLE, Reference, Section, Swept
 from dspark_sim.traces.trace import Trace
-
-PolicyType = Literal[
-    "none",
-    "mtp",
-    "fixed",
-    "threshold",
-    "dspark",
-    "sglang",
-    "vllm",
-    "oracle",
-    "by-batch-size",
-    "ema",
-    "python",
-]
-SglangTable = Literal["exported", "additive", "sps"]
 
 MAX_LAG = 8
 DEFAULT_LAG = 2
-DEFAULT_LAGS = {"dspark": DEFAULT_LAG, "sglang": 2, "vllm": 1}
+NO_HISTORY = -1
 
-_KINDS = {"threshold": THRESHOLD} | dict.fromkeys([*DEFAULT_LAGS, "oracle"], PREFIX)
+Values = Mapping[str, Any]  # one value for each key of a policy's entry, or None
+
+if TYPE_CHECKING:
+    DrafterName = str
+else:
+    DrafterName = Literal[tuple(DRAFTERS)]
 
 
-@dataclass(frozen=True)
-class Script:
-    """A policy that is called from Python, between the kernels."""
+class Rule(NamedTuple):
+    """A policy as the step holds it."""
 
-    name: str  # for messages
-    new: Callable[[], DraftPolicy]
-    drafter: DraftKind = "block"
-    reads_confidence: bool = True
+    kernels: int  # their number in the table of types
+    k: int  # the most drafts for a request
+    lag: int  # how many steps back `Decodes.lagged_row` looks
+    planner: Costs  # what the policy believes that a step costs
+    memory: NDArray[np.uint8]  # its records: a row for each rank, or one that all share
+
+
+class Decodes(NamedTuple):
+    """One slot for each decoding request of the batch in hand, and space for the scheduler."""
+
+    confidence: NDArray[np.float32]  # the trace's, by row
+    row: Array[int]  # of the request's current drafts
+    lagged_row: Array[int]  # of its drafts `lag` steps back, or NO_HISTORY
+    offered: Array[int]  # drafts that the token budget has room for
+    drafts: Array[int]  # the policy's answer
+    survival: NDArray[np.float64]  # by position, then by slot
+    buckets: Buckets
+
+
+class StepTotals(NamedTuple):
+    """What came of a rank's step."""
+
+    requests: int
+    decodes: int
+    accepted_drafts: int
+    step_ns: int
+
+
+class Kernels(NamedTuple):
+    """A policy's inner kernels, each optional. The first argument is the rank's `memory`."""
+
+    memory: type  # a `Record`
+    draft_length: Callable[[Any, Rule], int] | None = None
+    """Drafts to make for each request, before the batch is formed. The default is k."""
+    choose: Callable[[Any, Rule, Batch, Decodes], int] | None = None
+    """Fills `drafts`, and returns the tokens of padding. The default is to verify all."""
+    observe: Callable[[Any, StepTotals], int] | None = None
+    """Hears the outcome, and returns 0. A policy that has it gets a memory for each rank."""
+
+
+class LengthKeys(Section):
+    k: Swept[Annotated[int, Field(ge=1, le=MAX_GAMMA), WHOLE]] | None = None
+    """Drafts per request. The default is 1 for `mtp`, and otherwise the trace's whole block."""
+
+
+class ConfidenceKeys(LengthKeys):
+    confidences: Swept[Literal["calibrated", "raw"]] | None = None
+    """`raw` undoes the trace's temperatures."""
+
+
+class PlannerKeys(LengthKeys):
+    planner_profile: Swept[Reference] | None = None
+    """The costs that the policy believes. Steps are still charged by `profile`."""
+
+
+class DrafterKeys(LengthKeys):
+    drafter: Swept[DrafterName] | None = None
+    """Which draft cost is charged: `block` for `python`, and otherwise `autoregressive`."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    type: PolicyType
-    k: int = 0
-    threshold: float = 0.0
-    lag: int = 0  # for `dspark`, 0 is Algorithm 1
-    table: SglangTable = "exported"  # these three are `sglang`'s
-    align: bool = False
-    graph_requests: int = engines.SGLANG_GRAPH_REQUESTS
-    script: Script | None = None
-    raw_confidences: bool = False
+    """A subclass is one `type` of an experiment. A field is set by the key of the same name."""
+
+    type_name: ClassVar[str]
+    keys: ClassVar[type[Section]] = LengthKeys  # those of its entry, besides `name` and `trace`
+    required: ClassVar[Mapping[str, str]] = {}  # keys that it needs, each with an example
+    kernels: ClassVar[Kernels | None] = None
+    is_bound: ClassVar[bool] = False  # it sees outcomes, so no engine could run it
+    prominence: ClassVar[int] = 0  # a report features the policy that has the most
+
+    k: int
+    drafter: Drafter | None = BLOCK
+    lag: int = 0
+    confidences: str = "calibrated"
+
+    @classmethod
+    def check(cls, entry: Any) -> None:
+        """Raise `invalid` if keys of its entry contradict each other."""
+
+    @classmethod
+    def build(cls, values: Values, gamma: int) -> Self:
+        """`gamma` is the number of drafts that the trace has for each round."""
+        given = {f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None}
+        if "drafter" in given:
+            given["drafter"] = DRAFTERS[given["drafter"]]
+        given.setdefault("k", getattr(cls, "k", gamma))
+        return cls(**given)
+
+    def default_name(self, values: Values) -> str:
+        parts = [self.name_stem(values)] + [f"k{self.k}"] * (values["k"] is not None)
+        if self.lag != type(self).lag:
+            parts.append(f"lag{self.lag}" if self.lag else "sync")
+        return "-".join(parts)
+
+    def name_stem(self, values: Values) -> str:
+        return self.type_name
+
+    def resolved(self) -> dict[str, Any]:
+        """The values that its keys took, where a default may have stood in."""
+        return {"k": self.k, "lag": self.lag or None}
 
     @property
     def needs_confidence(self) -> bool:
-        if self.script:
-            return self.script.reads_confidence
-        return self.type in _KINDS and not self.is_bound
-
-    @property
-    def is_bound(self) -> bool:
-        """It sees outcomes, so no engine could run it."""
-        return self.type == "oracle"
-
-    @property
-    def drafter(self) -> DraftKind | None:
-        if self.script:
-            return self.script.drafter
-        if self.type == "none":
-            return None
-        return "autoregressive" if self.type == "mtp" else "block"
+        return issubclass(self.keys, ConfidenceKeys)
 
     def view_of(self, trace: Trace) -> Trace:
         """The trace, with the confidences that this policy sees."""
-        if not (self.is_bound or self.raw_confidences):
+        if self.confidences != "raw":
             return trace
-        trace = replace(trace, accepted=trace.replayed, censored=None)  # outcomes stay as they are
-        if self.is_bound:
-            outcomes = trace.accepted[:, None] > np.arange(self.k)
-            return replace(trace, confidence=outcomes.astype(np.float32))
         from scipy.special import expit, logit  # slow to load
 
         assert trace.confidence is not None
         raw = expit(logit(trace.confidence) * np.array(trace.temperatures or 1.0))
+        trace = replace(trace, accepted=trace.replayed, censored=None)  # outcomes stay as they are
         return replace(trace, confidence=raw.astype(np.float32), temperatures=None)
 
-    def costs(
-        self, profile: Profile, max_tokens: int, max_requests: int, drafted: int | None = None
-    ) -> Costs:
-        """Of steps in which the drafter makes `drafted` drafts a request; by default, k."""
-        drafted = self.k if drafted is None else drafted
-        passes = drafted if self.drafter == "autoregressive" else 1
-        padding = int(np.diff(self._tiers, prepend=0).max(initial=0))
-        drafter = self.drafter if drafted else None
-        return tabulate(profile, drafter, passes, max_tokens + padding, max_requests)
+    def costs(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
+        return tabulate(costs_of(profile, self.drafter, self.k), max_tokens, max_requests)
 
     def planner(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
         """What it believes that steps cost, given that profile."""
-        if self.type == "sglang":
-            table = (self.table, self.k, self._tiers)
-            return engines.sglang_table(profile, *table, max_tokens, max_requests)
-        if self.type == "vllm":
-            return engines.vllm_table(profile, max_tokens, max_requests)
         return self.costs(profile, max_tokens, max_requests)
 
-    def rule(self, planner: Costs) -> Rule:
-        return Rule(
-            kind=_KINDS.get(self.type, VERIFY_ALL),
-            k=self.k,
-            threshold=float(self.threshold),
-            lag=self.lag,
-            planner=planner,
-            early_stop=self.lag == 0 and not self.is_bound,
-            counts_prefill=self.type != "sglang",
-            tiers=self._tiers,
-            align=self.align,
-        )
+    def planner_tokens(self, profile: Profile) -> int:
+        """How far `planner` tabulates that profile, if that may be past the token budget."""
+        return 0
 
-    @property
-    def _tiers(self) -> engines.Integers:
-        if self.type == "sglang":
-            return engines.sglang_tiers(self.k, self.graph_requests)
-        return np.zeros(0, dtype=np.int64)
+    def memory(self) -> Array[Any] | None:
+        """Records of `kernels.memory`: its settings, and its state before the first step."""
+        return None
+
+
+def new_decodes(slots: int, k: int, confidence: NDArray[np.float32]) -> Decodes:
+    row, lagged_row, offered, drafts = new_integers(4, slots)
+    survival, buckets = np.zeros(slots * k), new_buckets(slots * k)
+    return Decodes(confidence, row, lagged_row, offered, drafts, survival, buckets)
+
+
+@inner_kernel
+def verify_all(batch: Batch, decodes: Decodes) -> None:
+    for slot in range(batch.decodes):
+        decodes.drafts[slot] = decodes.offered[slot]

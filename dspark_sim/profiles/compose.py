@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.profiles.costs import interpolate, verify_ms
+from dspark_sim.profiles.costs import Batch, costs_of, interpolate, step_cost
 from dspark_sim.profiles.monotone import Axis, Errors, fit_monotone
 from dspark_sim.profiles.nvidia import (
     MEMORY_FRACTION,
@@ -162,12 +162,8 @@ def fit_terms(steps: Sequence[Step]) -> dict[str, Any]:
 
 def reduction_errors(profile: Profile, steps: Sequence[Step]) -> dict[str, Errors]:
     tokens, requests, context, pairs, ms = np.array(steps).T
-    charged = (
-        verify_ms(profile, tokens.astype(np.int64))
-        + profile.host_ms_per_request * requests
-        + profile.kv_read_ms_per_token * context
-        + profile.prefill_attention_ms_per_pair * pairs
-    )
+    batches = Batch(requests, context_tokens=context, prefill_pairs=pairs)
+    charged = step_cost(costs_of(profile), batches, tokens.astype(np.int64)).total_ms
     kinds = {"verify": pairs == 0, "prefill": pairs > 0}
     return {kind: Errors.between(charged[rows], ms[rows]) for kind, rows in kinds.items()}
 

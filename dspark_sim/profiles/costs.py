@@ -1,59 +1,142 @@
-"""A profile turned into the lookup tables that a step is priced with."""
+"""What a step costs. Charging, planning, fitting and exporting all call `step_cost`."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.jit import kernel
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.jit import inner_kernel
+from dspark_sim.profiles.drafters import BLOCK, Drafter
+from dspark_sim.profiles.profile import Profile, RequestCurve
 
 Floats = NDArray[np.float64]
 
 
+class Batch(NamedTuple):
+    """A step before its drafts are chosen."""
+
+    requests: int
+    draft_length: int = 0  # drafts made for each request. At 0 the drafter is skipped.
+    context_tokens: int = 0  # whose KV the requests already hold
+    prefill_pairs: int = 0  # of a prefilled token and a token that it attends to
+    unread_tokens: int = 0  # that the drafter was skipped for, and has to catch up on
+    decodes: int = 0  # requests that are past their prefill: only they have drafts
+    base_tokens: int = 0  # anchors and prefill chunks
+    certain_tokens: int = 0  # requests that emit a token whatever is verified
+
+
 class Costs(NamedTuple):
-    ms_by_tokens: Floats  # verifying, and the drafter's reading of the same tokens
-    ms_by_requests: Floats  # drafting and host time
-    kv_read_ms_per_token: float
-    prefill_attention_ms_per_pair: float
+    """A profile's terms for one drafter. The curves are indexed by a count, or an array of them."""
+
+    verify_ms: Any  # by tokens
+    host_ms: Any  # by requests
+    draft_pass_ms: Any  # by requests
+    max_passes: int = 0
+    draft_ms_per_token: float = 0.0
+    catch_up_ms_per_token: float = 0.0
+    kv_read_ms_per_token: float = 0.0
+    prefill_attention_ms_per_pair: float = 0.0
 
 
-@kernel
-def overhead_ms(costs: Costs, requests: int, context_tokens: int, prefill_pairs: int) -> float:
-    """The part of a step's time that does not depend on how many drafts are verified."""
-    ms: float = costs.ms_by_requests[requests]
-    ms += costs.kv_read_ms_per_token * context_tokens
-    return ms + costs.prefill_attention_ms_per_pair * prefill_pairs
+class StepCost(NamedTuple):
+    """A step's time, and two ways to divide it. Each is an array if a count was one."""
+
+    total_ms: Any
+
+    by_tokens_ms: Any
+    by_requests_ms: Any  # the same however many drafts are verified
+
+    verify_ms: Any
+    draft_ms: Any
+    host_ms: Any
+    kv_read_ms: Any
+    prefill_attention_ms: Any
 
 
-def tabulate(
-    profile: Profile, drafter: DraftKind | None, passes: int, max_tokens: int, max_requests: int
-) -> Costs:
-    tokens, requests = np.arange(max_tokens + 1), np.arange(max_requests + 1)
-    by_tokens = verify_ms(profile, tokens)
-    by_requests = profile.host_ms_per_step + profile.host_ms_per_request * requests
-    if own := profile.by_requests:
-        by_requests = by_requests + interpolate(own.requests, own.ms, requests)
-    if curve := profile.draft_curve(drafter):
-        by_requests = by_requests + passes * interpolate(curve.requests, curve.ms, requests)
-        by_tokens = by_tokens + curve.ms_per_token * tokens
+@inner_kernel
+def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
+    """Of the batch with `tokens` in all. From Python, its counts may be arrays."""
+    passes = min(batch.draft_length, costs.max_passes)
+    verify_ms, host_ms = costs.verify_ms[tokens], costs.host_ms[batch.requests]
+    passes_ms = passes * costs.draft_pass_ms[batch.requests]
+    reading_ms = (costs.draft_ms_per_token if passes else 0.0) * tokens
+    catch_up_ms = (costs.catch_up_ms_per_token if passes else 0.0) * batch.unread_tokens
+    kv_read_ms = costs.kv_read_ms_per_token * batch.context_tokens
+    attention_ms = costs.prefill_attention_ms_per_pair * batch.prefill_pairs
+
+    by_tokens_ms = verify_ms + reading_ms + catch_up_ms
+    by_requests_ms = host_ms + passes_ms + kv_read_ms + attention_ms
+    return StepCost(
+        by_tokens_ms + by_requests_ms,
+        by_tokens_ms,
+        by_requests_ms,
+        verify_ms,
+        passes_ms + reading_ms + catch_up_ms,
+        host_ms,
+        kv_read_ms,
+        attention_ms,
+    )
+
+
+def costs_of(profile: Profile, drafter: Drafter | None = None, k: int = 1) -> Costs:
+    """With a drafter that makes up to `k` drafts. Kernels need it tabulated."""
+    curve = drafter.curve(profile) if drafter else None
     return Costs(
-        by_tokens,
-        by_requests,
+        _Curve(partial(verify_ms, profile)),
+        _Curve(partial(_host_ms, profile)),
+        _Curve(partial(_ms_by_requests, curve)),
+        drafter.passes(k) if drafter else 0,
+        float(curve.ms_per_token) if curve else 0.0,
+        float(drafter.catch_up_ms_per_token(profile, k)) if drafter else 0.0,
         float(profile.kv_read_ms_per_token),
         float(profile.prefill_attention_ms_per_pair),
     )
 
 
-def catch_up_ms_per_token(profile: Profile, drafter: DraftKind | None, k: int) -> float:
-    """A drafter's time to read a token. Unless stated, that of one more token in its own pass."""
-    curve = profile.draft_curve(drafter)
-    if curve is None:
-        return 0.0
-    requests = max(1, curve.requests[-1] - curve.requests[0])
-    tokens = requests * (k if drafter == "block" else 1)
-    return curve.ms_per_token or max(0.0, curve.ms[-1] - curve.ms[0]) / tokens
+def tabulate(costs: Costs, max_tokens: int, max_requests: int) -> Costs:
+    tokens, requests = np.arange(max_tokens + 1), np.arange(max_requests + 1)
+    return costs._replace(
+        verify_ms=costs.verify_ms[tokens],
+        host_ms=costs.host_ms[requests],
+        draft_pass_ms=costs.draft_pass_ms[requests],
+    )
+
+
+def lookup_table(ms_by_tokens: Floats, ms_by_requests: Floats) -> Costs:
+    """An engine's table of whole steps, which knows nothing of their parts."""
+    return Costs(ms_by_tokens, ms_by_requests, np.zeros_like(ms_by_requests))
+
+
+def decode_costs(
+    profile: Profile, max_requests: int, max_tokens: int, context_tokens: int = 0
+) -> tuple[Floats, Floats]:
+    """Decode steps with a block drafter: ms by tokens, and by requests of that context."""
+    costs = costs_of(profile, BLOCK)
+    requests: Any = np.arange(max_requests + 1)
+    by_tokens = step_cost(costs, Batch(0, draft_length=1), np.arange(max_tokens + 1))
+    by_requests = step_cost(costs, Batch(requests, 1, context_tokens * requests), 0)
+    return by_tokens.by_tokens_ms, by_requests.by_requests_ms
+
+
+class _Curve:
+    """Indexed like a table, but computed only where it is read."""
+
+    def __init__(self, ms_at: Callable[[Any], Floats]) -> None:
+        self._ms_at = ms_at
+
+    def __getitem__(self, counts: Any) -> Floats:
+        return self._ms_at(np.asarray(counts))
+
+
+def _host_ms(profile: Profile, requests: NDArray[np.int64]) -> Floats:
+    linear_ms = profile.host_ms_per_step + profile.host_ms_per_request * requests
+    return linear_ms + _ms_by_requests(profile.by_requests, requests)
+
+
+def _ms_by_requests(curve: RequestCurve | None, requests: NDArray[np.int64]) -> Floats:
+    return interpolate(curve.requests, curve.ms, requests) if curve else np.zeros(requests.shape)
 
 
 def verify_ms(profile: Profile, tokens: NDArray[np.int64]) -> Floats:
@@ -77,7 +160,7 @@ def interpolate(sizes: Sequence[int], ms: Sequence[float], at: NDArray[np.int64]
 
 
 def _final_slope(sizes: Sequence[int], ms: Sequence[float]) -> float:
-    """The mean over the last doubling, so that a final shelf does not make tokens free."""
+    """The mean over the last doubling, so that a level last segment does not make tokens free."""
     if len(sizes) == 1:
         return 0.0
     start = max(sizes[0], sizes[-1] / 2)

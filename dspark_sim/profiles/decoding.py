@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspark_sim.profiles.costs import Floats, tabulate, verify_ms
+from dspark_sim.profiles.costs import decode_costs, verify_ms
 from dspark_sim.profiles.profile import Profile
 
 _USUAL_LOADS = (1, 4, 16, 64, 256)
@@ -24,15 +24,6 @@ class Load(NamedTuple):
     listed_sizes: int  # above the anchors, up to the full blocks
 
 
-def decode_costs(
-    profile: Profile, most_requests: int, gamma: int, context_tokens: int
-) -> tuple[Floats, Floats]:
-    """Milliseconds by tokens, and by requests that each hold `context_tokens`. They add up."""
-    costs = tabulate(profile, "block", 1, most_requests * (gamma + 1), most_requests)
-    kv_read_ms = costs.kv_read_ms_per_token * context_tokens * np.arange(most_requests + 1)
-    return costs.ms_by_tokens, costs.ms_by_requests + kv_read_ms
-
-
 def usual_loads(profile: Profile, gamma: int) -> list[int]:
     """Those whose full blocks the profile covers."""
     last = profile.verify.tokens[-1]
@@ -42,9 +33,10 @@ def usual_loads(profile: Profile, gamma: int) -> list[int]:
 def examine(
     profile: Profile, concurrency: Sequence[int], gamma: int, context_tokens: int
 ) -> list[Load]:
-    by_tokens, by_requests = decode_costs(profile, max(concurrency), gamma, context_tokens)
+    most = max(concurrency)
+    by_tokens, by_requests = decode_costs(profile, most, most * (gamma + 1), context_tokens)
     sizes, ms = np.array(profile.verify.tokens), np.array(profile.verify.ms)
-    # A point that only squares off a shelf, just before the next size, tells nothing new.
+    # A point that only squares off a level segment, just before the next size, tells nothing new.
     corners = np.flatnonzero((np.diff(sizes)[1:] == 1) & (np.diff(ms)[:-1] == 0)) + 1
     sizes = np.delete(sizes, corners[np.diff(sizes)[corners - 1] > 1])
 

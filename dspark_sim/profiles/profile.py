@@ -91,17 +91,6 @@ class Profile(Section):
             raise invalid("is below every size in `verify`. Raise it or remove it.", "graph_limit")
         return self
 
-    def draft_curve(self, kind: DraftKind | None) -> DraftCurve | None:
-        return None if kind is None else getattr(self.draft, kind)
-
-    def pipeline_steps_with(self, kind: DraftKind | None) -> int:
-        curve = self.draft_curve(kind)
-        return (
-            curve.pipeline_steps
-            if curve and curve.pipeline_steps is not None
-            else self.pipeline_steps
-        )
-
     def warnings(self) -> list[str]:
         """What a reader of results should know about this profile's own figures."""
         warnings = (

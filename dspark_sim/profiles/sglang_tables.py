@@ -8,8 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dspark_sim.files.json import Foreign
-from dspark_sim.profiles.costs import Floats
-from dspark_sim.profiles.decoding import decode_costs
+from dspark_sim.profiles.costs import Floats, decode_costs
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.schema import WHOLE, Count, invalid
 
@@ -159,7 +158,9 @@ def export_table(
     profile: Profile, kind: Format, most_requests: int, gamma: int, context_tokens: int
 ) -> AdditiveTable | SpsTable:
     """Probes reach the largest step, because SGLang takes tokens past the last one to be free."""
-    by_tokens, by_requests = decode_costs(profile, most_requests, gamma, context_tokens)
+    by_tokens, by_requests = decode_costs(
+        profile, most_requests, most_requests * (gamma + 1), context_tokens
+    )
     if kind == "sglang-sps":
         return _sps(by_tokens, by_requests, gamma)
     requests, tokens = _corners(by_requests), _corners(by_tokens)

@@ -184,7 +184,7 @@ def _about_assumptions(run: SweepRun, row: int) -> Iterator[str]:
     scenario, policy = point.scenario, point.variant.policy
     if policy.is_bound:
         yield "A bound, which no engine can run."
-    if policy.drafter and not scenario.profile.draft_curve(policy.drafter):
+    if policy.drafter and not policy.drafter.curve(scenario.profile):
         yield "Drafting is not charged."
     if is_short(scenario.workload, [outcome.lifetime_s for outcome in repeats]):
         yield "The traffic is too brief to fill the cluster."

@@ -12,10 +12,10 @@ from dspark_sim.studies.tuning.tuner import Advice, Load, Tuning
 
 
 def opening(tuning: Tuning) -> list[str]:
-    drafter, (chosen_on, measured_on) = tuning.drafter, tuning.seeds
+    source, (chosen_on, measured_on) = tuning.source, tuning.seeds
     return [
-        f"Tuned for the {drafter.kind} drafter and the trace '{drafter.trace_name}', "
-        f"{drafter.reason}, with up to {drafter.trace.gamma} drafts.",
+        f"Tuned for the {source.drafter.kind} drafter and the trace '{source.trace_name}', "
+        f"{source.reason}, with up to {source.trace.gamma} drafts.",
         f"Settings were chosen on seed {chosen_on}. Gains were simulated on seed {measured_on}, "
         "with paired 95% intervals. No engine was run.",
     ]
@@ -60,10 +60,10 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
         )
     if gaps := [f"{load.value:g}" for load in loads[: max(paying, default=0)] if not load.length]:
         text += f" Below that, it does not pay at {', '.join(gaps)}."
-    if not loads[0].plain.point.scenario.profile.draft_curve(tuning.drafter.kind):
+    if not tuning.source.drafter.curve(loads[0].plain.point.scenario.profile):
         text += (
-            f" But the profile has no {tuning.drafter.kind} draft cost, so the true load cannot "
-            "be given: it may be lower, and these gains are upper bounds."
+            f" But the profile has no {tuning.source.drafter.kind} draft cost, so the true "
+            "load cannot be given: it may be lower, and these gains are upper bounds."
         )
     return text
 

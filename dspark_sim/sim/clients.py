@@ -1,30 +1,56 @@
 """The clients: they send requests, give up on late ones, and know when the run is over."""
 
 from collections.abc import Callable
-from typing import Any
+from enum import IntEnum
+from typing import Self
 
 import numpy as np
 import simpy
 from numpy.typing import NDArray
 from simpy.events import ProcessGenerator
 
-from dspark_sim.sim.clock import Moment, Phase
-from dspark_sim.sim.state import NONE
+from dspark_sim.jit import Array
+from dspark_sim.sim.state import NONE, Request
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
 
-class Clients:
-    """The window opens once as many requests have left as the warm-up holds.
+class Phase(IntEnum):
+    """SimPy would otherwise break ties by when events were scheduled.
 
-    It closes once as many more have left as are measured. Without a warm-up or a cool-down,
-    that is the whole run.
+    Its own priorities, 0 and 1, come first. Steps start after every event of their instant.
+    """
+
+    STEP_END = 2
+    TIME_OUT = 3
+    SEND = 4
+    SAMPLE = 5
+
+
+class Moment(simpy.Event):
+    """An event at an absolute time, in one phase of that instant."""
+
+    def at(self, time_ns: float, phase: Phase) -> Self:
+        self._ok, self._value = True, None  # triggered from now on, as simpy.Timeout is
+        self.env.schedule(self, phase, time_ns - self.env.now)  # type: ignore[arg-type]
+        return self
+
+    def then(self, action: Callable[[int], None], subject: int) -> None:
+        self.callbacks.append(lambda _: action(subject))
+
+
+class Clients:
+    """Requests are sent in the order of their ids, but for those that wait for another to leave.
+
+    The warm-up, the measured requests and the cool-down are places in the order of sending. The
+    window opens once as many requests have left as the warm-up holds, and closes once as many
+    more have left as are measured.
     """
 
     def __init__(
         self,
         env: simpy.Environment,
         workload: Workload,
-        requests: NDArray[Any],
+        requests: Array[Request],
         send: Callable[[int], None],
         abort: Callable[[int], None],
         counts_now: Callable[[], NDArray[np.float64]],
@@ -33,8 +59,12 @@ class Clients:
         self.done = False
         self.window_edges: list[tuple[int, NDArray[np.float64]]] = []
         self._env, self._workload, self._requests = env, workload, requests
-        self._send, self._abort, self._counts_now = send, abort, counts_now
-        self._finish_ns = requests["finish_ns"].data
+        self._deliver, self._abort, self._counts_now = send, abort, counts_now
+        self._due_ns, self._sent_ns, self._finish_ns, self._rejected = (
+            requests[field].data for field in ("due_ns", "sent_ns", "finish_ns", "rejected")
+        )
+        self._id_at = np.zeros(len(requests), np.int32).data  # by place in the order of sending
+        self._followers: dict[int, list[int]] = {}  # by the id that they wait for
         self._measured = workload.measured
         self._departed = 0
         self._first_pending = workload.warm_up  # the measured requests before it have left
@@ -44,13 +74,22 @@ class Clients:
             self._mark_window_edge()
         env.process(self._send_requests())
 
-    def reject(self, index: int) -> None:
-        self._requests["rejected"][index] = True
-        self._finish_ns[index] = int(self._env.now)
-        self.depart()
+    def sent_requests(self) -> Array[Request]:
+        """In the order of sending. It is a view, unless that differs from the order of ids."""
+        ids = np.asarray(self._id_at)[: self.sent]
+        return self._requests[ids] if self._followers else self._requests[: self.sent]
 
-    def depart(self) -> None:
+    def reject(self, request_id: int) -> None:
+        self._rejected[request_id] = True
+        self._finish_ns[request_id] = int(self._env.now)
+        self.depart(request_id)
+
+    def depart(self, request_id: int) -> None:
         self._departed += 1
+        if self._followers:
+            for follower in self._followers.get(request_id, ()):
+                self._due_ns[follower] += int(self._env.now)
+                Moment(self._env).at(self._due_ns[follower], Phase.SEND).then(self._send, follower)
         if self._vacancy is not None:
             self._vacancy.at(self._env.now, Phase.SEND)
             self._vacancy = None
@@ -67,42 +106,49 @@ class Clients:
             self.done = self._first_pending >= self._measured.stop
 
     def _send_requests(self) -> ProcessGenerator:
-        """Send each request once it is due and there is a vacancy. In a closed loop all are due."""
-        env, cap = self._env, self._workload.concurrency
-        due_ns, sent_ns, too_long = (
-            self._requests[field].data for field in ("due_ns", "sent_ns", "rejected")
-        )
-        for index in range(len(due_ns)):
-            if cap is not None and self.sent - self._departed >= cap:
+        """Send each request once it is due and there is a vacancy. In a closed loop all are due.
+
+        One that waits for another is sent by that one's departure, and needs no vacancy.
+        """
+        env, cap, waits_for = self._env, self._workload.concurrency, self._requests["waits_for"]
+        for follower in np.flatnonzero(waits_for != NONE).tolist():
+            self._followers.setdefault(waits_for.item(follower), []).append(follower)
+        for request_id in np.flatnonzero(waits_for == NONE).astype(np.int32).data:
+            while cap is not None and self.sent - self._departed >= cap:
                 self._vacancy = Moment(env)
                 yield self._vacancy
-            if due_ns[index] > env.now:
-                yield Moment(env).at(due_ns[index], Phase.SEND)
-            sent_ns[index] = int(env.now)
-            self.sent += 1
-            if too_long[index]:
-                self.reject(index)
-                continue
-            self._send(index)
-            if self._workload.timeout_s is not None and not self._watching:
-                self._watching = True
-                env.process(self._time_out_from(index, round(self._workload.timeout_s * NS_PER_S)))
+            if self._due_ns[request_id] > env.now:
+                yield Moment(env).at(self._due_ns[request_id], Phase.SEND)
+            self._send(request_id)
 
-    def _time_out_from(self, index: int, timeout_ns: int) -> ProcessGenerator:
+    def _send(self, request_id: int) -> None:
+        self._sent_ns[request_id] = int(self._env.now)
+        self._id_at[self.sent] = request_id
+        self.sent += 1
+        if self._rejected[request_id]:  # it can never fit
+            self.reject(request_id)
+            return
+        self._deliver(request_id)
+        if self._workload.timeout_s is not None and not self._watching:
+            self._watching, timeout_ns = True, round(self._workload.timeout_s * NS_PER_S)
+            self._env.process(self._time_out_from(self.sent - 1, timeout_ns))
+
+    def _time_out_from(self, place: int, timeout_ns: int) -> ProcessGenerator:
         """Deadlines come in the order of sending, so only the oldest request needs watching."""
-        while (index := self._first_in_flight(index)) < self.sent:
-            deadline_ns = self._requests["sent_ns"].item(index) + timeout_ns
-            yield Moment(self._env).at(deadline_ns, Phase.TIME_OUT)
-            if self._first_in_flight(index) == index:
-                self._requests["timed_out"][index] = True
-                self._abort(index)
-                self.reject(index)
+        while (place := self._first_in_flight(place)) < self.sent:
+            request_id = self._id_at[place]
+            yield Moment(self._env).at(self._sent_ns[request_id] + timeout_ns, Phase.TIME_OUT)
+            if self._first_in_flight(place) == place:
+                self._requests["timed_out"][request_id] = True
+                self._abort(request_id)
+                self.reject(request_id)
         self._watching = False
 
-    def _first_in_flight(self, index: int) -> int:
-        while index < self.sent and NONE < self._finish_ns[index] <= self._env.now:
-            index += 1
-        return index
+    def _first_in_flight(self, place: int) -> int:
+        now_ns = self._env.now
+        while place < self.sent and NONE < self._finish_ns[self._id_at[place]] <= now_ns:
+            place += 1
+        return place
 
     def _mark_window_edge(self) -> None:
         self.window_edges.append((int(self._env.now), self._counts_now()))

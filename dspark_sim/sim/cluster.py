@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import simpy
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.sim.clients import Clients
-from dspark_sim.sim.clock import Moment, Phase
+from dspark_sim.jit import Array
+from dspark_sim.sim.clients import Clients, Moment, Phase
 from dspark_sim.sim.pool import Pool, StepSizes
 from dspark_sim.sim.routers import Router
-from dspark_sim.sim.state import COUNTS, NEVER_NS, NONE, NS_PER_MS
+from dspark_sim.sim.state import COUNT_NAMES, NEVER_NS, NONE, NS_PER_MS, Request
 from dspark_sim.workloads.traffic import Workload
 
 
@@ -21,9 +21,9 @@ from dspark_sim.workloads.traffic import Workload
 class Records:
     """What a run leaves behind."""
 
-    requests: NDArray[Any]  # REQUEST records of the requests that were sent, in that order
+    requests: Array[Request]  # those that were sent, in that order
     window_ns: tuple[int, int]
-    window_counts: dict[str, float]  # the fields of COUNTS, inside the window
+    window_counts: dict[str, float]  # the fields of `Counts`, inside the window
     step_sizes: StepSizes
     prefill_step_sizes: StepSizes | None = None  # of the prefill pool
 
@@ -45,7 +45,7 @@ class Cluster:
         env: simpy.Environment,
         stages: list[Stage],
         workload: Workload,
-        requests: NDArray[Any],
+        requests: Array[Request],
         one_step_per_call: bool = False,
     ) -> None:
         self.env, self.requests = env, requests
@@ -67,9 +67,9 @@ class Cluster:
                 pool.close()
         (start_ns, before), (end_ns, after) = self.clients.window_edges
         return Records(
-            self.requests[: self.clients.sent],
+            self.clients.sent_requests(),
             (start_ns, end_ns),
-            dict(zip(COUNTS.names or (), (after - before).tolist(), strict=True)),
+            dict(zip(COUNT_NAMES, (after - before).tolist(), strict=True)),
             *(pool.step_sizes() for pool in reversed(self.pools)),
         )
 
@@ -91,35 +91,37 @@ class Cluster:
             until_ns = min(until_ns, other.next_step_ns + 1)
         pool.run_steps(int(until_ns))
 
-    def _travel(self, stage: Stage, index: int) -> None:
+    def _travel(self, stage: Stage, request_id: int) -> None:
         delay_ms = stage.delay_ms
         if stage.delay_ms_per_token:
-            delay_ms += stage.delay_ms_per_token * self.requests["input_tokens"].item(index)
+            delay_ms += stage.delay_ms_per_token * self.requests["input_tokens"].item(request_id)
         if not delay_ms and stage is self._stages[0]:
-            self._arrive(stage, index)
+            self._arrive(stage, request_id)
             return
         # Even a free transfer waits until every step that ends now has ended.
         arrival_ns = int(self.env.now) + round(delay_ms * NS_PER_MS)
         if arrival_ns >= NEVER_NS:
             raise InputError("the run would last for centuries. Check the KV transfer's times.")
-        Moment(self.env).at(arrival_ns, Phase.SEND).then(partial(self._arrive, stage), index)
+        Moment(self.env).at(arrival_ns, Phase.SEND).then(partial(self._arrive, stage), request_id)
 
-    def _arrive(self, stage: Stage, index: int) -> None:
-        if not self._timed_out[index] and not stage.pool.submit(index, stage.route(index)):
-            self.requests["queue_full"][index] = True
-            self.clients.reject(index)
+    def _arrive(self, stage: Stage, request_id: int) -> None:
+        if not self._timed_out[request_id] and not stage.pool.submit(
+            request_id, stage.route(request_id)
+        ):
+            self.requests["queue_full"][request_id] = True
+            self.clients.reject(request_id)
 
-    def _hand_over(self, index: int) -> None:
-        self.requests["handed_over"][index] = True
-        self.requests["rank"][index] = NONE
-        self._travel(self._stages[-1], index)
+    def _hand_over(self, request_id: int) -> None:
+        self.requests["handed_over"][request_id] = True
+        self.requests["rank"][request_id] = NONE
+        self._travel(self._stages[-1], request_id)
 
-    def _finish(self, index: int) -> None:
-        if not self._timed_out[index]:
-            self.clients.depart()
+    def _finish(self, request_id: int) -> None:
+        if not self._timed_out[request_id]:
+            self.clients.depart(request_id)
 
-    def _abort(self, index: int) -> None:
-        self.pools[-1 if self.requests["handed_over"][index] else 0].abort(index)
+    def _abort(self, request_id: int) -> None:
+        self.pools[-1 if self.requests["handed_over"][request_id] else 0].abort(request_id)
 
     def _counts_now(self) -> NDArray[np.float64]:
         return np.asarray(np.sum([pool.counts_now() for pool in self.pools], axis=0))

@@ -1,20 +1,28 @@
 """Equal replicas as SimPy sees them: they take requests, run steps, and report who has left."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import simpy
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.jit import compiled_for
-from dspark_sim.sim.agenda import new_agenda
-from dspark_sim.sim.clock import Moment, Phase
-from dspark_sim.sim.prefill_first import FIRST_RESERVE_RATIO
-from dspark_sim.sim.queues import abort, enqueue
-from dspark_sim.sim.scripted_steps import ScriptedSteps, Scripting
-from dspark_sim.sim.state import COUNTS, NEVER_NS, NONE, RANK, REPLICA, Cache, Engine, PoolState
+from dspark_sim.jit import Array, compiled_for, new_integers, new_records
+from dspark_sim.sim.clients import Moment, Phase
+from dspark_sim.sim.queues import abort, enqueue, new_agenda
+from dspark_sim.sim.scheduler import FIRST_RESERVE_RATIO
+from dspark_sim.sim.state import (
+    NEVER_NS,
+    NONE,
+    Cache,
+    Counts,
+    Engine,
+    PoolState,
+    RankState,
+    Replica,
+    Request,
+)
 from dspark_sim.sim.step import Setup, run_steps
 
 
@@ -33,38 +41,34 @@ class Pool:
         setup: Setup,
         replicas: int,
         dp_ranks: int,
-        requests: NDArray[Any],
+        requests: Array[Request],
         cache: Cache,
-        scripting: Scripting | None = None,
     ) -> None:
         self.setup = setup
         self.state = _new_state(setup.engine, replicas, dp_ranks, requests, cache)
         self.loads = np.zeros(replicas * dp_ranks, dtype=np.int64)  # waiting or running, by rank
         self.next_step_ns = NEVER_NS
+        self.callbacks: list[object] = []  # kept alive for the kernels, which know only their ids
         self._env = env
         # From Python, one item of an array's `data` is quicker to reach.
         self._loads, self._rank_of = self.loads.data, requests["rank"].data
         self._end_ns, self._leaving = (self.state.replicas[f].data for f in ("end_ns", "leaving"))
-        self._scripted = ScriptedSteps(self.state, setup, scripting) if scripting else None
-        if self._scripted:
-            self._run_steps = self._scripted.run_steps
-        else:
-            self._run_steps = compiled_for(run_steps, self.state, setup, 0)
+        self._run_steps = compiled_for(run_steps, self.state, setup, 0)
         self._enqueue = compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
 
-    def submit(self, index: int, rank: int) -> bool:
+    def submit(self, request_id: int, rank: int) -> bool:
         """False if the rank's queue is full."""
-        next_step_ns = self._enqueue(self.state, self.setup.engine, rank, index, self._env.now)
+        next_step_ns = self._enqueue(self.state, self.setup.engine, rank, request_id, self._env.now)
         if next_step_ns == NONE:
             return False
         self.next_step_ns = next_step_ns
         self._loads[rank] += 1
         return True
 
-    def abort(self, index: int) -> None:
-        if self._rank_of[index] != NONE:
-            found, self.next_step_ns = abort(self.state, index, int(self._env.now))
-            self._loads[self._rank_of[index]] -= found
+    def abort(self, request_id: int) -> None:
+        if self._rank_of[request_id] != NONE:
+            found, self.next_step_ns = abort(self.state, request_id, int(self._env.now))
+            self._loads[self._rank_of[request_id]] -= found
 
     def run_steps(self, until_ns: int) -> None:
         """Start steps before `until_ns`, up to the first whose end others must hear of."""
@@ -76,7 +80,7 @@ class Pool:
             Moment(self._env).at(end_ns, Phase.STEP_END).then(self._end_step, replica)
 
     def counts_now(self) -> NDArray[np.float64]:
-        """The fields of COUNTS so far. A step in progress counts by the share that has passed."""
+        """The fields of `Counts` so far. A step in progress counts by the share that has passed."""
         replicas = self.state.replicas
         total, before = (
             self.state.counts.view(np.int64).reshape(len(replicas), 2, -1).swapaxes(0, 1)
@@ -94,26 +98,29 @@ class Pool:
         )
 
     def close(self) -> None:
-        if self._scripted:
-            self._scripted.close()
+        """Let go of Python policies. Left to the cycle collector, their files can lose data."""
+        self.callbacks.clear()
+        self.next_step_ns = NEVER_NS
 
     def _end_step(self, replica: int) -> None:
-        for index in self.state.leaving[replica, : self._leaving[replica]].tolist():
-            self._loads[self._rank_of[index]] -= 1
-            self.on_leave(index)
+        for request_id in self.state.leaving[replica][: self._leaving[replica]].tolist():
+            self._loads[self._rank_of[request_id]] -= 1
+            self.on_leave(request_id)
 
 
 def _new_state(
-    engine: Engine, replicas: int, dp_ranks: int, requests: NDArray[Any], cache: Cache
+    engine: Engine, replicas: int, dp_ranks: int, requests: Array[Request], cache: Cache
 ) -> PoolState:
-    records = np.zeros(replicas, dtype=REPLICA)
-    records["fewest_tokens"] = engine.max_batched_tokens
-    ranks = np.zeros(replicas * dp_ranks, dtype=RANK)
-    for field in ("first_waiting", "last_waiting", "oldest_idle", "newest_idle"):
-        ranks[field] = NONE
-    ranks["free_blocks"], ranks["reserve_ratio"] = engine.kv_blocks, FIRST_RESERVE_RATIO
+    records = new_records(Replica, replicas, fewest_tokens=engine.max_batched_tokens)
+    ranks = new_records(
+        RankState,
+        replicas * dp_ranks,
+        free_blocks=engine.kv_blocks,
+        reserve_ratio=FIRST_RESERVE_RATIO,
+        **dict.fromkeys(("first_waiting", "last_waiting", "oldest_idle", "newest_idle"), NONE),
+    )
     slots = min(engine.max_seqs, len(requests))
-    leaving, running, drafts = np.zeros((3, len(ranks), slots), dtype=np.int32)
-    counts, agenda = np.zeros((replicas, 2), dtype=COUNTS), new_agenda(replicas)
-    leaving = leaving.reshape(replicas, -1)
+    running, drafts = new_integers(2, len(ranks), slots)
+    leaving = new_integers(replicas, dp_ranks * slots)
+    counts, agenda = new_records(Counts, (replicas, 2)), new_agenda(replicas)
     return PoolState(records, counts, leaving, agenda, ranks, running, drafts, requests, cache)

@@ -1,36 +1,41 @@
-"""How requests join and leave a rank's queue and its running set."""
+"""How requests join and leave a rank, and which replica starts a step next."""
 
-from dspark_sim.jit import inner_kernel, kernel
-from dspark_sim.sim.agenda import book_next_step, next_step
-from dspark_sim.sim.prefix_cache import release_blocks, take_prefix
-from dspark_sim.sim.state import NONE, Engine, PoolState, Rank, rank_of
+from typing import cast
+
+import numpy as np
+
+from dspark_sim.jit import Array, inner_kernel, kernel
+from dspark_sim.sim.kv_cache import release_blocks, take_prefix
+from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, Rank, rank_of
+
+_ROOT = 1  # of the agenda
 
 
 @kernel
-def enqueue(pool: PoolState, engine: Engine, number: int, index: int, now_ns: int) -> int:
+def enqueue(pool: PoolState, engine: Engine, number: int, request_id: int, now_ns: int) -> int:
     """Returns when the pool's next step starts, or NONE if the queue is full."""
     replica = number % len(pool.replicas)
-    rank, request = rank_of(pool, replica, number), pool.requests[index]
+    rank, request = rank_of(pool, replica, number), pool.requests[request_id]
     if rank.own.waiting >= engine.max_queue:
         return NONE
     end_ns = rank.replica.end_ns
     busy = now_ns < end_ns or (now_ns == end_ns and _any_running(pool, replica))
     request.earliest_turn = rank.replica.turn + engine.pipeline_steps if busy else 0
     request.rank, request.enqueued_ns = number, now_ns
-    _join_queue(rank, index, False)
+    _join_queue(rank, request_id, False)
     book_next_step(pool, replica, now_ns)
     return next_step(pool)[0]
 
 
 @kernel
-def abort(pool: PoolState, index: int, now_ns: int) -> tuple[bool, int]:
+def abort(pool: PoolState, request_id: int, now_ns: int) -> tuple[bool, int]:
     """Drop a request. Returns whether it was there, and when the pool's next step starts."""
-    number = pool.requests[index].rank
+    number = pool.requests[request_id].rank
     replica = number % len(pool.replicas)
     rank = rank_of(pool, replica, number)
-    found = _leave_queue(rank, index)
+    found = _leave_queue(rank, request_id)
     for place in range(rank.own.running):
-        if rank.running[place] == index:
+        if rank.running[place] == request_id:
             _stop_running(rank, place)
             found = True
             break
@@ -61,10 +66,10 @@ def someone_is_due(rank: Rank) -> bool:
 
 @inner_kernel
 def admit_first_waiting(rank: Rank, engine: Engine, now_ns: int) -> None:
-    own, index = rank.own, rank.own.first_waiting
-    request = rank.requests[index]
-    _leave_queue(rank, index)
-    rank.running[own.running] = index
+    own, request_id = rank.own, rank.own.first_waiting
+    request = rank.requests[request_id]
+    _leave_queue(rank, request_id)
+    rank.running[own.running] = request_id
     own.running += 1
     take_prefix(rank, engine, request)
     if request.enqueued_ns != NONE:
@@ -75,41 +80,41 @@ def admit_first_waiting(rank: Rank, engine: Engine, now_ns: int) -> None:
 @inner_kernel
 def preempt(rank: Rank, place: int, to_front: bool) -> None:
     """It loses its KV and queues again, to recompute its prompt and its output so far."""
-    index = rank.running[place]
-    request = rank.requests[index]
+    request_id = rank.running[place]
+    request = rank.requests[request_id]
     _stop_running(rank, place)
     request.computed = request.rounds = 0
     request.decoding = False
     request.preemptions += 1
-    _join_queue(rank, index, to_front)
+    _join_queue(rank, request_id, to_front)
 
 
 @inner_kernel
-def _join_queue(rank: Rank, index: int, at_front: bool) -> None:
-    own, request = rank.own, rank.requests[index]
+def _join_queue(rank: Rank, request_id: int, at_front: bool) -> None:
+    own, request = rank.own, rank.requests[request_id]
     request.next_waiting = own.first_waiting if at_front else NONE
     if not own.waiting:
-        own.first_waiting = own.last_waiting = index
+        own.first_waiting = own.last_waiting = request_id
     elif at_front:
-        own.first_waiting = index
+        own.first_waiting = request_id
     else:
-        rank.requests[own.last_waiting].next_waiting = index
-        own.last_waiting = index
+        rank.requests[own.last_waiting].next_waiting = request_id
+        own.last_waiting = request_id
     own.waiting += 1
 
 
 @inner_kernel
-def _leave_queue(rank: Rank, index: int) -> bool:
+def _leave_queue(rank: Rank, request_id: int) -> bool:
     own, before, current = rank.own, NONE, rank.own.first_waiting
-    while current != index:
+    while current != request_id:
         if current == NONE:
             return False
         before, current = current, rank.requests[current].next_waiting
     if before == NONE:
-        own.first_waiting = rank.requests[index].next_waiting
+        own.first_waiting = rank.requests[request_id].next_waiting
     else:
-        rank.requests[before].next_waiting = rank.requests[index].next_waiting
-    if own.last_waiting == index:
+        rank.requests[before].next_waiting = rank.requests[request_id].next_waiting
+    if own.last_waiting == request_id:
         own.last_waiting = before
     own.waiting -= 1
     return True
@@ -129,3 +134,29 @@ def _any_running(pool: PoolState, replica: int) -> bool:
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
         running += pool.ranks[number].running
     return running > 0
+
+
+def new_agenda(replicas: int) -> Array[int]:
+    return cast(Array[int], np.full((2 * replicas, 2), NEVER_NS, dtype=np.int64))
+
+
+@inner_kernel
+def next_step(pool: PoolState) -> tuple[int, int]:
+    """When it starts, or NEVER_NS, and on which replica."""
+    return pool.agenda[_ROOT, 0], pool.agenda[_ROOT, 1]
+
+
+@inner_kernel
+def book_next_step(pool: PoolState, replica: int, now_ns: int) -> None:
+    """A replica that has requests goes on as soon as its latest step has ended."""
+    start_ns = NEVER_NS
+    for number in range(replica, len(pool.ranks), len(pool.replicas)):
+        if pool.ranks[number].running or pool.ranks[number].waiting:
+            start_ns = max(now_ns, pool.replicas[replica].end_ns)
+
+    tree, node = pool.agenda, len(pool.replicas) + replica
+    tree[node, 0], tree[node, 1] = start_ns, replica
+    while node > _ROOT:
+        node //= 2
+        winner = 2 * node + (tree[2 * node + 1, 0] < tree[2 * node, 0])
+        tree[node, 0], tree[node, 1] = tree[winner, 0], tree[winner, 1]

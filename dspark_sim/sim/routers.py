@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from dspark_sim.sim.kv_cache import count_cached_segments
 from dspark_sim.sim.pool import Pool
-from dspark_sim.sim.prefix_cache import count_cached_chunks
 
 RouterName = Literal["least-loaded", "round-robin", "power-of-two", "prefix-affine"]
 Router = Callable[[int], int]
@@ -19,12 +19,12 @@ _AFFINE_LOAD_SLACK = 4
 
 def _least_loaded(pool: Pool, _: np.random.Generator) -> Router:
     """The first of them on a tie."""
-    return lambda index: int(pool.loads.argmin())
+    return lambda request_id: int(pool.loads.argmin())
 
 
 def _round_robin(pool: Pool, _: np.random.Generator) -> Router:
     turns = cycle(range(len(pool.loads)))
-    return lambda index: next(turns)
+    return lambda request_id: next(turns)
 
 
 def _power_of_two(pool: Pool, random: np.random.Generator) -> Router:
@@ -37,15 +37,15 @@ def _power_of_two(pool: Pool, random: np.random.Generator) -> Router:
             yield from np.column_stack([first, (first + 1 + hop) % ranks]).tolist()
 
     pairs = draw_pairs()
-    return lambda index: min(next(pairs), key=pool.loads.item)
+    return lambda request_id: min(next(pairs), key=pool.loads.item)
 
 
 def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
     """The longest cached prefix among ranks that are not much busier than the least loaded."""
     loads, cached = pool.loads, np.zeros_like(pool.loads)
 
-    def route(index: int) -> int:
-        count_cached_chunks(pool.state.cache, pool.state.requests, index, cached)
+    def route(request_id: int) -> int:
+        count_cached_segments(pool.state.cache, pool.state.requests, request_id, cached)
         cached[loads > _AFFINE_LOAD_RATIO * loads.min() + _AFFINE_LOAD_SLACK] = -1
         best = np.flatnonzero(cached == cached.max())
         return int(best[loads[best].argmin()])
@@ -54,7 +54,7 @@ def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
 
 
 def new_router(name: RouterName, pool: Pool, random: np.random.Generator) -> Router:
-    return ROUTERS[name](pool, random) if len(pool.loads) > 1 else lambda index: 0
+    return ROUTERS[name](pool, random) if len(pool.loads) > 1 else lambda request_id: 0
 
 
 ROUTERS: dict[RouterName, Callable[[Pool, np.random.Generator], Router]] = {

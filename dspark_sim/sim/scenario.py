@@ -2,22 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import simpy
-from numpy.typing import NDArray
 
-from dspark_sim.policies.policy import Policy
-from dspark_sim.policies.rules import new_blocks
-from dspark_sim.profiles.costs import catch_up_ms_per_token
+from dspark_sim.jit import Array, new_records
+from dspark_sim.policies.fixed import NoSpeculation
+from dspark_sim.policies.policy import Policy, new_decodes
+from dspark_sim.policies.python import PythonPolicy
+from dspark_sim.policies.table import new_rule
+from dspark_sim.profiles.drafters import pipeline_steps
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.cluster import Cluster, Stage
+from dspark_sim.sim.kv_cache import new_cache
 from dspark_sim.sim.pool import Pool
-from dspark_sim.sim.prefix_cache import new_cache
+from dspark_sim.sim.python_policy import PythonRank
 from dspark_sim.sim.routers import RouterName, new_router
-from dspark_sim.sim.scripted_steps import Scripting
-from dspark_sim.sim.state import NONE, REQUEST, UNLIMITED_KV_TOKENS, Cache, Engine
+from dspark_sim.sim.state import NONE, UNLIMITED_KV_TOKENS, Cache, Engine, Request
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.replay import Replay, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
@@ -67,19 +68,20 @@ class Scenario:
     @property
     def engine(self) -> Engine:
         prefill = "none" if self.prefill_pool else self.prefill
-        budget, k = self.max_num_batched_tokens, self.policy.k
+        budget, k, drafter = self.max_num_batched_tokens, self.policy.k, self.policy.drafter
         max_seqs = min(self.max_num_seqs, budget)
         if prefill == "first":  # every running request decodes at once
             max_seqs = min(max_seqs, max(1, budget // (k + 1)))
-        elif self.policy.drafter == "block":  # the drafter's own pass must fit the token budget
-            max_seqs = min(max_seqs, max(1, budget // k))
+        elif drafter:  # the drafter's own pass must fit the token budget
+            max_seqs = min(max_seqs, max(1, budget // drafter.tokens_per_pass(k)))
         return Engine(
             max_seqs=max_seqs,
             max_batched_tokens=budget,
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
+            extra_lookahead=drafter.extra_lookahead if drafter else 0,
             prompts_arrive_computed=prefill == "none",
-            pipeline_steps=self.profile.pipeline_steps_with(self.policy.drafter),
+            pipeline_steps=pipeline_steps(self.profile, drafter),
             prefill_first=prefill == "first",
             prefill_only=prefill == "only",
             max_queue=self.max_queue or _UNBOUNDED_QUEUE,
@@ -95,15 +97,7 @@ def build_cluster(
     cache = _new_cache(scenario, traffic, requests)
 
     def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
-        pool = Pool(
-            env,
-            _setup(part, replay),
-            part.replicas,
-            part.dp_ranks,
-            requests,
-            cache,
-            _scripting(part),
-        )
+        pool = _new_pool(env, part, replay, requests, cache)
         route = new_router(part.router, pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
 
@@ -125,7 +119,7 @@ def _prefill_part(scenario: Scenario, pool: PrefillPool) -> Scenario:
         scenario,
         profile=pool.profile,
         planner_profile=pool.profile,
-        policy=Policy("none"),
+        policy=NoSpeculation(),
         prefill="only",
         kv_tokens=pool.kv_tokens,
         replicas=pool.replicas,
@@ -134,43 +128,35 @@ def _prefill_part(scenario: Scenario, pool: PrefillPool) -> Scenario:
     )
 
 
-def _setup(scenario: Scenario, replay: Replay) -> Setup:
+def _new_pool(
+    env: simpy.Environment,
+    scenario: Scenario,
+    replay: Replay,
+    requests: Array[Request],
+    cache: Cache,
+) -> Pool:
     engine, policy = scenario.engine, scenario.policy
     limits = (engine.max_batched_tokens, engine.max_seqs)
-    return Setup(
+    ranks = scenario.replicas * scenario.dp_ranks
+    setup = Setup(
         engine,
-        policy.rule(policy.planner(scenario.planner_profile, *limits)),
+        new_rule(policy, policy.planner(scenario.planner_profile, *limits), ranks),
         policy.costs(scenario.profile, *limits),
         replay,
-        new_blocks(engine.max_seqs, policy.k),
+        new_decodes(engine.max_seqs, policy.k, replay.confidence),
     )
+    pool = Pool(env, setup, scenario.replicas, scenario.dp_ranks, requests, cache)
+    if isinstance(policy, PythonPolicy):
+        names = [kind.name for kind in scenario.workload.classes] or [""]
+        for number in range(ranks):
+            PythonRank(pool, number, policy, names, scenario.speed_floors or [0.0] * len(names))
+    return pool
 
 
-def _scripting(scenario: Scenario) -> Scripting | None:
-    policy, engine, classes = scenario.policy, scenario.engine, scenario.workload.classes
-    if policy.script is None:
-        return None
-    true, believed = scenario.profile, scenario.planner_profile
-    limits = (engine.max_batched_tokens + engine.max_seqs * policy.k, engine.max_seqs)
-    return Scripting(
-        policy,
-        lambda drafted: (
-            policy.costs(true, *limits, drafted),
-            policy.costs(believed, *limits, drafted),
-        ),
-        (
-            catch_up_ms_per_token(true, policy.drafter, policy.k),
-            catch_up_ms_per_token(believed, policy.drafter, policy.k),
-        ),
-        class_names=[kind.name for kind in classes] or [""],
-        speed_floors=scenario.speed_floors or [0.0] * max(1, len(classes)),
-    )
-
-
-def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> NDArray[Any]:
+def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> Array[Request]:
     engine, workload = scenario.engine, scenario.workload
-    requests = np.zeros(len(traffic.due_ns), dtype=REQUEST)
-    requests["first_token_ns"] = requests["finish_ns"] = requests["rank"] = NONE
+    unset = dict.fromkeys(("first_token_ns", "finish_ns", "rank", "waits_for"), NONE)
+    requests = new_records(Request, len(traffic.due_ns), **unset)
     for field in ("due_ns", "input_tokens", "output_tokens", "request_class"):
         requests[field] = getattr(traffic, field)
     requests["rejected"] = traffic.full_tokens > engine.kv_blocks * engine.block_size
@@ -187,13 +173,13 @@ def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> NDArr
     return requests
 
 
-def _new_cache(scenario: Scenario, traffic: Traffic, requests: NDArray[Any]) -> Cache:
-    """A chunk is the least that is both whole hashed blocks and whole KV blocks."""
+def _new_cache(scenario: Scenario, traffic: Traffic, requests: Array[Request]) -> Cache:
+    """A segment is the least that is both whole hashed blocks and whole KV blocks."""
     log = scenario.workload.arrivals
     if not scenario.prefix_cache or log is None or log.hashes is None:
         return new_cache()
-    chunk_tokens = math.lcm(log.hashes.block_tokens, scenario.block_size)
-    chunks = traffic.input_tokens // chunk_tokens
-    requests["chunks"], requests["first_chunk"] = chunks, np.cumsum(chunks) - chunks
-    prefixes = log.hashes.prefixes_of(traffic.log_rows, chunks, chunk_tokens)
-    return new_cache(prefixes, chunk_tokens // scenario.block_size)
+    segment_tokens = math.lcm(log.hashes.block_tokens, scenario.block_size)
+    segments = traffic.input_tokens // segment_tokens
+    requests["segments"], requests["first_segment"] = segments, np.cumsum(segments) - segments
+    prefixes = log.hashes.prefixes_of(traffic.log_rows, segments, segment_tokens)
+    return new_cache(prefixes, segment_tokens // scenario.block_size)

@@ -1,105 +1,127 @@
 """The records that the kernels work on. Time is whole nanoseconds, so that it adds up exactly.
 
 A pool has replicas, and a replica has ranks that step together: one, unless attention is data
-parallel. Each rank has a queue, a batch and KV blocks of its own.
+parallel. Each rank has a queue, a batch and KV blocks of its own. A block is always of KV, and a
+chunk is always the part of a prefill that one step computes.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from dspark_sim.jit import inner_kernel
+from dspark_sim.jit import Array, Bool, Float64, Int8, Int32, Int64, Record, inlined, inner_kernel
 from dspark_sim.policies.policy import MAX_LAG
-from dspark_sim.traces.replay import CURSOR_FIELDS
+from dspark_sim.traces.replay import Cursor
 
 NS_PER_MS = 10**6
 NEVER_NS = 2**62
 NONE = -1  # no request, or a time that has not come
 UNLIMITED_KV_TOKENS = 2**60
-
-REQUEST = np.dtype(
-    [
-        ("due_ns", np.int64),  # the earliest that the client may send it
-        ("sent_ns", np.int64),
-        ("enqueued_ns", np.int64),  # when it reached its latest pool; NONE once admitted there
-        ("queue_ns", np.int64),  # from reaching a pool to its first step there, over both pools
-        ("first_token_ns", np.int64),
-        ("finish_ns", np.int64),
-        ("earliest_turn", np.int64),  # of its replica: the steps before it were already planned
-        ("input_tokens", np.int32),
-        ("output_tokens", np.int32),
-        ("cached_tokens", np.int32),  # of its prompt, when it was first admitted
-        ("rank", np.int32),  # in its latest pool
-        ("generated", np.int32),
-        ("computed", np.int32),  # tokens whose KV is held
-        ("scheduled", np.int32),  # this step's prefill chunk, or its anchor and offered drafts
-        ("kv_blocks", np.int32),  # shared ones included
-        ("first_chunk", np.int32),  # its prompt's chunks in the prefix cache's arrays
-        ("chunks", np.int32),
-        ("shared_chunks", np.int32),  # those that it holds through the cache
-        ("preemptions", np.int32),
-        ("next_waiting", np.int32),
-        ("rounds", np.int32),  # decode steps since it was last admitted
-        ("recent_rows", np.int32, (MAX_LAG,)),  # a ring of the last `lag` blocks
-        *CURSOR_FIELDS,
-        ("request_class", np.int8),
-        ("decoding", np.bool_),
-        ("handed_over", np.bool_),  # the prefill pool is done with it
-        ("rejected", np.bool_),  # for either reason below, or because it can never fit
-        ("queue_full", np.bool_),
-        ("timed_out", np.bool_),
-    ],
-    align=True,
-)
-
-
-def _integers(*names: str) -> list[tuple[str, Any]]:
-    return [(name, np.int64) for name in names]
-
-
-RANK = np.dtype(
-    [
-        *_integers("running", "waiting", "first_waiting", "last_waiting"),
-        *_integers("batch_start", "batch_size", "held_blocks"),  # of the latest step
-        ("free_blocks", np.int64),  # those that only the prefix cache holds are free too
-        *_integers("idle_chunks", "oldest_idle", "newest_idle"),  # cached, and in no one's use
-        ("reserve_ratio", np.float64),  # SGLang's
-    ]
-)
-
-REPLICA = np.dtype(
-    [
-        ("turn", np.int64),  # steps started, and planned steps dropped for want of work
-        *_integers("step_ns", "end_ns", "leaving"),  # of the latest step
-        *_integers("fewest_tokens", "most_tokens", "most_requests"),  # of a rank, in any step
-    ]
-)
-
-# What steps did.
-COUNTS = np.dtype(
-    [
-        *_integers("steps", "prefill_tokens", "output_tokens"),
-        # These leave out prefills, and the tokens that prefills emit.
-        *_integers("rounds", "round_output_tokens", "verified_tokens", "rejected_drafts"),
-        # Requests left waiting by a step, by what it had run out of.
-        *_integers("waits_for_kv", "waits_for_slot", "waits_for_budget"),
-    ]
-)
 TOTAL, BEFORE_LATEST_STEP = range(2)
 
-# A chunk is a piece of one request's prompt. It enters a rank's cache if no equal one is there.
-CHUNK = np.dtype(
-    [(name, np.int32) for name in ("prefix", "rank", "users", "next_copy", "older", "newer")]
-)
+
+class Request(Cursor):
+    """Its index among the cluster's requests is its id, whenever it is sent."""
+
+    due_ns: Int64  # the earliest that the client may send it; with `waits_for`, after that leaves
+    sent_ns: Int64
+    enqueued_ns: Int64  # when it reached its latest pool; NONE once admitted there
+    queue_ns: Int64  # from reaching a pool to its first step there, over both pools
+    first_token_ns: Int64
+    finish_ns: Int64
+    earliest_turn: Int64  # of its replica: the steps before it were already planned
+
+    input_tokens: Int32
+    output_tokens: Int32
+    generated: Int32  # output tokens so far
+    computed: Int32  # tokens whose KV is held
+    scheduled: Int32  # tokens in this step: its prefill chunk, or its anchor and offered drafts
+    unread: Int32  # computed tokens that the drafter was skipped for
+    kv_blocks: Int32  # shared ones included
+    rounds: Int32  # decode steps since it was last admitted
+    recent_rows: Annotated[Array[int], (np.int32, MAX_LAG)]  # a ring of its last `lag` rows
+
+    cached_tokens: Int32  # of its prompt, when it was first admitted
+    first_segment: Int32  # its prompt's segments in the prefix cache's arrays
+    segments: Int32
+    shared_segments: Int32  # those that it holds through the cache
+    rank: Int32  # in its latest pool
+    next_waiting: Int32  # the id of the request behind it in the queue
+    waits_for: Int32  # the id of a request that must leave before it is sent, or NONE
+    preemptions: Int32
+
+    request_class: Int8
+    decoding: Bool
+    handed_over: Bool  # the prefill pool is done with it
+    rejected: Bool  # for either reason below, or because it can never fit
+    queue_full: Bool
+    timed_out: Bool
+
+
+class RankState(Record):
+    running: Int64  # requests
+    waiting: Int64
+    first_waiting: Int64  # ids
+    last_waiting: Int64
+    free_blocks: Int64  # those that only the prefix cache holds are free too
+    idle_segments: Int64  # cached, and in no one's use
+    oldest_idle: Int64
+    newest_idle: Int64
+    reserve_ratio: Float64  # SGLang's share of the owed output that admission keeps KV for
+
+    # Of the latest step:
+    batch_start: Int64  # the place in `running` of its first request
+    batch_size: Int64
+    draft_length: Int64
+    decodes: Int64
+    accepted_drafts: Int64
+    held_blocks: Int64
+
+
+class Replica(Record):
+    turn: Int64  # steps started, and planned steps dropped for want of work
+    step_ns: Int64  # these three are of the latest step
+    end_ns: Int64
+    leaving: Int64  # requests
+    fewest_tokens: Int64  # these three are of a rank, in any step
+    most_tokens: Int64
+    most_requests: Int64
+
+
+class Counts(Record):
+    """What steps did."""
+
+    steps: Int64
+    prefill_tokens: Int64
+    output_tokens: Int64
+    # These leave out prefills, and the tokens that prefills emit.
+    rounds: Int64
+    round_output_tokens: Int64
+    verified_tokens: Int64
+    rejected_drafts: Int64
+    # Requests left waiting by a step, by what it had run out of.
+    waits_for_kv: Int64
+    waits_for_slot: Int64
+    waits_for_budget: Int64
+
+
+class Segment(Record):
+    """A piece of one request's prompt. It enters a rank's cache if no equal one is there."""
+
+    prefix: Int32  # equal numbers mean equal prompts up to its end
+    rank: Int32
+    users: Int32  # running requests that hold it
+    next_copy: Int32  # the equal segment in another rank's cache
+    older: Int32  # its neighbours among the idle segments
+    newer: Int32
 
 
 class Engine(NamedTuple):
     max_seqs: int
     max_batched_tokens: int
-    block_size: int
+    block_size: int  # in tokens
     kv_blocks: int
+    extra_lookahead: int  # KV slots for the drafter, beyond one for each draft
     prompts_arrive_computed: bool
     pipeline_steps: int
     prefill_first: bool
@@ -110,22 +132,22 @@ class Engine(NamedTuple):
 class Cache(NamedTuple):
     """The prefix caches of a pool's ranks. Without block hashes, the arrays are empty."""
 
-    chunks: NDArray[Any]  # CHUNK records, request by request
-    first_copy: NDArray[np.int32]  # by prefix: the head of the list of its cached chunks
-    chunk_blocks: int  # KV blocks in a chunk
+    segments: Array[Segment]  # request by request
+    first_copy: Array[int]  # by prefix: the head of the list of its cached segments
+    segment_blocks: int  # KV blocks in a segment
 
 
 class PoolState(NamedTuple):
     """Replica r of n has the ranks r, r + n, r + 2n..."""
 
-    replicas: NDArray[Any]  # REPLICA records
-    counts: NDArray[Any]  # [replicas, 2] COUNTS records: TOTAL and BEFORE_LATEST_STEP
-    leaving: NDArray[np.int32]  # [replicas, slots]: who leaves when the latest step ends
-    agenda: NDArray[np.int64]
-    ranks: NDArray[Any]  # RANK records
-    running: NDArray[np.int32]  # [ranks, slots]: indices into `requests`, in order of admission
-    drafts: NDArray[np.int32]  # [ranks, slots]: for each decode of the latest step
-    requests: NDArray[Any]  # the whole cluster's REQUEST records
+    replicas: Array[Replica]
+    counts: Array[Counts]  # [replicas, 2]: TOTAL and BEFORE_LATEST_STEP
+    leaving: Array[Array[int]]  # [replicas, slots]: who leaves when the latest step ends
+    agenda: Array[int]  # a tournament tree, whose nodes hold (start, replica)
+    ranks: Array[RankState]
+    running: Array[Array[int]]  # [ranks, slots]: ids, in order of admission
+    drafts: Array[Array[int]]  # [ranks, slots]: for each decode of the latest step
+    requests: Array[Request]  # the whole cluster's
     cache: Cache
 
 
@@ -133,18 +155,17 @@ class Rank(NamedTuple):
     """One rank's view of its pool."""
 
     number: int
-    own: Any  # its RANK record
-    replica: Any  # its REPLICA record
-    counts: Any  # its replica's totals
-    running: NDArray[np.int32]
-    drafts: NDArray[np.int32]
-    requests: NDArray[Any]
+    own: RankState
+    replica: Replica
+    counts: Counts  # its replica's totals
+    running: Array[int]
+    drafts: Array[int]
+    requests: Array[Request]
     cache: Cache
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+@inlined
 def rank_of(pool: PoolState, replica: int, number: int) -> Rank:
-    """Inlined, because a kernel would return copies of the records."""
     return Rank(
         number,
         pool.ranks[number],
@@ -158,5 +179,8 @@ def rank_of(pool: PoolState, replica: int, number: int) -> Rank:
 
 
 @inner_kernel
-def known_tokens(request: Any) -> int:
-    return int(request.input_tokens + request.generated)
+def known_tokens(request: Request) -> int:
+    return request.input_tokens + request.generated
+
+
+COUNT_NAMES = tuple(Counts.__annotations__)

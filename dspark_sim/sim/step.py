@@ -2,39 +2,35 @@
 
 from typing import NamedTuple
 
-from dspark_sim.jit import inner_kernel, kernel
-from dspark_sim.policies.rules import Blocks, Rule, choose_drafts
-from dspark_sim.profiles.costs import Costs
-from dspark_sim.sim.agenda import book_next_step, next_step
-from dspark_sim.sim.batching import begin_step, form_batch
-from dspark_sim.sim.charging import charge
-from dspark_sim.sim.committing import commit
-from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, rank_of
-from dspark_sim.traces.replay import Replay
+from dspark_sim.jit import Array, inlined, inner_kernel, kernel
+from dspark_sim.policies.policy import Decodes, Rule, StepTotals
+from dspark_sim.policies.table import choose, draft_length, observe
+from dspark_sim.profiles.costs import Batch, Costs, step_cost
+from dspark_sim.sim.kv_cache import release_blocks, share_computed_segments
+from dspark_sim.sim.queues import book_next_step, next_step
+from dspark_sim.sim.scheduler import begin_step, form_batch
+from dspark_sim.sim.state import (
+    NEVER_NS,
+    NONE,
+    NS_PER_MS,
+    Engine,
+    PoolState,
+    Rank,
+    Request,
+    known_tokens,
+    rank_of,
+)
+from dspark_sim.traces.replay import Replay, advance_cursor
 
 
 class Setup(NamedTuple):
-    """What a pool's replicas share. `blocks` holds nothing from one batch to the next."""
+    """What a pool's replicas share. `decodes` holds nothing from one batch to the next."""
 
     engine: Engine
     rule: Rule
     costs: Costs
     replay: Replay
-    blocks: Blocks
-
-
-@inner_kernel
-def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
-    """The replica's ranks each run a batch of their own, and all wait for the slowest."""
-    engine, rule, costs, replay, blocks = setup
-    begin_step(pool, engine, replica)
-    for number in range(replica, len(pool.ranks), len(pool.replicas)):
-        rank = rank_of(pool, replica, number)
-        batch = form_batch(rank, engine, rule, blocks, now_ns)
-        if batch.requests:
-            padding = choose_drafts(rule, batch, blocks, replay.confidence)  # fills blocks.drafts
-            charge(rank, costs, batch, blocks.drafts, padding, now_ns)
-    commit(pool, engine, replay, replica)
+    decodes: Decodes
 
 
 @kernel
@@ -51,3 +47,117 @@ def run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
             return replica, next_step(pool)[0]
         now_ns, replica = next_step(pool)
     return NONE, now_ns
+
+
+@inlined
+def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
+    """The replica's ranks each run a batch of their own, and all wait for the slowest."""
+    engine, rule, costs, replay, decodes = setup
+    ranks = range(replica, len(pool.ranks), len(pool.replicas))
+    begin_step(pool, engine, replica)
+    for number in ranks:
+        rank = rank_of(pool, replica, number)
+        rank.own.draft_length = draft_length(rule, number, (rule,))
+        batch = form_batch(rank, engine, rule.lag, decodes, now_ns)
+        if batch.requests:
+            padding = choose(rule, number, (rule, batch, decodes))  # fills decodes.drafts
+            _charge(rank, costs, batch, decodes.drafts, padding, now_ns)
+    for number in ranks:
+        rank = rank_of(pool, replica, number)
+        _commit(rank, engine, replay, pool.leaving[replica])
+        if rank.own.batch_size:
+            observe(rule, number, (_totals(rank),))
+    pool.replicas[replica].turn += 1
+
+
+@inner_kernel
+def _charge(
+    rank: Rank, costs: Costs, batch: Batch, drafts: Array[int], padding: int, now_ns: int
+) -> None:
+    """Take on the policy's drafts, and make the replica's step at least as long as this batch."""
+    tokens = batch.base_tokens + padding
+    for slot in range(batch.decodes):
+        rank.drafts[slot] = drafts[slot]
+        tokens += drafts[slot]
+    step_ms, replica = step_cost(costs, batch, tokens).total_ms, rank.replica
+    replica.step_ns = max(replica.step_ns, 1, int(min(step_ms * NS_PER_MS + 0.5, NEVER_NS)))
+    replica.end_ns = now_ns + replica.step_ns
+    replica.fewest_tokens = min(replica.fewest_tokens, tokens)
+    replica.most_tokens = max(replica.most_tokens, tokens)
+    replica.most_requests = max(replica.most_requests, batch.requests)
+
+
+@inner_kernel
+def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> None:
+    """Apply the step's outcome to the rank's requests, and list those that leave with it."""
+    own, replica = rank.own, rank.replica
+    own.decodes = own.accepted_drafts = 0
+    staying, batch_end = own.batch_start, own.batch_start + own.batch_size
+    for place in range(own.batch_start, own.running):
+        request_id = rank.running[place]
+        request = rank.requests[request_id]
+        leaves, computed = False, request.computed
+        if place < batch_end and request.decoding:
+            _commit_round(rank, request, replay)
+        elif place < batch_end:
+            leaves = _commit_prefill(rank, engine, request, replay)
+        if not own.draft_length:
+            request.unread += max(0, request.computed - computed)
+
+        if request.generated == request.output_tokens:
+            request.finish_ns, leaves = replica.end_ns, True
+        if leaves:
+            release_blocks(rank, request)
+            leaving[replica.leaving] = request_id
+            replica.leaving += 1
+        else:
+            rank.running[staying] = request_id
+            staying += 1
+    own.running = staying
+
+
+@inner_kernel
+def _commit_round(rank: Rank, request: Request, replay: Replay) -> None:
+    drafts, counts = rank.drafts[rank.own.decodes], rank.counts
+    accepted = min(replay.accepted[request.row], drafts)
+    emitted = min(accepted + 1, request.output_tokens - request.generated)
+    request.generated += emitted
+    request.computed += emitted
+    request.rounds += 1
+    advance_cursor(request, replay, emitted if replay.dense else 1)
+    rank.own.decodes += 1
+    rank.own.accepted_drafts += accepted
+    counts.rounds += 1
+    counts.output_tokens += emitted
+    counts.round_output_tokens += emitted
+    counts.verified_tokens += drafts + 1
+    counts.rejected_drafts += drafts - accepted
+
+
+@inner_kernel
+def _commit_prefill(rank: Rank, engine: Engine, request: Request, replay: Replay) -> bool:
+    """Returns whether the request now moves on to the decode pool."""
+    request.computed += request.scheduled
+    rank.counts.prefill_tokens += request.scheduled
+    if request.segments:
+        share_computed_segments(rank, engine, request)
+    if request.computed < known_tokens(request):
+        return False
+    if engine.prefill_only:
+        request.computed = request.segments = 0  # the decode pool has no prefix cache
+        request.unread = 0  # and its drafter reads the prompt with the transfer
+        return True
+    if request.generated == 0:
+        request.first_token_ns = rank.replica.end_ns  # it is the anchor of the cursor's first row
+    elif replay.dense:
+        advance_cursor(request, replay, 1)
+    request.generated += 1
+    request.decoding = True
+    rank.counts.output_tokens += 1
+    return False
+
+
+@inner_kernel
+def _totals(rank: Rank) -> StepTotals:
+    own = rank.own
+    return StepTotals(own.batch_size, own.decodes, own.accepted_drafts, rank.replica.step_ns)

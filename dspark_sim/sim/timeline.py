@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from simpy.events import ProcessGenerator
 
-from dspark_sim.sim.clock import Moment, Phase
+from dspark_sim.sim.clients import Moment, Phase
 from dspark_sim.sim.cluster import Cluster
 from dspark_sim.sim.pool import Pool
-from dspark_sim.sim.state import COUNTS, NS_PER_MS
+from dspark_sim.sim.state import COUNT_NAMES, NS_PER_MS
 from dspark_sim.workloads.traffic import NS_PER_S
 
 _MAX_SAMPLES = 1000
-_SAMPLE = ("time_s", "waiting", "batch_size", "kv_tokens", *(COUNTS.names or ()))
+_SAMPLE = ("time_s", "waiting", "batch_size", "kv_tokens", *COUNT_NAMES)
 
 
 class Timeline:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
-from typing import get_args
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.inputs import Inputs, open_experiment
 from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.user_code import is_entry_point
-from dspark_sim.policies.policy import Policy, PolicyType
+from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.protocol import Floats, Integers, Outcome, Step
-from dspark_sim.policies.scripted import CheckedPolicy, describe
-from dspark_sim.policies.standalone import ask_rule
+from dspark_sim.policies.python import CheckedPolicy, PythonPolicy, describe
+from dspark_sim.policies.table import POLICY_TYPES, ask_rule, new_rule
+from dspark_sim.profiles.costs import Batch, step_cost
 from dspark_sim.profiles.profile import Profile
 
 _PROMPT_TOKENS = 100
@@ -29,9 +29,9 @@ class Subject:
     ) -> None:
         self.policy, self.requests = policy, requests
         self.prefills = 0  # 0 or 1: a further request in the next step, with one token
-        self._profile, self._limits = profile, (requests * (policy.k + 1) + 1, requests + 1)
-        self._rule = policy.rule(policy.planner(profile, *self._limits))
-        self._script = CheckedPolicy(policy.script, policy.k) if policy.script else None
+        self._limits = (requests * (policy.k + 1) + 1, requests + 1)
+        self._rule = new_rule(policy, policy.planner(profile, *self._limits))
+        self.script = CheckedPolicy(policy) if isinstance(policy, PythonPolicy) else None
         self._class_names = np.resize(class_names, requests)
         self._blocks: list[Floats] = []
         self._generated, self._now_ms = np.ones(requests, dtype=np.int64), 0.0
@@ -48,15 +48,12 @@ class Subject:
         if self.policy.is_bound:
             confidence = (accepted[:, None] > np.arange(self.policy.k)).astype(np.float64)
         later._blocks = [*self._blocks, confidence]
-        if self._script is None:
-            return later, ask_rule(
-                self._rule,
-                list(zip(*later._blocks[-1 - self.policy.lag :], strict=True)),
-                offered,
-                self.prefills,
-            )
+        if self.script is None:
+            later._rule = self._rule._replace(memory=self._rule.memory.copy())
+            rounds = list(zip(*later._blocks[-1 - self.policy.lag :], strict=True))
+            return later, ask_rule(later._rule, rounds, offered, self.prefills, accepted)
 
-        later._script = script = self._copy_of(self._script)
+        later.script = script = self._copy_of(self.script)
         step = self._view(confidence, offered, script.draft_length())
         drafts = script.choose(step, step.offered.copy())
         step_ms = float(
@@ -93,8 +90,10 @@ class Subject:
         )
 
     def _step_ms(self, drafted: int) -> Floats:
-        costs = self.policy.costs(self._profile, *self._limits, drafted)
-        return np.asarray(costs.ms_by_tokens + costs.ms_by_requests[self.requests])
+        tokens = np.arange(self._limits[0] + 1)
+        return np.asarray(
+            step_cost(self._rule.planner, Batch(self.requests, drafted), tokens).total_ms
+        )
 
     def _copy_of(self, script: CheckedPolicy) -> CheckedPolicy:
         try:
@@ -133,8 +132,8 @@ def perturb(
         steps = _STEPS + _LATE_STEPS * (requests == _LATE_BATCH_SIZE)
         for step in range(steps):
             subject.prefills = int(step % 3 == 2)
-            ease = rng.uniform(0.5, 4, (requests, 1))
-            confidence = rng.beta(ease, 0.8, (requests, policy.k))
+            skill = rng.uniform(0.5, 4, (requests, 1))
+            confidence = rng.beta(skill, 0.8, (requests, policy.k))
             accepted = np.cumprod(rng.random(confidence.shape) < confidence, axis=1).sum(axis=1)
             later, drafts = subject.after(confidence, accepted)
             if not _STEPS <= step < steps - _STEPS:
@@ -180,9 +179,7 @@ def _trials(
 def _check_repeatable(
     subject: Subject, confidence: Floats, accepted: Integers, drafts: Integers
 ) -> None:
-    if (script := subject.policy.script) and (
-        subject.after(confidence, accepted)[1] != drafts
-    ).any():
+    if (script := subject.script) and (subject.after(confidence, accepted)[1] != drafts).any():
         raise InputError(
             f"policy '{script.name}' answers the same step in two ways, so it cannot be audited. "
             "Keep its state, a seeded random generator included, in its own attributes."
@@ -192,10 +189,10 @@ def _check_repeatable(
 def _made_up_profiles(requests: int, k: int, rng: np.random.Generator) -> Iterator[Profile]:
     tokens = np.arange(1, requests * (k + 1) + 3)
     slope = rng.uniform(0.1, 0.5) / requests
-    stair = int(rng.integers(2, 2 * requests + 2))
+    graph = int(rng.integers(2, 2 * requests + 2))
     for cost in (
         tokens,
-        stair * np.ceil(tokens / stair),
+        graph * np.ceil(tokens / graph),
         np.cumsum(rng.exponential(1, len(tokens)) ** 2),
     ):
         verify = {"tokens": tokens.tolist(), "ms": (10 * (1 + slope * cost)).tolist()}
@@ -333,7 +330,7 @@ def audit_variant(inputs: Inputs, variant: PolicyVariant) -> Verdict:
 
 def open_subject(subject: str, overrides: Sequence[str]) -> Inputs:
     """An experiment as it is. A lone policy gets the quickstart's inputs."""
-    if subject in get_args(PolicyType):
+    if subject in POLICY_TYPES:
         entry = {"type": subject}
     elif re.search(r"\.py$|:[\w.]+$", subject) or is_entry_point(subject):
         entry = {"type": "python", "policy": subject}

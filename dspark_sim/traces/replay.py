@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.jit import inner_kernel
+from dspark_sim.jit import Array, Int32, Record, inner_kernel, new_records
 from dspark_sim.traces.trace import Trace
 
 # Each request picks its responses with a Lehmer generator of its own (MINSTD), so that its text
@@ -14,11 +14,20 @@ from dspark_sim.traces.trace import Trace
 _MODULUS = 2**31 - 1
 _MULTIPLIER = 48271
 
-CURSOR_FIELDS = [
-    ("row", np.int32),
-    ("response", np.int32),
-    ("response_picker", np.int32),
-]
+
+class Cursor(Record):
+    """Where a request stands in the trace."""
+
+    row: Int32  # whose drafts it verifies next
+    response: Int32
+    response_picker: Int32  # the state of its generator
+
+
+class _Response(Record):
+    first_row: Int32
+    end_row: Int32
+    domain_first: Int32  # the responses of its domain start here
+    domain_size: Int32
 
 
 class Replay(NamedTuple):
@@ -26,18 +35,8 @@ class Replay(NamedTuple):
 
     accepted: NDArray[np.int8]
     confidence: NDArray[np.float32]  # no columns when the trace has none
-    responses: NDArray[Any]  # records of _RESPONSE
+    responses: Array[_Response]
     dense: bool
-
-
-_RESPONSE = np.dtype(
-    [
-        ("first_row", np.int32),
-        ("end_row", np.int32),
-        ("domain_first", np.int32),  # the responses of its domain start here
-        ("domain_size", np.int32),
-    ]
-)
 
 
 def replayable_domains(trace: Trace) -> dict[str, NDArray[np.int64]]:
@@ -51,7 +50,7 @@ def lay_out(trace: Trace) -> Replay:
     groups = list(replayable_domains(trace).values())
     sizes = np.array([len(group) for group in groups])
     order = np.concatenate(groups)
-    responses = np.zeros(len(order), dtype=_RESPONSE)
+    responses = new_records(_Response, len(order))
     responses["first_row"] = trace.bounds[order]
     responses["end_row"] = trace.replayable_ends[order]
     responses["domain_first"] = np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -86,7 +85,7 @@ def place_cursors(
 
 
 @inner_kernel
-def advance_cursor(request: Any, replay: Replay, rows: int) -> None:
+def advance_cursor(request: Cursor, replay: Replay, rows: int) -> None:
     """Move on by `rows`, carrying over the seam into another response of the same domain."""
     request.row += rows
     response = replay.responses[request.response]

@@ -16,7 +16,7 @@ from dspark_sim.benchmark_results import Benchmark
 from dspark_sim.experiment import policy_settings
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.bundled import bundled
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.engines import Sglang
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.baseline import Baseline
 from dspark_sim.studies.planning.planner import list_cases
@@ -139,7 +139,7 @@ def test_the_defaults_that_a_policy_gets_from_its_type():
     stated = {code_in(row[0])[0]: stated_default(row[1]) for row in rows}
     stated = {key: value for key, value in stated.items() if value not in (None, "required")}
     run = simulate(policies=[{"type": "dspark"}]).manifest["resolved"]["policies"]["dspark"]
-    defaults = dataclasses.asdict(Policy("sglang")) | run
+    defaults = dataclasses.asdict(Sglang()) | run
     assert stated and stated == {key: defaults[key] for key in stated}
 
 

@@ -12,6 +12,7 @@ from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.parquet import read_parquet
 from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
+from dspark_sim.profiles.drafters import BLOCK
 from dspark_sim.profiles.importing import Reading, import_profile
 from dspark_sim.studies.baseline import read_baseline
 from dspark_sim.studies.fit.fitting import terms_for
@@ -44,7 +45,7 @@ def runs(**changes):
 
 
 def first_guess(path):
-    terms = terms_for(read_runs(path), "block")
+    terms = terms_for(read_runs(path), BLOCK)
     return terms.profile(terms.scales_ms * 0 + 0.3)
 
 

@@ -17,6 +17,7 @@ from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.measure.prompts import read_prompts
+from dspark_sim.profiles.drafters import BLOCK
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.report.check import describe_comparison
 from dspark_sim.studies.check import run_check
@@ -106,8 +107,8 @@ def import_profile(path):
 def start_fit(path):
     """The fit's first guess, on the first run. A whole fit repeats this many times."""
     benchmarks = read_benchmarks([path, Path("more.json")], ())
-    runs = to_runs(benchmarks, Assumptions("block", None, {}), lambda note: None)
-    terms = terms_for(runs, "block")
+    runs = to_runs(benchmarks, Assumptions(BLOCK, None, {}), lambda note: None)
+    terms = terms_for(runs, BLOCK)
     profile = terms.profile(np.full(len(terms.scales_ms), 0.3))
     tokens = runs[0].workload.simulated_tokens(runs[0].engine.max_num_batched_tokens)
     if tokens < 10_000 and runs[0].workload.requests < 1000:

@@ -9,7 +9,10 @@ import pytest
 from scipy.stats import chisquare
 
 from dspark_sim import InputError
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.fixed import Fixed, Mtp
+from dspark_sim.policies.table import new_rule
+from dspark_sim.policies.threshold import Threshold
 from dspark_sim.profiles.profile import Profile
 
 torch = pytest.importorskip("torch")
@@ -32,12 +35,12 @@ from tests.tiny_models import (
 CONCURRENCY = 4
 PROFILE = Profile.model_validate({"version": 1, "verify": {"tokens": [1, 101], "ms": [8, 48]}})
 POLICIES = {
-    "mtp-1": Policy("mtp", 1),
-    "fixed": Policy("fixed", 4),
-    "threshold": Policy("threshold", 4, threshold=0.5),
-    "sync": Policy("dspark", 4),
-    "lag-1": Policy("dspark", 4, lag=1),
-    "lag-2": Policy("dspark", 4, lag=2),
+    "mtp-1": Mtp(1),
+    "fixed": Fixed(4),
+    "threshold": Threshold(4, threshold=0.5),
+    "sync": Dspark(4, lag=0),
+    "lag-1": Dspark(4, lag=1),
+    "lag-2": Dspark(4, lag=2),
 }
 
 
@@ -61,7 +64,7 @@ def live_loop(drafter, policy, temperature):
     pair = replace(pair, target=replace(pair.target, stop_tokens=frozenset([7])))
     engine = RaggedModel(pair.target.model, 64)
     engine.allocate(CONCURRENCY, 64)
-    rule = policy.rule(policy.costs(PROFILE, 100, CONCURRENCY))
+    rule = new_rule(policy, policy.costs(PROFILE, 100, CONCURRENCY))
     return LiveLoop(pair, engine, rule, max_new_tokens=24, rng=np.random.default_rng(0))
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from dspark_sim.profiles.decoding import decode_costs
+from dspark_sim.profiles.costs import decode_costs
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.profiles.sglang_tables import AdditiveTable

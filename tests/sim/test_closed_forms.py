@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.fixed import Fixed
 from dspark_sim.sim.scenario import build_cluster
 from dspark_sim.workloads.lengths import Exponential
 from dspark_sim.workloads.traffic import Workload
@@ -83,7 +84,7 @@ def test_md1_waiting_time(utilisation):
 def test_littles_law():
     """The load is sampled from the replicas; the time in the system comes from the records."""
     workload = Workload(None, 30.0, 20, Exponential(type="exponential", mean=40), requests=3000)
-    policy = Policy("dspark", k=4, lag=2)
+    policy = Dspark(k=4, lag=2)
     run = scenario(SLOPED, random_trace(), policy=policy, workload=workload, replicas=2)
     cluster, loads = build_cluster(run, 0, 0), []
 
@@ -148,7 +149,7 @@ def test_preemption_recomputes_the_last_admitted():
 @pytest.mark.parametrize(("kv_tokens", "second_starts"), [(26, False), (28, True)])
 def test_lookahead_takes_kv(kv_tokens, second_starts):
     """A prompt of 10 with 4 drafts needs 14 slots, so two of them need 28."""
-    workload, policy = Workload(2, None, 10, 1, requests=2), Policy("fixed", k=4)
+    workload, policy = Workload(2, None, 10, 1, requests=2), Fixed(k=4)
     run = scenario(workload=workload, policy=policy, block_size=1, kv_tokens=kv_tokens)
     first, second = build_cluster(run, 0, 0).run().requests["finish_ns"]
     assert (first == second) == second_starts

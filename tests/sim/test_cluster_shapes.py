@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.fixed import Fixed
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import PrefillPool, build_cluster
 from dspark_sim.workloads.traffic import Workload
@@ -95,7 +95,7 @@ def test_a_prefill_pool_and_its_transfer():
 def test_a_prefill_pool_caches_prefixes_and_drafts_nothing():
     drafting = PER_TOKEN | {"draft": {"block": {"requests": [1], "ms": [100]}}}
     pool = PrefillPool(Profile.model_validate(drafting), replicas=1)
-    arrivals, policy = one_by_one("abc", "abd"), Policy("fixed", k=2)
+    arrivals, policy = one_by_one("abc", "abd"), Fixed(k=2)
     times = times_ms(arrivals, prefill_pool=pool, policy=policy, **CACHING)
     assert [first for first, _ in times] == [22, 1014]
 
@@ -114,7 +114,7 @@ def test_an_idle_rank_waits_for_the_step_in_progress():
 
 def test_each_rank_verifies_its_own_drafts():
     """Two drafts are accepted in a step of five tokens, on each rank."""
-    times = times_ms([(0, 1, 7)] * 3, PER_TOKEN, dp_ranks=2, policy=Policy("fixed", k=4))
+    times = times_ms([(0, 1, 7)] * 3, PER_TOKEN, dp_ranks=2, policy=Fixed(k=4))
     assert times == [(2, 22)] * 3
 
 
@@ -165,7 +165,7 @@ def test_the_reserve_falls_with_steps_and_is_reset_by_a_retraction():
 
 def test_prefill_first_holds_kv_two_blocks_of_drafts_ahead():
     workload = Workload(1, None, 10, 2, requests=1)
-    run = scenario(workload=workload, prefill="first", block_size=1, policy=Policy("fixed", k=3))
+    run = scenario(workload=workload, prefill="first", block_size=1, policy=Fixed(k=3))
     cluster = build_cluster(run, 0, 0)
     cluster.run()
     assert cluster.pools[0].state.ranks["held_blocks"][0] == 10 + 2 * (3 + 1)

@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.fixed import Mtp, NoSpeculation
 from tests.builders import FLAT, only_row, times_ms
 
 
@@ -49,9 +49,7 @@ def test_an_earlier_request_in_the_queue_is_other_work():
     assert times_ms(arrivals, profile, max_num_batched_tokens=8) == [(10, 10), (20, 100), (40, 40)]
 
 
-@pytest.mark.parametrize(
-    ("policy", "first_token_ms"), [(Policy("none"), 40), (Policy("mtp", 1), 30)]
-)
+@pytest.mark.parametrize(("policy", "first_token_ms"), [(NoSpeculation(), 40), (Mtp(1), 30)])
 def test_a_drafter_may_have_its_own_pipeline(policy, first_token_ms):
     drafter = {"autoregressive": {"requests": [1], "ms": [0], "pipeline_steps": 0}}
     profile = FLAT | {"pipeline_steps": 1, "draft": drafter}

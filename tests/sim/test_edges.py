@@ -12,7 +12,8 @@ import yaml
 from pytest import approx
 
 from dspark_sim import InputError
-from dspark_sim.policies import policy, research
+from dspark_sim.policies import research
+from dspark_sim.policies.table import POLICY_TYPES
 from tests.builders import FLAT, PER_TOKEN, constant_trace, experiment, simulate
 
 RESEARCH = ("LongRun", "SpeedFloor", "LearnedCosts")
@@ -67,7 +68,7 @@ def expect(rows, **values):
 
 
 def test_every_type_of_policy_is_here():
-    assert {entry["type"] for entry in policies(1)} == set(policy.PolicyType.__args__)
+    assert {entry["type"] for entry in policies(1)} == set(POLICY_TYPES)
     assert set(RESEARCH) == set(research.__all__)
 
 

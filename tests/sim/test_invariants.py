@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
 from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.scenario import build_cluster
 from dspark_sim.sim.state import BEFORE_LATEST_STEP, NEVER_NS, NONE, TOTAL
@@ -29,7 +29,11 @@ def linked(first, following):
 def check_rank(pool, number):
     """Returns how many requests it holds."""
     state, engine = pool.state, pool.setup.engine
-    own, chunks, chunk_blocks = state.ranks[number], state.cache.chunks, state.cache.chunk_blocks
+    own, segments, segment_blocks = (
+        state.ranks[number],
+        state.cache.segments,
+        state.cache.segment_blocks,
+    )
     running = state.requests[state.running[number, : own["running"]]]
     waiting = state.requests[linked(own["first_waiting"], state.requests["next_waiting"])]
     assert len(running) <= engine.max_seqs and len(waiting) == own["waiting"]
@@ -40,19 +44,19 @@ def check_rank(pool, number):
 
     users = Counter(
         prefix
-        for first, count in running[["first_chunk", "shared_chunks"]].tolist()
-        for prefix in chunks["prefix"][first : first + count].tolist()
+        for first, count in running[["first_segment", "shared_segments"]].tolist()
+        for prefix in segments["prefix"][first : first + count].tolist()
     )
-    held = running["kv_blocks"].sum() - (users.total() - len(users)) * chunk_blocks
+    held = running["kv_blocks"].sum() - (users.total() - len(users)) * segment_blocks
     assert 0 <= own["free_blocks"] == engine.kv_blocks - held
-    if len(chunks) and not engine.prompts_arrive_computed:
-        copies = [c for head in state.cache.first_copy for c in linked(head, chunks["next_copy"])]
-        cached = [copy for copy in copies if chunks["rank"][copy] == number]
-        assert len(set(chunks["prefix"][cached])) == len(cached)
-        assert Counter(dict(chunks[cached][["prefix", "users"]].tolist())) == users
-        idle = linked(own["oldest_idle"], chunks["newer"])
-        assert sorted(idle) == sorted(copy for copy in cached if not chunks["users"][copy])
-        assert len(idle) == own["idle_chunks"] <= own["free_blocks"] // chunk_blocks
+    if len(segments) and not engine.prompts_arrive_computed:
+        copies = [c for head in state.cache.first_copy for c in linked(head, segments["next_copy"])]
+        cached = [copy for copy in copies if segments["rank"][copy] == number]
+        assert len(set(segments["prefix"][cached])) == len(cached)
+        assert Counter(dict(segments[cached][["prefix", "users"]].tolist())) == users
+        idle = linked(own["oldest_idle"], segments["newer"])
+        assert sorted(idle) == sorted(copy for copy in cached if not segments["users"][copy])
+        assert len(idle) == own["idle_segments"] <= own["free_blocks"] // segment_blocks
     return len(running) + len(waiting)
 
 
@@ -132,7 +136,7 @@ def test_many_steps_per_call_equal_one(run):
 def test_many_steps_per_call_equal_one_on_three_least_loaded_replicas(profile, concurrency):
     outputs = Uniform(type="uniform", min=1, max=120)
     workload = Workload(concurrency, None, 30, outputs, requests=300, warm_up=60, cool_down=300)
-    policy = Policy("dspark", k=4, lag=2)
+    policy = Dspark(k=4, lag=2)
     assert_same_either_way(
         scenario(profile, random_trace(), policy=policy, workload=workload, replicas=3)
     )

@@ -46,10 +46,10 @@ def choose(policy, offered, step_ms, certain):
             candidates += [(-a, j, order, request) for j, a in enumerate(np.cumprod(block))]
         return [(-a, request) for a, _, _, request in sorted(candidates) if -a >= 1e-6]
 
-    if policy.type == "threshold":
+    if policy.type_name == "threshold":
         low = {r: [*(TRACE.confidence[r.row] < policy.threshold), True] for r in offered}
         return {r: min(room, low[r].index(True)) for r, room in offered.items()}
-    if policy.type != "dspark":
+    if policy.type_name != "dspark":
         return offered
     lag = policy.lag
     current = ranked(lambda r: r.row)
@@ -106,8 +106,10 @@ def step(run, batch):
 
     def timer(profile):
         costs = run.policy.costs(profile, 100, 10)
-        fixed_ms = costs.ms_by_requests[len(batch)] + profile.kv_read_ms_per_token * context
-        return lambda drafts: fixed_ms + costs.ms_by_tokens[base + drafts]
+        passes = run.policy.k if run.policy.type_name == "mtp" else min(1, run.policy.k)
+        fixed_ms = costs.host_ms[len(batch)] + passes * costs.draft_pass_ms[len(batch)]
+        fixed_ms += profile.kv_read_ms_per_token * context
+        return lambda drafts: fixed_ms + costs.verify_ms[base + drafts]
 
     drafts = choose(run.policy, offered, timer(run.planner_profile), certain)
     for request, tokens in batch.items():

@@ -11,7 +11,8 @@ import pytest
 
 from dspark_sim import InputError
 from dspark_sim.benchmark_results import read_benchmarks
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.fixed import Mtp, NoSpeculation
+from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, pipeline_steps
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit import solver
@@ -35,7 +36,7 @@ TRUTH = Profile.model_validate(
 
 def run_of(k, concurrency):
     workload = Workload(concurrency, None, 80, 60, requests=400)
-    policy = Policy("mtp", k) if k else Policy("none")
+    policy = Mtp(k) if k else NoSpeculation()
     return Run("", policy, tuple(SURVIVAL[:k]), workload, Engine(), {})
 
 
@@ -64,7 +65,7 @@ def save(results):
 
 def read(*names, where=(), k=None):
     benchmarks = read_benchmarks(list(map(Path, names)), where)
-    return to_runs(benchmarks, Assumptions("block", k, {}), lambda note: None)
+    return to_runs(benchmarks, Assumptions(BLOCK, k, {}), lambda note: None)
 
 
 def test_runs_made_with_known_costs_predict_other_lengths_and_loads(cli):
@@ -81,7 +82,7 @@ def test_runs_made_with_known_costs_predict_other_lengths_and_loads(cli):
     assert "One GPU is assumed" in result.err and "4 drafts alone" in result.err
     profile = read_profile(Path("p.yaml"))
     assert (profile.provenance.kind, profile.provenance.model) == ("fitted", "m")
-    assert profile.pipeline_steps_with("autoregressive") == profile.pipeline_steps == 1
+    assert pipeline_steps(profile, AUTOREGRESSIVE) == profile.pipeline_steps == 1
     assert profile.verify.ms == sorted(profile.verify.ms)
     for run in (run_of(1, 3), run_of(2, 40), run_of(3, 12)):
         ours, truth = simulate(run, profile), simulate(run, TRUTH)

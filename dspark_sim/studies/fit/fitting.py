@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from dspark_sim.errors import InputError
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.profiles.drafters import Drafter
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.provenance import Provenance
 from dspark_sim.studies.fit.runs import Run, simulate, time_error
 from dspark_sim.studies.fit.solver import Floats, Linearised, descend, linearise
@@ -55,7 +56,7 @@ _POOR_ERROR = 0.1
 class Terms:
     """Parameters are the named terms, then the verify curve's slopes, each over its scale."""
 
-    drafter: DraftKind
+    drafter: Drafter
     named_scales_ms: dict[str, float]
     knots: tuple[int, ...]  # where each slope starts
     slope_scale_ms: float
@@ -111,7 +112,7 @@ class Terms:
             }
             if self.draft_pipeline_steps != self.plain_pipeline_steps:
                 curve["pipeline_steps"] = self.draft_pipeline_steps
-            fields["draft"] = {self.drafter: curve}
+            fields["draft"] = {self.drafter.kind: curve}
         try:
             return Profile.model_validate({key: value for key, value in fields.items() if value})
         except ValidationError:
@@ -136,7 +137,7 @@ class Fit:
 
 
 def fit_profile(
-    runs: Sequence[Run], drafter: DraftKind, on_stage: Callable[[int], None] = lambda _: None
+    runs: Sequence[Run], drafter: Drafter, on_stage: Callable[[int], None] = lambda _: None
 ) -> Fit:
     terms = terms_for(runs, drafter)
     guess = [0.7 if name == "step" else 0.1 for name in terms.named_scales_ms]
@@ -199,7 +200,7 @@ def vary(lengths: Sequence[float]) -> bool:
     return max(lengths) >= _DISTINCT_RATIO * min(lengths)
 
 
-def terms_for(runs: Sequence[Run], drafter: DraftKind) -> Terms:
+def terms_for(runs: Sequence[Run], drafter: Drafter) -> Terms:
     """A term's scale is the value at which it alone would explain some run's step."""
 
     def scale_ms(uses_per_step: Sequence[float]) -> float:
@@ -207,7 +208,7 @@ def terms_for(runs: Sequence[Run], drafter: DraftKind) -> Terms:
 
     requests = np.array([run.in_flight for run in runs])
     drafts = np.array([run.policy.k for run in runs])
-    passes = drafts if drafter == "autoregressive" else np.minimum(drafts, 1)
+    passes = np.array([drafter.passes(run.policy.k) for run in runs])
     prompts = np.array([prompt_tokens(run) for run in runs])
     outputs = np.array([mean_length(run.workload.output_tokens) for run in runs])
     prefills = requests * [1 + sum(run.survival) for run in runs] / outputs  # per step

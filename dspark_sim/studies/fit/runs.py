@@ -22,8 +22,10 @@ from dspark_sim.limits import (
 )
 from dspark_sim.metrics.service import service
 from dspark_sim.metrics.summary import Metrics, summarise
+from dspark_sim.policies.fixed import fixed_length
 from dspark_sim.policies.policy import Policy
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.profiles.drafters import Drafter
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.traces.survival import check_survival, survival_from_length
 from dspark_sim.traces.synthesis import synthesise
@@ -80,7 +82,7 @@ class Run:
 class Assumptions:
     """What the user says of runs whose files do not."""
 
-    drafter: DraftKind
+    drafter: Drafter
     k: int | None
     engine: Mapping[str, Any]  # fields of `Engine`
 
@@ -181,8 +183,7 @@ def to_run(
         note("Arrivals were simulated as Poisson, though `burstiness` was not 1.")
 
     survival = _survival(place, benchmark, given, note)
-    kind = "mtp" if given.drafter == "autoregressive" else "fixed"
-    policy = Policy(kind, len(survival)) if survival else Policy("none")  # type: ignore[arg-type]
+    policy = fixed_length(given.drafter, len(survival))
     concurrency = benchmark.max_concurrency or (None if benchmark.request_rate else requests)
     workload = Workload(concurrency, benchmark.request_rate, input_tokens, output_tokens, requests)
     return Run(place, policy, survival, workload, engine, _measured(place, benchmark), listed)

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.experiment import user_code as scripts
 from dspark_sim.experiment.comparison import is_overloaded
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.jobs import Failure, JobResult
@@ -17,17 +16,21 @@ from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.experiment.warnings import list_assumptions
 from dspark_sim.metrics.intervals import Change, paired_change
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT, by_repeat
-from dspark_sim.policies.policy import Policy, Script
-from dspark_sim.policies.uniform import ByBatchSize
-from dspark_sim.profiles.profile import DraftKind, Profile
+from dspark_sim.policies.by_batch_size import ByBatchSize
+from dspark_sim.policies.fixed import fixed_length
+from dspark_sim.policies.policy import Policy
+from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, Drafter
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.trace import Trace
 
 Schedule = tuple[tuple[int, int, int], ...]  # from, to, drafts
 
 
 @dataclass(frozen=True)
-class Drafter:
-    kind: DraftKind
+class DraftSource:
+    """The drafter that is tuned, and its trace."""
+
+    drafter: Drafter
     trace: Trace
     trace_name: str
     reason: str  # where the two came from
@@ -36,18 +39,15 @@ class Drafter:
         return PolicyVariant(name, name, {}, policy, self.trace, planner)
 
     def fixed(self, k: int) -> PolicyVariant:
-        if not k:
-            return self.variant("none", Policy("none"))
-        policy = Policy("fixed" if self.kind == "block" else "mtp", k)
-        return self.variant(f"{policy.type}-{k}", policy)
+        policy = fixed_length(self.drafter, k)
+        return self.variant(policy.default_name({"k": None}), policy)
 
     def scheduled(self, name: str, schedule: Schedule) -> PolicyVariant:
-        script = Script(name, scripts.built_in(ByBatchSize, ranges=schedule), self.kind, False)
-        most = max(drafts for *_, drafts in schedule)
-        return self.variant(name, Policy("by-batch-size", most, script=script))
+        k = max(drafts for *_, drafts in schedule)
+        return self.variant(name, ByBatchSize(k, self.drafter, schedule=schedule))
 
 
-def choose_drafter(sweep: Sweep, wanted: str | None) -> Drafter:
+def choose_drafter(sweep: Sweep, wanted: str | None) -> DraftSource:
     """That of the policy named, else of the first with a block drafter, else of the first."""
     inputs = sweep.inputs
     drafting = {p.variant.label: p.variant for p in sweep.points if p.variant.policy.drafter}
@@ -55,18 +55,18 @@ def choose_drafter(sweep: Sweep, wanted: str | None) -> Drafter:
         fix = suggest(wanted, drafting) if drafting else "Remove the option."
         raise InputError(f"--policy {wanted}: no policy of that name drafts. {fix}")
     if drafting:
-        usual = min(drafting.values(), key=lambda own: own.policy.drafter != "block")
+        usual = min(drafting.values(), key=lambda own: own.policy.drafter != BLOCK)
         chosen = usual if wanted is None else drafting[wanted]
-        kind, trace = chosen.policy.drafter or "block", chosen.trace
+        drafter, trace = chosen.policy.drafter or BLOCK, chosen.trace
         reason = f"as the policy {chosen.label} has them"
     else:
         costs = sweep.points[0].scenario.profile.draft
-        kind = "autoregressive" if costs.autoregressive and not costs.block else "block"
+        drafter = AUTOREGRESSIVE if costs.autoregressive and not costs.block else BLOCK
         trace = inputs.trace(inputs.settings.trace, ("trace",))
         reason = "by default, because no policy drafts"
     if not trace.gamma:
         raise inputs.document.error(("trace",), "holds no drafts to tune. Give another trace.")
-    return Drafter(kind, trace, inputs.name_of(trace), reason)
+    return DraftSource(drafter, trace, inputs.name_of(trace), reason)
 
 
 def with_variant(point: Point, variant: PolicyVariant) -> Point:

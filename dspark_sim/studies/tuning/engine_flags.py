@@ -10,12 +10,11 @@ from pathlib import Path
 
 from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.files.escapes import shell_word
-from dspark_sim.policies.engines import SGLANG_GRAPH_REQUESTS
-from dspark_sim.policies.policy import DEFAULT_LAGS, Policy
+from dspark_sim.policies.engines import SGLANG_GRAPH_REQUESTS, Sglang, Vllm
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.profiles.sglang_tables import export_table, export_warnings
 from dspark_sim.sim.scenario import Scenario
-from dspark_sim.studies.tuning.candidates import Drafter, Schedule
+from dspark_sim.studies.tuning.candidates import DraftSource, Schedule
 from dspark_sim.traces.calibration import UNKNOWN_STS, sts_bytes
 from dspark_sim.workloads.lengths import mean_length
 
@@ -43,20 +42,22 @@ def schedule_of(lengths: Mapping[int, int], max_requests: int) -> Schedule:
     return tuple(zip(starts, ends, drafts, strict=True))
 
 
-def why_no_scheduler(drafter: Drafter) -> str:
+def why_no_scheduler(source: DraftSource) -> str:
     """Empty if the engines' confidence schedulers can be simulated."""
-    if drafter.kind != "block":
+    if not source.drafter.is_parallel:
         return "they schedule a block drafter, and this one is autoregressive."
-    if drafter.trace.confidence is None:
-        return f"the trace '{drafter.trace_name}' has no confidences. Record one that has."
+    if source.trace.confidence is None:
+        return f"the trace '{source.trace_name}' has no confidences. Record one that has."
     return ""
 
 
-def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, int]) -> EngineConfig:
+def vllm_schedule(
+    source: DraftSource, scenario: Scenario, lengths: Mapping[int, int]
+) -> EngineConfig:
     schedule, sizes = schedule_of(lengths, scenario.max_num_seqs), sorted(lengths)
-    variant = drafter.scheduled(SCHEDULE, schedule)
+    variant = source.scheduled(SCHEDULE, schedule)
     config = {
-        "method": "dspark" if drafter.kind == "block" else "mtp",
+        "method": source.drafter.method,
         "num_speculative_tokens": variant.policy.k,
         "num_speculative_tokens_per_batch_size": schedule,
     }
@@ -75,10 +76,10 @@ def vllm_schedule(drafter: Drafter, scenario: Scenario, lengths: Mapping[int, in
     return _vllm(variant, "vLLM, a length for each batch size", config, notes, scenario)
 
 
-def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> EngineConfig:
-    trace = drafter.trace
+def vllm_adaptive(source: DraftSource, scenario: Scenario) -> EngineConfig:
+    trace = source.trace
     raw = bool(trace.temperatures)
-    policy = Policy("vllm", trace.gamma, lag=DEFAULT_LAGS["vllm"], raw_confidences=raw)
+    policy = Vllm(trace.gamma, confidences="raw" if raw else "calibrated")
     config = {
         "method": "dspark",
         "num_speculative_tokens": trace.gamma,
@@ -90,15 +91,15 @@ def vllm_adaptive(drafter: Drafter, scenario: Scenario) -> EngineConfig:
     if trace.provenance.details.get(UNKNOWN_STS):
         notes.append("It was simulated on confidences that a server had scaled. vLLM's are raw.")
     return _vllm(
-        drafter.variant(ADAPTIVE, policy), "vLLM, adaptive verification", config, notes, scenario
+        source.variant(ADAPTIVE, policy), "vLLM, adaptive verification", config, notes, scenario
     )
 
 
 def sglang_configs(
-    drafter: Drafter, scenario: Scenario, folder: Path, prefix: str
+    source: DraftSource, scenario: Scenario, folder: Path, prefix: str
 ) -> list[EngineConfig]:
     """Without alignment, and with it. Both plan with the very table that is written."""
-    trace, most = drafter.trace, scenario.max_num_seqs
+    trace, most = source.trace, scenario.max_num_seqs
     input_tokens, output_tokens = map(mean_length, scenario.workload.overall_lengths())
     context_tokens = round(input_tokens + output_tokens / 2)
     table = export_table(scenario.profile, "sglang-additive", most, trace.gamma, context_tokens)
@@ -107,7 +108,7 @@ def sglang_configs(
     def path(name: str) -> str:
         return shell_word(str(folder / f"{prefix}{name}"))
 
-    simulated = replace(scenario, policy=Policy("sglang", trace.gamma)).engine
+    simulated = replace(scenario, policy=Sglang(trace.gamma)).engine
     files = {"sglang-table.json": f"{table.model_dump_json()}\n".encode()}
     flags = [
         "--speculative-algorithm DSPARK",
@@ -120,19 +121,19 @@ def sglang_configs(
     if applied := trace.provenance.details.get(UNKNOWN_STS):
         notes.append(f"No STS file: the trace's server applied {applied}. Pass that file again.")
     elif trace.temperatures:
-        files["sglang-sts.json"] = sts_bytes(trace, drafter.trace_name)
+        files["sglang-sts.json"] = sts_bytes(trace, source.trace_name)
         flags.append(f"--speculative-dspark-confidence-sts-path {path('sglang-sts.json')}")
     else:
         notes.append(
-            f"No STS file: the trace '{drafter.trace_name}' has no temperatures. "
+            f"No STS file: the trace '{source.trace_name}' has no temperatures. "
             "`dspark-sim trace calibrate` fits them."
         )
 
     def config(align: bool) -> EngineConfig:
-        policy = Policy("sglang", trace.gamma, lag=DEFAULT_LAGS["sglang"], align=align)
+        policy = Sglang(trace.gamma, align=align)
         own = flags + ["--speculative-dspark-align-verify-tokens-to-graph-tier"] * align
         text = "export SGLANG_RAGGED_VERIFY_MODE=compact\n" + " \\\n".join(own)
-        variant = drafter.variant(SGLANG, policy, planner)
+        variant = source.variant(SGLANG, policy, planner)
         return EngineConfig(SGLANG, "SGLang, compact mode", variant, text, files, notes)
 
     return [config(False), config(True)]

@@ -16,7 +16,7 @@ from dspark_sim.experiment.warnings import listed
 from dspark_sim.files.table import csv_bytes
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.studies.tuning import engine_flags
-from dspark_sim.studies.tuning.candidates import Drafter, StageProgress, Trial, Trials
+from dspark_sim.studies.tuning.candidates import DraftSource, StageProgress, Trial, Trials
 from dspark_sim.studies.tuning.engine_flags import EngineConfig
 
 BEST_LENGTH = "best-length"
@@ -57,7 +57,7 @@ class Advice:
 @dataclass(frozen=True)
 class Tuning:
     sweep: Sweep
-    drafter: Drafter
+    source: DraftSource
     seeds: tuple[int, int]  # chosen on, and measured on
     advice: list[Advice]
     warnings: list[str]
@@ -65,8 +65,8 @@ class Tuning:
     @property
     def manifest(self) -> dict[str, Any]:
         resolved = {
-            "drafter": self.drafter.kind,
-            "trace": self.drafter.trace_name,
+            "drafter": self.source.drafter.kind,
+            "trace": self.source.trace_name,
             "chosen_on_seed": self.seeds[0],
             "measured_on_seed": self.seeds[1],
             "withheld": list(dict.fromkeys(text for own in self.advice for text in own.withheld)),
@@ -93,7 +93,7 @@ class Tuning:
 
 
 def run_tuning(
-    sweep: Sweep, drafter: Drafter, runner: Runner, folder: Path, on_progress: StageProgress
+    sweep: Sweep, source: DraftSource, runner: Runner, folder: Path, on_progress: StageProgress
 ) -> Tuning:
     """`folder` is where the files will be, for the flags that name them."""
     panels: dict[str, list[Point]] = {}
@@ -106,18 +106,18 @@ def run_tuning(
             prefix = ""
             if len(panels) > 1:
                 prefix, trials.panel_note = f"panel-{number}-", f" panel {number} of {len(panels)}"
-            advice.append(advise(trials, drafter, points, folder, prefix))
+            advice.append(advise(trials, source, points, folder, prefix))
     warnings = [*trials.assumptions(), *_list_warnings(sweep, advice)]
-    return Tuning(sweep, drafter, trials.seeds, advice, list(dict.fromkeys(warnings)))
+    return Tuning(sweep, source, trials.seeds, advice, list(dict.fromkeys(warnings)))
 
 
 def advise(
-    trials: Trials, drafter: Drafter, points: list[Point], folder: Path, prefix: str
+    trials: Trials, source: DraftSource, points: list[Point], folder: Path, prefix: str
 ) -> Advice:
     """`points` are the panel's loads, rising."""
-    lengths = [drafter.fixed(k) for k in range(drafter.trace.gamma + 1)]
+    lengths = [source.fixed(k) for k in range(source.trace.gamma + 1)]
     searches = trials.run("lengths", points, [lengths] * len(points), held_out=False)
-    chosen, withheld = _choose(trials, drafter, searches, folder, prefix)
+    chosen, withheld = _choose(trials, source, searches, folder, prefix)
 
     baseline = trials.sweep.baseline
     others = [config.variant for config in chosen] + [baseline] * bool(baseline.policy.drafter)
@@ -139,7 +139,7 @@ def advise(
 
 
 def _choose(
-    trials: Trials, drafter: Drafter, searches: list[list[Trial]], folder: Path, prefix: str
+    trials: Trials, source: DraftSource, searches: list[list[Trial]], folder: Path, prefix: str
 ) -> tuple[list[EngineConfig], list[str]]:
     points, best = [search[0].point for search in searches], [_best(own) for own in searches]
     scenario, chosen, withheld = points[-1].scenario, [], []
@@ -152,18 +152,18 @@ def _choose(
     elif not any(lengths.values()):
         withheld.append("No batch-size schedule: it would never draft.")
     else:
-        chosen.append(engine_flags.vllm_schedule(drafter, scenario, lengths))
+        chosen.append(engine_flags.vllm_schedule(source, scenario, lengths))
 
-    if cause := engine_flags.why_no_scheduler(drafter):
+    if cause := engine_flags.why_no_scheduler(source):
         return chosen, [*withheld, f"No adaptive verification and no SGLang settings: {cause}"]
-    chosen.append(engine_flags.vllm_adaptive(drafter, scenario))
+    chosen.append(engine_flags.vllm_adaptive(source, scenario))
     if scenario.profile.draft.block is None:
         withheld.append(
             "No SGLang settings: its cost table must include drafting, and the profile has no "
             "block draft cost. Add `draft.block`, with zeros if `verify` includes it."
         )
         return chosen, withheld
-    variants = engine_flags.sglang_configs(drafter, scenario, folder, prefix)
+    variants = engine_flags.sglang_configs(source, scenario, folder, prefix)
     rows = [[own.variant for own in variants]] * len(points)
     pairs = trials.run("SGLang's alignment", points, rows, held_out=False)
     gains = [aligned.gain_over(usual, usual.objective).mean for usual, aligned in pairs]

@@ -11,7 +11,8 @@ from scipy.optimize import nnls
 from dspark_sim.files.bundled import bundled
 from dspark_sim.metrics.frontier import Frontier, gain_at
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.fixed import Mtp
 from dspark_sim.profiles.costs import Floats, interpolate, verify_ms
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
@@ -133,8 +134,8 @@ def _ms(values: Floats) -> list[float]:
 def _curves(model: str, mtp_accept_len: float, charge_drafts: bool) -> Curves:
     profile = paper_profile(model, mtp_accept_len, charge_drafts)
     arms = {
-        "MTP-1": (Policy("mtp", 1), [mtp_accept_len]),
-        "DSpark": (Policy("dspark", GAMMA, lag=2), _DSPARK_ACCEPT_LEN_BY_DRAFTS),
+        "MTP-1": (Mtp(1), [mtp_accept_len]),
+        "DSpark": (Dspark(GAMMA, lag=2), _DSPARK_ACCEPT_LEN_BY_DRAFTS),
     }
     curves = {}
     for arm, (policy, accept_lens) in arms.items():

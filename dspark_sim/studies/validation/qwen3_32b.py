@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from dspark_sim.benchmark_results import read_benchmarks
+from dspark_sim.profiles.drafters import AUTOREGRESSIVE
 from dspark_sim.studies.fit.fitting import fit_profile
 from dspark_sim.studies.fit.runs import Assumptions, Run, simulate, to_runs
 from dspark_sim.studies.validation.case import (
@@ -26,7 +27,7 @@ def validate() -> Case:
     for drafter in _DRAFTERS:
         runs = _runs_of(drafter)
         fitted = [run for run in runs if run.policy.k in _FITTED_K]
-        profile = fit_profile(fitted, "autoregressive").profile
+        profile = fit_profile(fitted, AUTOREGRESSIVE).profile
         survival = {r.workload.concurrency: r.survival for r in fitted if r.policy.k}
         throughput: dict[int | None, list[Point]] = {}
         for run in runs:
@@ -76,7 +77,7 @@ def validate() -> Case:
 
 def _runs_of(drafter: str) -> list[Run]:
     benchmarks = read_benchmarks([PUBLISHED / "qwen3-32b-h100.csv"], [f"drafter=none,{drafter}"])
-    runs = to_runs(benchmarks, Assumptions("autoregressive", None, {}), lambda note: None)
+    runs = to_runs(benchmarks, Assumptions(AUTOREGRESSIVE, None, {}), lambda note: None)
     return sorted(runs, key=lambda run: run.policy.k)
 
 

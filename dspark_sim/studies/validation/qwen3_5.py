@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dspark_sim.files.bundled import bundled
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.fitting import weighted_errors
@@ -26,7 +26,7 @@ from dspark_sim.workloads.lengths import Uniform
 _ACCEPT_LEN, _ACCEPT_LEN_RANGE = 2.87, (2.71, 3.02)
 _INPUT_TOKENS = 1080
 _OUTPUT_TOKENS = Uniform(type="uniform", min=276, max=1024)  # the published mean and cap
-_VLLM_ADAPTIVE = Policy("dspark", k=7, lag=1)
+_VLLM_ADAPTIVE = Dspark(k=7, lag=1)
 _FIRST_JUDGED_LOAD = 8
 _HOST_SCALE_MS = 4.0
 

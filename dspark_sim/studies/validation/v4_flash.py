@@ -8,7 +8,8 @@ import numpy as np
 
 from dspark_sim.files.bundled import bundled
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.policies.policy import Policy
+from dspark_sim.policies.dspark import Dspark
+from dspark_sim.policies.fixed import Fixed, NoSpeculation
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.fitting import root_curve, weighted_errors
@@ -19,9 +20,9 @@ from dspark_sim.workloads.lengths import LogNormal
 from dspark_sim.workloads.traffic import Workload
 
 _ARMS = {
-    "no_spec": Policy("none"),
-    "fixed_k7": Policy("fixed", 7),
-    "adaptive": Policy("dspark", 7, lag=1),
+    "no_spec": NoSpeculation(),
+    "fixed_k7": Fixed(7),
+    "adaptive": Dspark(7, lag=1),
 }
 _PROMPTS, _OUTPUT_CAP = 880, 512
 _OUTPUT_TOKENS = LogNormal(type="lognormal", mean=1024, std=1024, max=_OUTPUT_CAP)
