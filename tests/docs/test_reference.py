@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 import dspark_sim
 from dspark_sim.benchmark_results import Benchmark
-from dspark_sim.experiment import policy_settings
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.engines import Sglang
+from dspark_sim.policies.table import POLICY_TYPES
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.baseline import Baseline
 from dspark_sim.studies.planning.planner import list_cases
@@ -131,7 +131,7 @@ def test_keys_defaults_and_choices(link):
 def test_each_policy_type_and_its_keys():
     rows = section("reference/policies.md#types").rows("Type")
     documented = {code_in(row[0])[0]: set(code_in(row[-1])) for row in rows}
-    assert documented == {kind: set(keys) for kind, keys in policy_settings._KEYS.items()}
+    assert documented == {name: set(own.keys.model_fields) for name, own in POLICY_TYPES.items()}
 
 
 def test_the_defaults_that_a_policy_gets_from_its_type():
@@ -139,7 +139,7 @@ def test_the_defaults_that_a_policy_gets_from_its_type():
     stated = {code_in(row[0])[0]: stated_default(row[1]) for row in rows}
     stated = {key: value for key, value in stated.items() if value not in (None, "required")}
     run = simulate(policies=[{"type": "dspark"}]).manifest["resolved"]["policies"]["dspark"]
-    defaults = dataclasses.asdict(Sglang()) | run
+    defaults = dataclasses.asdict(Sglang(1)) | run
     assert stated and stated == {key: defaults[key] for key in stated}
 
 
