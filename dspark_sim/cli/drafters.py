@@ -12,6 +12,7 @@ from dspark_sim.cli.options import (
     THINKING,
     BatchSize,
     Device,
+    Gamma,
     MaxNewTokens,
     MaxPromptTokens,
     Precision,
@@ -23,7 +24,6 @@ from dspark_sim.cli.options import (
     resumable,
 )
 from dspark_sim.errors import InputError
-from dspark_sim.limits import MAX_GAMMA
 
 
 def train(
@@ -38,7 +38,7 @@ def train(
     head: Annotated[
         Literal["markov", "rnn", "gated"], Option(help="DSpark's sequential head.")
     ] = "markov",
-    gamma: Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")] = 7,
+    gamma: Gamma = 7,
     layers: Annotated[int, Option(min=1, max=64, help="Of the backbone; `mtp` has one.")] = 5,
     rank: Annotated[int, Option(min=1, max=4096, help="Of the sequential head.")] = 256,
     target_layers: Annotated[

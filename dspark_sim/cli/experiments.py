@@ -65,13 +65,12 @@ def run(
     show_opening(sweep.inputs, results.warnings, main_file)
     for panel in sweep_run.panels[:_MAX_PANELS_PRINTED]:
         table = short_table(panel, sweep.load_axis)
-        show_table(table.title, table.headings, table.rows)
+        show_table(*table)
     if 0 < len((table := class_table(sweep_run)).rows) <= _MAX_CLASS_ROWS_PRINTED:
         show_table("By class", table.headings, table.rows)
     if sweep_run.panels[_MAX_PANELS_PRINTED:] or results.answer[_MAX_ANSWERS_PRINTED:]:
         say("summary.csv and gains.csv hold the rest.\n")
-    for line in results.answer[:_MAX_ANSWERS_PRINTED]:
-        say(line)
+    say(*results.answer[:_MAX_ANSWERS_PRINTED])
     sweep_run.raise_if_any_failed()
 
 

@@ -11,10 +11,12 @@ from typer import Argument, Option
 
 from dspark_sim.cli.console import inform, progress, say, warn
 from dspark_sim.errors import InputError
+from dspark_sim.limits import MAX_GAMMA
 
 if TYPE_CHECKING:
     from dspark_sim.experiment.inputs import Inputs
     from dspark_sim.workflows import RunOptions
+
 
 PROMPTS = Option(metavar="[DOMAIN=]FILE", help="A .jsonl or .txt file; may be repeated.")
 THINKING = Option("--thinking/--no-thinking", help="For chat templates that have the switch.")
@@ -27,6 +29,11 @@ Seed = Annotated[int, Option(min=0)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="float32 or bfloat16; auto is bfloat16 on CUDA alone.")]
 
+GammaOrDrafters = Annotated[
+    int | None,
+    Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
+]
+Gamma = Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")]
 ExperimentName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
 Overrides = Annotated[
     list[str] | None,

@@ -10,6 +10,8 @@ from typer import Argument, Option
 from dspark_sim.cli.console import progress, say, show_provenance, show_table, warn
 from dspark_sim.cli.options import (
     Device,
+    Gamma,
+    GammaOrDrafters,
     Precision,
     refuse_existing,
     require_torch,
@@ -23,14 +25,12 @@ if TYPE_CHECKING:
     from dspark_sim.studies.fit.fitting import Fit
     from dspark_sim.studies.fit.runs import Run
 
-
 GAMMA = 7
 CONTEXT_TOKENS = 1280  # halfway through a request of 1,024 tokens in and 512 out
 MAX_REQUESTS = 16_384
 
 ProfileName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
 ProfileOut = Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")]
-Gamma = Annotated[int, Option(min=1, max=MAX_GAMMA, help="Drafts per block.")]
 Context = Annotated[int, Option(min=16, max=2**20, help="Tokens that a typical request holds.")]
 
 _IF_UNSTATED = "For runs that do not state it"
@@ -152,7 +152,7 @@ def export(
         warn(f"The profile '{profile}': {caveat}")
     fullest = examine(costs, [max_requests], gamma, context)
     lacks = export_warnings(costs, format_.value, max_requests)
-    warn_about(profile, [*costs.warnings(), *planning_warnings(costs, fullest), *lacks])
+    _warn_about(profile, [*costs.warnings(), *planning_warnings(costs, fullest), *lacks])
     at_context = f", at {context:,} tokens of context" if costs.kv_read_ms_per_token else ""
     say(f"Wrote {out}, for up to {max_requests:,} requests of {gamma} drafts{at_context}.")
     say("In SGLang, set SGLANG_RAGGED_VERIFY_MODE=compact and pass")
@@ -202,7 +202,7 @@ def fit(
         Literal["autoregressive", "block"],
         Option(help="A pass per draft (MTP, EAGLE, a small model), or per block (DSpark, DFlash)."),
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")],
+    out: ProfileOut,
     gpus: Annotated[
         int | None, Option(min=1, max=100_000, help="Per replica [default: 1].")
     ] = None,
@@ -264,15 +264,12 @@ def measure(
     model: Annotated[
         str, Option(help="A Hugging Face name, or a folder. Only its config is read.")
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")],
+    out: ProfileOut,
     drafter: Annotated[
         str | None,
         Option(help="A checkpoint or a small model, in place of the usual one of its kind."),
     ] = None,
-    gamma: Annotated[
-        int | None,
-        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
-    ] = None,
+    gamma: GammaOrDrafters = None,
     context_tokens: Annotated[
         int | None, Option(min=1, max=10**6, help="Per request [default: 1024; 256 on a CPU].")
     ] = None,
@@ -314,11 +311,6 @@ def measure(
     say(f"Wrote {out}. See it with: dspark-sim profile show {out}")
 
 
-def warn_about(name: str, warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        warn(f"The profile '{name}' {warning}")
-
-
 def print_profile(
     profile: "Profile",
     name: str,
@@ -330,7 +322,7 @@ def print_profile(
     from dspark_sim.profiles.decoding import examine, planning_warnings, usual_loads
 
     loads = examine(profile, concurrency or usual_loads(profile, gamma), gamma, context_tokens)
-    warn_about(name, [*profile.warnings(), *planning_warnings(profile, loads)])
+    _warn_about(name, [*profile.warnings(), *planning_warnings(profile, loads)])
 
     say(name)
     curves = {f"draft.{kind}.": curve for kind, curve in profile.draft if curve}
@@ -350,6 +342,11 @@ def print_profile(
             [f"ms, all {gamma} verified", *(f"{load.full_ms:.2f}" for load in loads)],
         ],
     )
+
+
+def _warn_about(name: str, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(f"The profile '{name}' {warning}")
 
 
 def _print_curves(profile: "Profile") -> None:

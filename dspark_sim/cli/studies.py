@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from dspark_sim.studies.validation.case import Case
 
 
-NOT_FEASIBLE = 1
-CHECK_FAILED = 1
+_FAILED = 1  # the exit status of a failed check or audit, or of a plan that nothing meets
 _EVIDENCE = (
     "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
 )
@@ -109,7 +108,7 @@ def audit(
             say(f"{label}: {verdict.perturbations.example}")
     say(_EVIDENCE)
     if not all(verdict.passed for verdict in verdicts.values()):
-        raise typer.Exit(1)
+        raise typer.Exit(_FAILED)
 
 
 def plan(
@@ -143,12 +142,11 @@ def plan(
 
     show_opening(inputs, found.warnings, folder / "plan.csv")
     for table in plan_tables(found.table, verdicts):
-        show_table(table.title, table.headings, table.rows)
-    for line in found.answer:
-        say(line)
+        show_table(*table)
+    say(*found.answer)
     raise_if_any_failed(verdicts)
     if not found.feasible:
-        raise typer.Exit(NOT_FEASIBLE)
+        raise typer.Exit(_FAILED)
 
 
 def arrivals(
@@ -203,7 +201,7 @@ def tune(
     for advice in tuning.advice:
         say()
         for table in gain_tables(advice, sweep.load_axis):
-            show_table(table.title, table.headings, table.rows)
+            show_table(*table)
         say(f"{break_even(tuning, advice)}\n")
         print("\n".join(settings_lines(advice)).rstrip())  # never wrapped: to paste
 
@@ -243,14 +241,14 @@ def check(
     for warning in (*found.assumptions, *found.warnings):
         warn(warning)
     for table in check_tables(found):
-        show_table(table.title, table.headings, table.rows, numeric=False)
+        show_table(*table, numeric=False)
     say(headline(found))
     for path, render in ((junit, junit_bytes), (markdown, markdown_bytes)):
         if path is not None:
             write_bytes(path, render(found))
     found.raise_if_any_failed()
     if not found.passed:
-        raise typer.Exit(CHECK_FAILED)
+        raise typer.Exit(_FAILED)
 
 
 def _share(text: str) -> float:

@@ -17,6 +17,7 @@ from dspark_sim.cli.options import (
     THINKING,
     BatchSize,
     Device,
+    GammaOrDrafters,
     MaxNewTokens,
     MaxPromptTokens,
     Precision,
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from dspark_sim.traces.recipe import Recipe
     from dspark_sim.traces.trace import Trace
 
+
+TraceOut = Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")]
 TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
 
 _USUAL_GAMMA = 7
@@ -46,7 +49,7 @@ def import_(
         list[Path],
         Argument(help="SGLang's step dumps or STS shards, vLLM's responses, or CSV or JSONL rows."),
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
+    out: TraceOut,
     domain: Annotated[str | None, Option(help="Put every response in this domain.")] = None,
     sts: Annotated[
         Path | None, Option(metavar="FILE", help="The STS file that a step dump's server ran with.")
@@ -56,12 +59,10 @@ def import_(
     ] = False,
 ) -> None:
     """Make a trace of what an engine dumped. The format is detected."""
-    from dspark_sim.traces.files import check_trace_suffix
     from dspark_sim.traces.importers.detection import import_trace
     from dspark_sim.traces.trimming import check_censoring
 
-    check_trace_suffix(out)
-    refuse_existing(out)
+    _check_out(out)
     if domain is not None and not (domain.strip() and domain.isprintable()):
         raise InputError("--domain: is empty or not printable. Give a name, such as chat.")
     trace = import_trace(files, partial(_read_shards, untrimmed=untrimmed))
@@ -72,15 +73,15 @@ def import_(
     warnings = [*trace.warnings, *trace.provenance.caveats, *check_censoring(trace, files[0].name)]
     if trace.confidence is None:
         warnings.append("There are no confidences, so it serves only none, mtp and fixed policies.")
-    save_trace(trace, out)
+    _save_trace(trace, out)
     for warning in warnings:
         warn(warning)
-    print_statistics(trace, str(out))
+    _print_statistics(trace, str(out))
     say(f"Wrote {out}.")
 
 
 def synth(
-    out: Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .csv.")],
+    out: TraceOut,
     file: Annotated[
         Path | None,
         Argument(help="vLLM's /metrics text or log, a `vllm bench serve` result, or a recipe."),
@@ -111,11 +112,9 @@ def synth(
 ) -> None:
     """Generate a dense trace from summary figures."""
     from dspark_sim.files.document import Document
-    from dspark_sim.traces.files import check_trace_suffix
     from dspark_sim.traces.recipe import Recipe, generate
 
-    check_trace_suffix(out)
-    refuse_existing(out)
+    _check_out(out)
     if sum(source is not None for source in (file, survival, conditional, accept_len)) != 1:
         raise InputError(
             "give exactly one of --survival, --conditional, --accept-len and a file of metrics, "
@@ -135,8 +134,8 @@ def synth(
     if gamma not in (None, trace.gamma):
         stated = f"{file} states" if file else "the figures cover"
         raise InputError(f"--gamma: is {gamma}, but {stated} {trace.gamma} drafts. Leave it out.")
-    save_trace(trace, out)
-    print_statistics(trace, str(out))
+    _save_trace(trace, out)
+    _print_statistics(trace, str(out))
     say(f"Wrote {out}.")
 
 
@@ -148,7 +147,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Print acceptance, AUC and ECE, and draw the reliability diagram."""
-    content, path = open_trace(trace)
+    content, path = _open_trace(trace)
     figure_path = out or (None if as_json else Path(f"{path.stem}-reliability.png"))
     if figure_path and content.confidence is None:
         warn(f"{trace} has no confidences, so there is no reliability diagram.")
@@ -161,7 +160,7 @@ def inspect(
     if as_json:
         print(json.dumps(_statistics(content), indent=2, allow_nan=False))
         return
-    print_statistics(content, trace)
+    _print_statistics(content, trace)
     if figure_path:
         say(f"Reliability diagram: {figure_path}")
 
@@ -191,7 +190,7 @@ def calibrate(
         raise InputError(f"{sts_out}: --sts-out is SGLang's JSON. For the trace, use --out.")
     for path in (written := [path for path in (out, sts_out) if path]):
         refuse_existing(path)
-    before, _ = open_trace(trace)
+    before, _ = _open_trace(trace)
     if before.confidence is None:
         raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
     if sts_in or sts_out:
@@ -199,7 +198,7 @@ def calibrate(
     calibrated = _calibrated(before, trace, sts_in)
     with ExitStack() as undo:  # one file alone would make the same command refuse to run again
         if out:
-            save_trace(calibrated, out)
+            _save_trace(calibrated, out)
             undo.callback(out.unlink)
         if sts_out:
             write_bytes(sts_out, sts_bytes(calibrated, trace))
@@ -222,10 +221,7 @@ def record(
         Path | None, Option(metavar="FILE", help=".parquet or .csv [default: DRAFTER.parquet].")
     ] = None,
     temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
-    gamma: Annotated[
-        int | None,
-        Option(min=1, max=MAX_GAMMA, help="Drafts per block [default: the drafter's, or 7]."),
-    ] = None,
+    gamma: GammaOrDrafters = None,
     rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
     max_new_tokens: MaxNewTokens = 512,
     max_prompt_tokens: MaxPromptTokens = 1024,
@@ -236,11 +232,9 @@ def record(
     precision: Precision = "auto",
 ) -> None:
     """Record a calibrated, dense trace. After an interruption, the same command resumes."""
-    from dspark_sim.traces.files import check_trace_suffix
 
     out = out or Path(f"{Path(drafter).resolve().name}.parquet")
-    check_trace_suffix(out)
-    refuse_existing(out)
+    _check_out(out)
     if not (temperature == 0 or temperature >= 1e-4):
         raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
     require_torch("recording")
@@ -275,13 +269,20 @@ def record(
             lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
             warn,
         )
-    save_trace(trace, out)
+    _save_trace(trace, out)
     remove_work_folder(work_folder, BATCH_FILES)
-    print_statistics(trace, str(out))
+    _print_statistics(trace, str(out))
     say(f"Wrote {out}.")
 
 
-def open_trace(reference: str) -> tuple["Trace", Path]:
+def _check_out(path: Path) -> None:
+    from dspark_sim.traces.files import check_trace_suffix
+
+    check_trace_suffix(path)
+    refuse_existing(path)
+
+
+def _open_trace(reference: str) -> tuple["Trace", Path]:
     from dspark_sim.files.bundled import locate
     from dspark_sim.traces.files import read_trace
 
@@ -292,7 +293,7 @@ def open_trace(reference: str) -> tuple["Trace", Path]:
     return trace, path
 
 
-def save_trace(trace: "Trace", path: Path) -> None:
+def _save_trace(trace: "Trace", path: Path) -> None:
     from dspark_sim.traces.files import write_trace
 
     is_csv = path.suffix.lower() == ".csv"
@@ -306,7 +307,7 @@ def save_trace(trace: "Trace", path: Path) -> None:
         warn(f"{path} holds no provenance or temperatures. Write .parquet to keep them.")
 
 
-def print_statistics(trace: "Trace", name: str) -> None:
+def _print_statistics(trace: "Trace", name: str) -> None:
     from dspark_sim.traces.statistics import acceptance, acceptance_by_domain
 
     rows = trace.visited_rows()
@@ -346,12 +347,11 @@ def print_statistics(trace: "Trace", name: str) -> None:
 def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
     """Fits or reads the temperatures, and prints what they do."""
     from dspark_sim.traces import calibration
-    from dspark_sim.traces.calibration import read_sts
     from dspark_sim.traces.statistics import acceptance
 
     rows = before.visited_rows()
     if sts_in:
-        temperatures = read_sts(sts_in, before.gamma)
+        temperatures = calibration.read_sts(sts_in, before.gamma)
         after = calibration.rescaled_to(before, temperatures)
         caveat = f"Its temperatures are those of {sts_in.name}."
     else:

@@ -14,7 +14,7 @@ from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
-from dspark_sim.metrics.service import Slo
+from dspark_sim.metrics.service import Slo, limits_ttft
 from dspark_sim.metrics.summary import Metrics, over_repeats
 
 HELD_BACK_SHARE = 0.1
@@ -249,9 +249,7 @@ def _within_slo(
     for curve in panel.curves:
         rows = curve.rows
         met = attained[rows.index] & ~rows["overloaded"]
-        if not any(
-            slo and slo.ttft_ms for slo in slos
-        ):  # then nothing else notices a queue at the client
+        if not limits_ttft(slos):  # then nothing else notices a queue at the client
             met &= ~held_back(rows)
         load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
         highest.append(f"{load} for {curve.variant.label}{' (a bound)' * curve.is_bound}")

@@ -71,7 +71,7 @@ def attempt(job: Job) -> JobResult | Failure:
         gc.collect(2 if job.scenario.workload.total_requests > _MANY_REQUESTS else 1)
 
 
-def request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
+def _request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
     """The measured requests, in the order in which they were sent."""
     sent, done = served.requests, served.served
     fates = [done, sent["queue_full"], sent["timed_out"]]
@@ -94,7 +94,7 @@ def request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
     return table.astype({"replica": "Int32", "rank": "Int32"})
 
 
-def timeline_table(timeline: Timeline, scenario: Scenario) -> pd.DataFrame:
+def _timeline_table(timeline: Timeline, scenario: Scenario) -> pd.DataFrame:
     pools = ("prefill", "decode") if scenario.prefill_pool else ("all",)
     tables = zip(pools, timeline.columns(), strict=True)
     return pd.concat([pd.DataFrame({"pool": pool, **columns}) for pool, columns in tables])
@@ -119,6 +119,6 @@ def _simulate(job: Job) -> JobResult:
         score,
         [sizes for sizes in (records.step_sizes, records.prefill_step_sizes) if sizes],
         lifetime_s(served) if workload.is_timed else 0.0,
-        request_table(served, scenario) if job.records else None,
-        timeline_table(timeline, scenario) if timeline else None,
+        _request_table(served, scenario) if job.records else None,
+        _timeline_table(timeline, scenario) if timeline else None,
     )

@@ -48,10 +48,13 @@ class SweepRun:
     """The results, with the structure that figures and tables are drawn from."""
 
     results: Results
-    panels: list[Panel]
     sweep: Sweep
-    failure: str = ""
-    outcomes: list[list[JobResult]] = field(default_factory=list)  # by point and repeat
+    failure: str  # empty if no point failed
+    outcomes: list[list[JobResult]]  # by point and repeat
+
+    @property
+    def panels(self) -> list[Panel]:
+        return self.results._panels
 
     def raise_if_any_failed(self) -> None:
         if self.failure:
@@ -128,7 +131,7 @@ def run_sweep(
         _details(sweep, outcomes, "timeline") if timeline else None,
         panels,
     )
-    return SweepRun(found, panels, sweep, failure, outcomes)
+    return SweepRun(found, sweep, failure, outcomes)
 
 
 def _blank_failures(by_point: list[list[JobResult] | Failure]) -> list[list[JobResult]]:

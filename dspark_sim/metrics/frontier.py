@@ -7,9 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.metrics.intervals import ci95
-
-Floats = NDArray[np.float64]
+from dspark_sim.metrics.intervals import Floats, ci95
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from dspark_sim.metrics.intervals import Floats
 from dspark_sim.schema import Section
 from dspark_sim.sim.cluster import Records
 from dspark_sim.sim.state import NONE, NS_PER_MS
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 _MIN_SHORTFALL = 0.02  # of the arrivals
 _NOISE_SIGMAS = 3
@@ -49,6 +49,10 @@ class Service(NamedTuple):
     @property
     def met(self) -> Flags:
         return self.served & self.meets_speed & self.meets_ttft
+
+
+def limits_ttft(slos: Sequence[Slo | None]) -> bool:
+    return any(slo and slo.ttft_ms for slo in slos)
 
 
 def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:

@@ -53,7 +53,7 @@ def check_tables(check: Check) -> list[TextTable]:
         TextTable(
             "What moved",
             ["policy", "at", "metric", "baseline", "now", "change", "verdict"],
-            [[c.policy, c.place, metric_name(c), *_figures(c), _verdict(c)] for c in moved],
+            [[c.policy, c.place, _metric_name(c), *_figures(c), _verdict(c)] for c in moved],
         ),
         TextTable(
             "Claims, where they break or come closest",
@@ -69,10 +69,6 @@ def check_tables(check: Check) -> list[TextTable]:
     return [table for table in tables if table.rows]
 
 
-def metric_name(comparison: Comparison) -> str:
-    return _METRICS[comparison.metric][0]
-
-
 def describe_comparison(comparison: Comparison) -> str:
     subject = (
         f"{comparison.claim or comparison.policy} at {comparison.place}: {_verdict(comparison)}."
@@ -80,7 +76,7 @@ def describe_comparison(comparison: Comparison) -> str:
     if not comparison.metric:
         return f"{subject} {comparison.cause}".strip()
     before, now, change = _figures(comparison)
-    return f"{subject} {metric_name(comparison)} is {now} against {before} ({change})."
+    return f"{subject} {_metric_name(comparison)} is {now} against {before} ({change})."
 
 
 def junit_bytes(check: Check) -> bytes:
@@ -90,7 +86,7 @@ def junit_bytes(check: Check) -> bytes:
     suite = ElementTree.SubElement(root, "testsuite", name=name)
     for comparison in check.comparisons:
         group = "claims" if comparison.claim else comparison.policy
-        subject = comparison.claim or (metric_name(comparison) if comparison.metric else "point")
+        subject = comparison.claim or (_metric_name(comparison) if comparison.metric else "point")
         case = ElementTree.SubElement(
             suite,
             "testcase",
@@ -126,6 +122,10 @@ def markdown_bytes(check: Check) -> bytes:
         lines.append("")
     lines += [f"- {_literal(warning)}" for warning in check.warnings]
     return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def _metric_name(comparison: Comparison) -> str:
+    return _METRICS[comparison.metric][0]
 
 
 def _rank(comparison: Comparison) -> tuple[int, float]:

@@ -79,51 +79,6 @@ def render_report(run: SweepRun) -> dict[str, bytes]:
     return contents | {"report.html": page}
 
 
-@house_style()
-def frontier_chart(panel: Panel, styles: Styles, load_axis: str, size: str, number: int) -> Chart:
-    """`number` tells the panels of a page apart."""
-    figure = Figure(figsize=SIZES_INCHES[size], dpi=_PT_PER_INCH)
-    axes = figure.subplots()
-    draw_frontiers(axes, panel, styles)
-    fix_layout(figure)
-    mark_gains(axes, panel, load_axis, _LOAD_FONT_PT)
-    points: list[tuple[int, float, float]] = []
-    for rows in map(plotted, panel.curves):
-        x, y = axes.transData.transform(rows[[SPEED, THROUGHPUT]].to_numpy()).T
-        from_top = figure.bbox.height - y
-        points += zip(
-            rows.index.tolist(), x.round(1).tolist(), from_top.round(1).tolist(), strict=True
-        )
-    svg = export(figure, "svg", keep_text=True)
-    return Chart(size, _for_inlining(svg, f"{size}{number}-"), points)
-
-
-def swatch(style: Style) -> dict[str, str]:
-    """The SVG attributes of a legend entry, centred on the origin."""
-    marker = MarkerStyle(style["marker"])
-    fine = 100  # curves are flattened to whole units
-    outline = marker.get_path().to_polygons(marker.get_transform() + Affine2D().scale(fine, -fine))
-    corners = np.multiply(outline[0], style["markersize"] * _SWATCH_MARKER_SCALE / fine)
-    lengths = () if style["linestyle"] == "-" else style["linestyle"][1]
-    return {
-        "colour": style["color"],
-        "width": f"{style['linewidth']:g}",
-        "dashes": " ".join(f"{length * style['linewidth']:.1f}" for length in lengths),
-        "marker": " ".join(f"{x:.1f},{y:.1f}" for x, y in corners),
-    }
-
-
-def point_settings(point: Point) -> str:
-    own = {
-        key: value
-        for key, value in point.variant.cells(list(point.variant.values)).items()
-        if key != "name" and not pd.isna(value)
-    }
-    load = {key: value for key, value in point.load.items() if value is not None}
-    size = {"requests": point.scenario.workload.requests, "gpus": point.scenario.gpus}
-    return describe(own | load | point.panel | size)
-
-
 def point_warnings(run: SweepRun) -> list[list[str]]:
     """By row of the summary. Those about the inputs concern every point, and are left out."""
     summary = run.results.summary
@@ -150,6 +105,51 @@ def image_files(figures: dict[str, Figure]) -> dict[str, bytes]:
         for name, figure in figures.items()
         for image_format in ("png", "svg")
     }
+
+
+@house_style()
+def _frontier_chart(panel: Panel, styles: Styles, load_axis: str, size: str, number: int) -> Chart:
+    """`number` tells the panels of a page apart."""
+    figure = Figure(figsize=SIZES_INCHES[size], dpi=_PT_PER_INCH)
+    axes = figure.subplots()
+    draw_frontiers(axes, panel, styles)
+    fix_layout(figure)
+    mark_gains(axes, panel, load_axis, _LOAD_FONT_PT)
+    points: list[tuple[int, float, float]] = []
+    for rows in map(plotted, panel.curves):
+        x, y = axes.transData.transform(rows[[SPEED, THROUGHPUT]].to_numpy()).T
+        from_top = figure.bbox.height - y
+        points += zip(
+            rows.index.tolist(), x.round(1).tolist(), from_top.round(1).tolist(), strict=True
+        )
+    svg = export(figure, "svg", keep_text=True)
+    return Chart(size, _for_inlining(svg, f"{size}{number}-"), points)
+
+
+def _swatch(style: Style) -> dict[str, str]:
+    """The SVG attributes of a legend entry, centred on the origin."""
+    marker = MarkerStyle(style["marker"])
+    fine = 100  # curves are flattened to whole units
+    outline = marker.get_path().to_polygons(marker.get_transform() + Affine2D().scale(fine, -fine))
+    corners = np.multiply(outline[0], style["markersize"] * _SWATCH_MARKER_SCALE / fine)
+    lengths = () if style["linestyle"] == "-" else style["linestyle"][1]
+    return {
+        "colour": style["color"],
+        "width": f"{style['linewidth']:g}",
+        "dashes": " ".join(f"{length * style['linewidth']:.1f}" for length in lengths),
+        "marker": " ".join(f"{x:.1f},{y:.1f}" for x, y in corners),
+    }
+
+
+def _point_settings(point: Point) -> str:
+    own = {
+        key: value
+        for key, value in point.variant.cells(list(point.variant.values)).items()
+        if key != "name" and not pd.isna(value)
+    }
+    load = {key: value for key, value in point.load.items() if value is not None}
+    size = {"requests": point.scenario.workload.requests, "gpus": point.scenario.gpus}
+    return describe(own | load | point.panel | size)
 
 
 def _for_inlining(svg: bytes, prefix: str) -> Markup:
@@ -228,13 +228,13 @@ def _frontier(run: SweepRun) -> dict[str, Any]:
     sizes = ("wide", "narrow") if len(panels) == 1 else ("narrow",)
     return {
         "policies": [
-            (legend_name(panels[0], curve), swatch(styles[curve.variant.label]))
+            (legend_name(panels[0], curve), _swatch(styles[curve.variant.label]))
             for curve in panels[0].curves
         ],
         "panels": [
             (
                 panel_heading(panels, panel),
-                [frontier_chart(panel, styles, load_axis, size, number) for size in sizes],
+                [_frontier_chart(panel, styles, load_axis, size, number) for size in sizes],
             )
             for number, panel in enumerate(panels)
         ],
@@ -252,7 +252,7 @@ def _point_tables(run: SweepRun) -> list[Any]:
                 {
                     "id": f"point-{row}",
                     "data-policy": number,
-                    "data-settings": point_settings(sweep.points[row]),
+                    "data-settings": _point_settings(sweep.points[row]),
                 }
                 for number, curve in enumerate(panel.curves)
                 for row in curve.rows.index

@@ -1,6 +1,7 @@
 """The figures of a sweep (frontier, load and timeline), and of a plan (SLO attainment)."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -39,8 +40,10 @@ from dspark_sim.report.style import (
     plain_numbers,
     y_from_zero,
 )
-from dspark_sim.studies.planning.planner import Verdict
-from dspark_sim.studies.planning.trials import Trial
+
+if TYPE_CHECKING:
+    from dspark_sim.studies.planning.planner import Verdict
+    from dspark_sim.studies.planning.trials import Trial
 
 _THROUGHPUT_TITLE = "Throughput (output tok/s per GPU)"
 _LOAD_METRICS = {
@@ -199,10 +202,10 @@ def timeline_figure(run: SweepRun) -> Figure:
 
 
 @house_style()
-def attainment_figure(verdicts: list[Verdict]) -> Figure:
+def attainment_figure(verdicts: "list[Verdict]") -> Figure:
     """A row for each panel, and a column for each class that has an SLO."""
     inputs, load_key = verdicts[0].case.inputs, verdicts[0].case.load_key
-    settings, by_fleet = inputs.settings, inputs.settings.plan.find == "replicas"
+    settings, by_fleet = inputs.settings, verdicts[0].case.by_fleet
     panels: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
         panels.setdefault(describe(verdict.case.panel), []).append(verdict)
@@ -274,13 +277,12 @@ def _frame(figure: Figure, run: SweepRun, styles: Styles, key: list[str]) -> Non
     frame(figure, run.sweep.inputs, named, " ".join(key), len(run.panels))
 
 
-def _plan_curve(verdict: Verdict, by_fleet: bool) -> list[Trial]:
+def _plan_curve(verdict: "Verdict") -> "list[Trial]":
     """By rising x. A split is left out if one with no more GPUs does better."""
     case = verdict.case
-    latest = case.trials | {trial.candidate: trial for trial in case.confirmations}
-    if not by_fleet:
-        return sorted(latest.values(), key=lambda trial: trial.candidate.load)
-    fleets = [trial for trial in latest.values() if trial.candidate.load == case.stated.load]
+    if not case.by_fleet:
+        return sorted(case.tried, key=lambda trial: trial.candidate.load)
+    fleets = [trial for trial in case.tried if trial.candidate.load == case.stated.load]
     curve: list[Trial] = []
     for trial in sorted(fleets, key=lambda trial: (trial.gpus, -trial.margins[1])):
         beaten = curve and (trial.gpus == curve[-1].gpus or trial.margins[1] < curve[-1].margins[1])
@@ -289,17 +291,12 @@ def _plan_curve(verdict: Verdict, by_fleet: bool) -> list[Trial]:
     return curve
 
 
-def _draw_attainment(axes: Axes, verdict: Verdict, number: int, style: Style) -> list[float]:
+def _draw_attainment(axes: Axes, verdict: "Verdict", number: int, style: Style) -> list[float]:
     """Returns the x values."""
-    by_fleet = verdict.case.inputs.settings.plan.find == "replicas"
-
-    def x_of(trial: Trial) -> float:
-        return trial.gpus if by_fleet else trial.candidate.load
-
-    drawn = _plan_curve(verdict, by_fleet)
+    drawn = _plan_curve(verdict)
     if not drawn:
         return []
-    x = np.array([x_of(trial) for trial in drawn])
+    x = np.array([verdict.case.sought(trial) for trial in drawn])
     low, mean, high = np.transpose([trial.attainment[:, number] for trial in drawn])
     behind = [not trial.keeps_up for trial in drawn]
     axes.plot(x, mean, **style)
@@ -308,7 +305,7 @@ def _draw_attainment(axes: Axes, verdict: Verdict, number: int, style: Style) ->
     axes.plot(x[behind], mean[behind], **hollow)
     if chosen := verdict.chosen:
         ring: Style = {"markersize": 11, "fillstyle": "none", "color": style["color"]}
-        at = (x_of(chosen), chosen.attainment[1, number])
+        at = (verdict.case.sought(chosen), chosen.attainment[1, number])
         axes.plot(*at, "o", **ring)
         label = f"{at[0]:,g}"
         if all(text.get_text() != label for text in axes.texts):  # policies may share a plan

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -45,8 +44,7 @@ _PLAN_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class TextTable:
+class TextTable(NamedTuple):
     title: str
     headings: list[str]
     rows: list[list[str]]
@@ -127,7 +125,11 @@ def plan_tables(table: pd.DataFrame, verdicts: "list[Verdict]") -> list[TextTabl
     columns = [c for c in _PLAN_COLUMNS if c[0] != hidden and table[c[0]].fillna(0).any()]
     labelled = list(zip((v.case.label for v in verdicts), table.to_dict("records"), strict=True))
     rows = [
-        [label, *(_plan_cell(row, c, spec) for c, _, spec in columns), _text(row["binds"])]
+        [
+            label,
+            *(_plan_cell(row, c, spec) for c, _, spec in columns),
+            row["binds"] if isinstance(row["binds"], str) else UNDEFINED,
+        ]
         for label, row in labelled
     ]
     title = "The smallest fleet" if by_fleet else f"The highest {verdicts[0].case.load_key}"
@@ -166,7 +168,3 @@ def _cell(row: Mapping[Any, Any], column: str, spec: str, with_interval: bool) -
 def _plan_cell(row: dict[Hashable, Any], column: str, spec: str) -> str:
     is_bound = row["at_least"] and column in ("highest_load", "headroom")
     return ("at least " if is_bound else "") + number(row[column], spec)
-
-
-def _text(cell: object) -> str:
-    return cell if isinstance(cell, str) else UNDEFINED

@@ -84,7 +84,7 @@ def solve(case: Case, perturbations: dict[str, Perturbation]) -> Search[Verdict]
 
     fleet = chosen.candidate
     highest: Trial | None = chosen
-    if case.inputs.settings.plan.find == "replicas":
+    if case.by_fleet:
         highest = yield from _headroom(case, chosen)
         if fleet.replicas < case.max_replicas:  # for the figure
             yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
@@ -271,6 +271,6 @@ def _failing_beyond(case: Case, highest: Trial) -> Search[Trial | None]:
 
 
 def _find(case: Case, guess: Candidate) -> Search[Trial | None]:
-    if case.inputs.settings.plan.find == "replicas":
+    if case.by_fleet:
         return (yield from smallest_fleet(case, guess))
     return (yield from highest_load(case, guess, confirmed=True))

@@ -16,6 +16,7 @@ from dspark_sim.experiment.grid import Values
 from dspark_sim.experiment.jobs import Failure
 from dspark_sim.experiment.sweep import policy_columns
 from dspark_sim.experiment.warnings import list_assumptions, listed
+from dspark_sim.metrics.service import limits_ttft
 from dspark_sim.studies.planning.planner import Verdict, cost_per_hour, solve
 from dspark_sim.studies.planning.sensitivity import perturbations
 from dspark_sim.studies.planning.trials import Case, Trial, run_searches
@@ -157,7 +158,7 @@ def why_not(verdict: Verdict) -> str:
     case, trial = verdict.case, verdict.failing
     if trial is None:
         return f"{case.label}: a simulation failed: {verdict.failure}"
-    if case.inputs.settings.plan.find == "replicas":
+    if case.by_fleet:
         opening = f"no fleet meets the SLO. Even on {fleet_text(trial)}"
     else:
         opening = f"no load meets the SLO on {fleet_text(trial)}. Even at {_load_text(case, trial)}"
@@ -220,11 +221,10 @@ def _plan_row(verdict: Verdict, perturbation_names: list[str]) -> Values:
         "cost_per_hour": cost_per_hour(case, chosen.candidate) if chosen else math.nan,
         "cost_per_million_output_tokens": verdict.cost_per_million_tokens,
     }
-    by_fleet = case.inputs.settings.plan.find == "replicas"
     for name in perturbation_names:
         trial = verdict.perturbed.get(name)
-        value = math.nan if trial is None else trial.gpus if by_fleet else trial.candidate.load
-        row[f"{'gpus' if by_fleet else 'load'}_if_{name}"] = value
+        value = math.nan if trial is None else case.sought(trial)
+        row[f"{'gpus' if case.by_fleet else 'load'}_if_{name}"] = value
     return row | {"reason": None if chosen else why_not(verdict)}
 
 
@@ -235,9 +235,8 @@ def _miss_shares(trial: Trial) -> dict[str, float]:
 
 def _describe_plan(verdict: Verdict, chosen: Trial) -> str:
     case, settings = verdict.case, chosen.settings
-    by_fleet = settings.plan.find == "replicas"
     text = f"{case.label}: {slo_goal(settings.slos)} on {fleet_text(chosen)}"
-    if not by_fleet:
+    if not case.by_fleet:
         text += f" up to {'at least ' if verdict.at_least else ''}{_load_text(case, chosen)}"
     if settings.plan.price_per_gpu_hour:
         text += f", at a cost of {verdict.cost_per_million_tokens:,.3g} per million output tokens"
@@ -245,20 +244,20 @@ def _describe_plan(verdict: Verdict, chosen: Trial) -> str:
     if chosen.is_short:
         text += " The traffic is too short to fill the fleet, which may be far too small."
     elif verdict.capped and verdict.highest:
-        if by_fleet:
+        if case.by_fleet:
             text += f" It sustains at least {_load_text(case, verdict.highest)}."
         text += " Past that load the traffic is too short to judge: make it longer."
     if verdict.failing:
         text += f" The bottleneck is {bottleneck(verdict.failing)}."
-    if by_fleet:
+    if case.by_fleet:
         text += _set_by_overload(case, chosen)
     if verdict.perturbed:
         trials = [chosen, *filter(None, verdict.perturbed.values())]
-        sizes = [trial.gpus if by_fleet else trial.candidate.load for trial in trials]
+        sizes = [case.sought(trial) for trial in trials]
         span = (
             f"{min(sizes):,g} to {max(sizes):,g}" if len(set(sizes)) > 1 else f"still {sizes[0]:,g}"
         )
-        unit = f"{span} GPUs" if by_fleet else span
+        unit = f"{span} GPUs" if case.by_fleet else span
         hopeless = "" if all(verdict.perturbed.values()) else ", or nothing meets the SLO"
         off = f"{settings.plan.sensitivity * 100:g}% off"
         text += f" With step cost or acceptance {off}, it is {unit}{hopeless}."
@@ -286,7 +285,7 @@ def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
     chosen = {verdict.case.label: verdict.chosen for verdict in verdicts if verdict.chosen}
     if any(trial.point.scenario.kv_tokens is None for trial in chosen.values()):
         yield "The KV pool is unlimited, so it never runs out. Set `engine.kv_tokens`."
-    if settings.workload.is_open and not any(slo and slo.ttft_ms for slo in settings.slos):
+    if settings.workload.is_open and not limits_ttft(settings.slos):
         yield "The SLO has no `ttft_ms`, so requests may queue for long and still meet it."
     if rejecting := [label for label, trial in chosen.items() if trial.metrics["rejected"]]:
         yield f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}."

@@ -22,7 +22,7 @@ from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, make_points
 from dspark_sim.limits import MAX_RANKS
 from dspark_sim.metrics.intervals import half_width
-from dspark_sim.metrics.service import is_short
+from dspark_sim.metrics.service import is_short, limits_ttft
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.studies.planning.sensitivity import Perturbation
 
@@ -74,7 +74,7 @@ class Trial:
     @property
     def keeps_up(self) -> bool:
         """Without a limit on TTFT, attainment would not notice a queue at the client."""
-        if not any(slo and slo.ttft_ms for slo in self.settings.slos) and (
+        if not limits_ttft(self.settings.slos) and (
             self.metrics["mean_client_wait_ms"] > HELD_BACK_SHARE * self.metrics["mean_ttft_ms"]
         ):
             return False
@@ -123,6 +123,11 @@ class Case:
         return load_key(self.inputs.settings)
 
     @property
+    def by_fleet(self) -> bool:
+        """Whether the smallest fleet is sought, and not the highest load."""
+        return self.inputs.settings.plan.find == "replicas"
+
+    @property
     def max_replicas(self) -> int:
         return int(
             min(self.inputs.settings.plan.max_replicas, MAX_RANKS // self.values["dp_ranks"])
@@ -137,6 +142,10 @@ class Case:
     def tried(self) -> list[Trial]:
         """The latest trial of each candidate."""
         return list((self.trials | {t.candidate: t for t in self.confirmations}).values())
+
+    def sought(self, trial: Trial) -> float:
+        """Its GPUs or its load, whichever is sought."""
+        return trial.gpus if self.by_fleet else trial.candidate.load
 
     def point(self, candidate: Candidate) -> Point:
         values = self.values | candidate._asdict() | {self.load_key: candidate.load}
