@@ -62,7 +62,7 @@ def test_a_policy_takes_one_file_and_one_row_and_a_drafter_one_entry():
     )
     output = subprocess.check_output(
         [sys.executable, "-c", PROGRAM, json.dumps(settings)],
-        env=os.environ | {"NUMBA_DISABLE_JIT": "1"},  # compiling would take ten times as long
+        env=os.environ | {"NUMBA_CACHE_DIR": "cache"},
     )
     rows = json.loads(output)
     assert [(row["cap"], row["verify_len"]) for row in rows] == [(0, 1), (1, 2)]
