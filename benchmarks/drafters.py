@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from dspark_sim.files.bundled import bundled
 from dspark_sim.report.style import house_style, line_style, save_figure
 from dspark_sim.traces.files import read_trace
-from dspark_sim.traces.recipe import read_recipe
+from dspark_sim.traces.synthesis import read_recipe
 from dspark_sim.traces.trace import Trace
 
 DRAFTERS = {

@@ -16,9 +16,8 @@ from dspark_sim.files.bundled import locate
 from dspark_sim.measure.live import LiveLoop
 from dspark_sim.measure.loading import choose_hardware
 from dspark_sim.measure.models import load_pair
-from dspark_sim.measure.prompts import read_prompt_files
+from dspark_sim.measure.prompts import choose_prompts, read_prompt_files
 from dspark_sim.measure.ragged import RaggedModel
-from dspark_sim.measure.training.corpus import choose_prompts
 from dspark_sim.metrics.service import service
 from dspark_sim.metrics.summary import summarise
 from dspark_sim.policies.fixed import Mtp, NoSpeculation

@@ -10,13 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dspark_sim.measure import live as replay_check
-from dspark_sim.measure.live import LiveLoop
+from dspark_sim.measure.live import LiveLoop, replay_errors, run_trial
 from dspark_sim.measure.loading import choose_hardware
 from dspark_sim.measure.models import load_pair
-from dspark_sim.measure.prompts import read_prompt_files
+from dspark_sim.measure.prompts import choose_prompts, read_prompt_files
 from dspark_sim.measure.ragged import RaggedModel
-from dspark_sim.measure.training.corpus import choose_prompts
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.fixed import Fixed, Mtp
 from dspark_sim.policies.table import new_rule
@@ -74,11 +72,11 @@ def main() -> None:
             policy, policy.planner(profile, 8 * options.concurrency, options.concurrency)
         )
         loop = LiveLoop(pair, engine, rule, options.new_tokens, rng)
-        trials = [replay_check.run_trial(loop, policy, profile, group) for group in groups]
+        trials = [run_trial(loop, policy, profile, group) for group in groups]
         outputs = [output for trial in trials for output in trial.outputs]
         live = np.mean([trial.live for trial in trials], axis=0)
         cells = [name, f"{sum(map(len, outputs)):,}"]
-        for length, (error, ci95) in zip(live, replay_check.replay_errors(trials), strict=True):
+        for length, (error, ci95) in zip(live, replay_errors(trials), strict=True):
             cells += [f"{length:.3f}", f"{error:+.2%} ± {ci95:.2%}"]
         if alone:
             cells.append(f"{sum(map(eq, outputs, alone))} of {len(alone)} equal the target's own")

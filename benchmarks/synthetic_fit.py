@@ -1,4 +1,4 @@
-"""Derives the constants of dspark_sim/traces/ease.py, and the distortion of DSpark's raw head."""
+"""Derives the constants of `traces.synthesis`, and the distortion of DSpark's raw head."""
 
 from pathlib import Path
 

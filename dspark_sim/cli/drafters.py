@@ -76,8 +76,8 @@ def train(
         raise InputError(f"--target-layers: is '{target_layers}'. List numbers, such as 1,9,17.")
     require_torch("training")
     from dspark_sim.measure.prompts import read_prompt_files
-    from dspark_sim.measure.training.start import Training
-    from dspark_sim.measure.training.train import Folders, Listeners, train_drafter
+    from dspark_sim.measure.training.train import Callbacks, Folders, train_drafter
+    from dspark_sim.measure.training.trainer import Training
 
     training = Training(
         target=target,
@@ -105,5 +105,5 @@ def train(
     folders = Folders(out, out.with_name(f"{out.name}.work"), keep_responses)
     texts = read_prompt_files(prompt_files(prompts))
     with resumable(folders.work), progress() as update:
-        train_drafter(training, texts, folders, save_every, Listeners(update, inform, warn))
+        train_drafter(training, texts, folders, save_every, Callbacks(update, inform, warn))
     say(f"Wrote {out}. Next: dspark-sim trace record --target {target} --drafter {out}")

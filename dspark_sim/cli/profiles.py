@@ -107,7 +107,7 @@ def import_(
 ) -> None:
     """Make a profile from another program's cost table."""
     from dspark_sim.profiles.files import write_profile
-    from dspark_sim.profiles.importing import Reading, import_profile
+    from dspark_sim.profiles.importing import ImportOptions, import_profile
 
     def given(**options: Any) -> dict[str, Any]:
         return {key: value for key, value in options.items() if value is not None}
@@ -115,7 +115,7 @@ def import_(
     refuse_existing(out)
     profile = import_profile(
         file,
-        Reading(as_planner, column, includes_drafting),
+        ImportOptions(as_planner, column, includes_drafting),
         given(gpus=gpus, kv_tokens=kv_tokens, graph_limit=graph_limit),
         given(model=model, hardware=hardware, kind=kind and kind.value),
     )

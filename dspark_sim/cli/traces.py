@@ -34,7 +34,7 @@ from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.report.text import number
 
 if TYPE_CHECKING:
-    from dspark_sim.traces.recipe import Recipe
+    from dspark_sim.traces.synthesis import Recipe
     from dspark_sim.traces.trace import Trace
 
 
@@ -59,7 +59,7 @@ def import_(
     ] = False,
 ) -> None:
     """Make a trace of what an engine dumped. The format is detected."""
-    from dspark_sim.traces.importers.detection import import_trace
+    from dspark_sim.traces.importing import import_trace
     from dspark_sim.traces.trimming import check_censoring
 
     _check_out(out)
@@ -112,7 +112,7 @@ def synth(
 ) -> None:
     """Generate a dense trace from summary figures."""
     from dspark_sim.files.document import Document
-    from dspark_sim.traces.recipe import Recipe, generate
+    from dspark_sim.traces.synthesis import Recipe, generate
 
     _check_out(out)
     if sum(source is not None for source in (file, survival, conditional, accept_len)) != 1:
@@ -238,10 +238,9 @@ def record(
     if not (temperature == 0 or temperature >= 1e-4):
         raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
     require_torch("recording")
-    from dspark_sim.measure.batches import BATCH_FILES
     from dspark_sim.measure.drafters.checkpoint import block_size, read_config
-    from dspark_sim.measure.record import Recording, record_trace
-    from dspark_sim.measure.work_folder import remove_work_folder
+    from dspark_sim.measure.record import BATCH_FILES, Recording, record_trace
+    from dspark_sim.measure.storage import remove_work_folder
 
     gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
     if max_new_tokens <= gamma:
@@ -442,7 +441,7 @@ def _recipe_from_flags(
 def _recipe_from_file(path: Path, gamma: int | None) -> "Recipe":
     from dspark_sim.traces.engine_metrics import read_reported
     from dspark_sim.traces.files import RECIPE_SUFFIXES
-    from dspark_sim.traces.recipe import read_recipe
+    from dspark_sim.traces.synthesis import read_recipe
 
     if path.suffix.lower() in RECIPE_SUFFIXES:
         return read_recipe(path)
@@ -469,7 +468,7 @@ def _one_length(accept_len: float, gamma: int | None, place: str) -> dict[str, A
 
 
 def _recipe(figures: dict[str, Any], **provenance: Any) -> "Recipe":
-    from dspark_sim.traces.recipe import Recipe
+    from dspark_sim.traces.synthesis import Recipe
     from dspark_sim.traces.trace import DEFAULT_DOMAIN
 
     domains = {DEFAULT_DOMAIN: figures}

@@ -1,1 +1,5 @@
-"""Recording from real models. The only package that imports torch."""
+"""Recording, training and timing real models. The only package that imports torch."""
+
+from collections.abc import Callable
+
+OnProgress = Callable[[str, int, int], None]  # task, done, total

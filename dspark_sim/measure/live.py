@@ -14,10 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dspark_sim.measure.batches import record_blocks
-from dspark_sim.measure.drafters.interface import Drafter
-from dspark_sim.measure.models import ModelPair
+from dspark_sim.measure.models import Drafter, ModelPair
 from dspark_sim.measure.ragged import RaggedModel
+from dspark_sim.measure.record import record_blocks
 from dspark_sim.measure.sampling import distribution, draw, verify_drafts
 from dspark_sim.measure.target import layer_outputs
 from dspark_sim.metrics.intervals import ci95

@@ -1,9 +1,9 @@
-"""Prompt files by domain, and their split into sets that share no prompt."""
+"""Reading prompt files by domain, and choosing the prompts to record or to train on."""
 
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import cycle, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -65,16 +65,13 @@ def split_prompts(
     prompts: Sequence[Prompt], seed: int, stages: Sequence[str] = STAGES
 ) -> dict[str, list[Prompt]]:
     """Deal distinct prompts to the stages, shuffled, with the domains taking turns."""
-    rng = np.random.default_rng(seed)
     shares: dict[str, list[list[Prompt]]] = {stage: [] for stage in stages}
-    for domain in sorted({prompt.domain for prompt in prompts}):
-        own = [prompt for prompt in prompts if prompt.domain == domain]
+    for domain, own in _shuffled_by_domain(prompts, seed).items():
         if len(own) < len(stages):
             raise InputError(
                 f"--prompts: domain '{domain}' has {len(own)} usable prompts. Each stage "
                 f"({', '.join(stages)}) needs its own, so give at least {len(stages)}."
             )
-        own = [own[index] for index in rng.permutation(len(own))]
         held_out = max(1, int(len(own) * _HELD_OUT_SHARE))
         for index, stage in enumerate(stages):
             end = None if stage == "trace" else (index + 1) * held_out
@@ -85,23 +82,35 @@ def split_prompts(
     }
 
 
+def choose_prompts(prompts: Sequence[Prompt], count: int, seed: int) -> list[Prompt]:
+    """Domains take turns, so that each gets an equal share. One that runs out starts again."""
+    by_domain = map(cycle, _shuffled_by_domain(prompts, seed).values())
+    return [next(own) for own in islice(cycle(by_domain), count)]
+
+
+def _shuffled_by_domain(prompts: Sequence[Prompt], seed: int) -> dict[str, list[Prompt]]:
+    rng, shuffled = np.random.default_rng(seed), {}
+    for domain in sorted({prompt.domain for prompt in prompts}):
+        own = [prompt for prompt in prompts if prompt.domain == domain]
+        shuffled[domain] = [own[index] for index in rng.permutation(len(own))]
+    return shuffled
+
+
 def usable_prompts(
     prompts: Sequence[Prompt],
     encode: Callable[[str], list[int]],
-    most_tokens: float,
+    max_tokens: float,
     warn: Callable[[str], None],
 ) -> list[Prompt]:
     distinct = list({prompt.text: prompt for prompt in prompts}.values())
     if repeats := len(prompts) - len(distinct):
         warn(f"{repeats} of {len(prompts)} prompts repeat another and are left out.")
-    usable = [prompt for prompt in distinct if len(encode(prompt.text)) <= most_tokens]
+    usable = [prompt for prompt in distinct if len(encode(prompt.text)) <= max_tokens]
     if not usable:
         raise InputError(
-            f"--prompts: every prompt is over {most_tokens} tokens. Raise --max-prompt-tokens, or, "
+            f"--prompts: every prompt is over {max_tokens} tokens. Raise --max-prompt-tokens, or, "
             "if the models' context is the limit, lower --max-new-tokens."
         )
     if too_long := len(distinct) - len(usable):
-        warn(
-            f"{too_long} of {len(prompts)} prompts are over {most_tokens} tokens and are left out."
-        )
+        warn(f"{too_long} of {len(prompts)} prompts are over {max_tokens} tokens and are left out.")
     return usable

@@ -1,24 +1,23 @@
-"""From models and prompt files to a calibrated, dense trace."""
+"""Recording a calibrated, dense trace from a target, a drafter and prompts.
 
-import hashlib
+The target writes each response, and the drafter then drafts a block at every token of it. The
+work is cut into batches, which are stored as they finish.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from dspark_sim.errors import InputError
-from dspark_sim.measure.batches import (
-    Arrays,
-    BatchRecorder,
-    OnProgress,
-    load_arrays,
-    save_arrays,
-)
+from dspark_sim.measure import OnProgress
 from dspark_sim.measure.drafters.draft_model import ConfidenceHead, DraftModel, train_head
 from dspark_sim.measure.loading import Hardware, choose_hardware, public_name, versions
-from dspark_sim.measure.models import ModelPair, load_pair
+from dspark_sim.measure.models import Drafter, ModelPair, load_pair
 from dspark_sim.measure.prompts import (
     STAGES,
     Prompt,
@@ -27,12 +26,20 @@ from dspark_sim.measure.prompts import (
     starter_prompt_files,
     usable_prompts,
 )
-from dspark_sim.measure.work_folder import open_work_folder
+from dspark_sim.measure.sampling import distribution, draw, uniforms
+from dspark_sim.measure.storage import Arrays, digest, load_arrays, open_work_folder, save_arrays
 from dspark_sim.provenance import Provenance
 from dspark_sim.traces.calibration import fit_temperatures, with_temperatures
 from dspark_sim.traces.trace import Trace
 
-_MAX_FIT_ROWS = 12_000
+ANCHORS_PER_PASS = 192  # bounds memory: a pass holds a few [anchors, vocabulary] arrays
+BATCH_FILES = [f"{stage}*.npz" for stage in STAGES]
+_MAX_FIT_ROWS = 12_000  # for the confidence head, and again for the temperatures
+
+_STARTER_CAVEAT = (
+    "Its prompts are the short, model-written ones that come with dspark-sim. Acceptance depends "
+    "on the traffic: record with --prompts of your own."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,135 @@ class Recording:
         return self.rows if stage == "trace" else min(_MAX_FIT_ROWS, max(1, self.rows // 4))
 
 
-def record_stages(
+def record_blocks(
+    drafter: Drafter,
+    tokens: Tensor,
+    features: Tensor,
+    prompt_tokens: int,
+    target_probs: Tensor,
+    gamma: int,
+    temperature: float,
+    rng: np.random.Generator,
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Accepted drafts [T] and confidences [T, gamma] for the T tokens after the prompt.
+
+    `target_probs[t]` is the distribution that the response's token t was drawn from.
+    """
+    response = tokens[prompt_tokens:]
+    drafter.read(tokens, features, prompt_tokens)
+    accepted, confidence = [], []
+    for anchors in torch.split(torch.arange(len(response), device=tokens.device), ANCHORS_PER_PASS):
+        drafter.begin(prompt_tokens + anchors)
+        drafts = response[anchors]
+        surviving = torch.ones_like(anchors, dtype=torch.bool)
+        survived, slot_confidences = [], []
+        for slot in range(1, gamma + 1):
+            logits, slot_confidence = drafter.advance(drafts)
+            surviving = surviving & (anchors + slot < len(response))
+            position = (anchors + slot).clamp(max=len(response) - 1)
+            drafts, surviving = _draft_given_output(
+                distribution(logits, temperature),
+                target_probs[position],
+                response[position],
+                surviving,
+                rng,
+            )
+            survived.append(surviving)
+            slot_confidences.append(slot_confidence)
+        accepted.append(torch.stack(survived, dim=1).sum(dim=1))
+        confidence.append(torch.stack(slot_confidences, dim=1))
+    return torch.cat(accepted).cpu().numpy(), torch.cat(confidence).float().cpu().numpy()
+
+
+def _draft_given_output(
+    q: Tensor, p: Tensor, emitted: Tensor, surviving: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Draw each block's draft, and whether it survives, given the token that the target emitted.
+
+    The emitted token was the accepted draft with probability min(1, q/p). If it was not, the
+    rejected draft came from (q - p)+. A block that has already failed runs on freely from q:
+    feeding it the target's tokens instead would leak the outcome into later confidences.
+    """
+    rows = torch.arange(len(q), device=q.device)
+    kept = surviving & (uniforms(len(q), rng, q.device) * p[rows, emitted] < q[rows, emitted])
+    rejected, free = surviving & ~kept, ~surviving
+    drafts = emitted.clone()
+    drafts[rejected] = draw((q[rejected] - p[rejected]).clamp(min=0), rng)
+    drafts[free] = draw(q[free], rng)
+    return drafts, kept
+
+
+@dataclass(frozen=True)
+class BatchRecorder:
+    """Each batch has a random stream of its own, so a resumed recording equals an unbroken one."""
+
+    recording: Recording
+    pair: ModelPair
+    folder: Path
+    on_progress: OnProgress
+
+    def run_stage(self, stage: str, prompts: Sequence[Prompt]) -> Arrays:
+        """Record batches until the stage has its rows or no prompts. Returns them joined."""
+        rows, batch_size = self.recording.rows_for(stage), self.recording.batch_size
+        batches: list[Arrays] = []
+        rows_done, rows_shown = 0, 0.0
+
+        def advance(share_of_a_row: float) -> None:
+            nonlocal rows_shown
+            rows_shown += share_of_a_row
+            self.on_progress(stage, int(rows_shown), rows)
+
+        for index, first in enumerate(range(0, len(prompts), batch_size)):
+            rows_shown = float(rows_done)
+            path = self.folder / f"{stage}-{index:05}.npz"
+            if not path.exists():
+                rng = np.random.default_rng([self.recording.seed, STAGES.index(stage), index])
+                batch = self._record(stage, prompts[first : first + batch_size], rng, advance)
+                save_arrays(path, batch)
+            batches.append(load_arrays(path))
+            rows_done += int(batches[-1]["length"].sum())
+            self.on_progress(stage, rows_done, rows)
+            if rows_done >= rows:
+                break
+        return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+    def _record(
+        self,
+        stage: str,
+        prompts: Sequence[Prompt],
+        rng: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> Arrays:
+        target, drafter = self.pair.target, self.pair.drafter
+        gamma, max_new_tokens = self.recording.gamma, self.recording.max_new_tokens
+        encoded = [self.pair.encode(prompt.text) for prompt in prompts]
+        # A row is half done when its token is written, and done when it is scored.
+        responses = target.generate(
+            encoded, max_new_tokens, rng, lambda n: advance(n / 2), self.pair.target_layers
+        )
+        scored: list[Arrays] = []
+        for prompt, response in zip(encoded, responses, strict=True):
+            tokens = torch.tensor(prompt + response.tokens, device=target.model.device)
+            probs = distribution(torch.stack(response.logits).to(tokens.device), target.temperature)
+            if stage == "head":
+                assert isinstance(drafter, DraftModel)
+                features, overlap = drafter.training_rows(tokens, probs)
+                scored.append({"features": features.numpy(), "overlap": overlap.numpy()})
+            else:
+                text = (tokens, torch.cat(response.features).to(tokens.device), len(prompt))
+                accepted, confidence = record_blocks(
+                    drafter, *text, probs, gamma, target.temperature, rng
+                )
+                scored.append({"accepted": accepted, "confidence": confidence})
+            advance(len(response.tokens) / 2)
+        return {
+            "domain": np.array([prompt.domain for prompt in prompts]),
+            "length": np.array([len(response.tokens) for response in responses]),
+            **{key: np.concatenate([rows[key] for rows in scored]) for key in scored[0]},
+        }
+
+
+def _record_stages(
     recording: Recording,
     pair: ModelPair,
     prompts: Sequence[Prompt],
@@ -65,22 +200,13 @@ def record_stages(
     """The rows of each stage that the drafter needs. What `work_folder` holds is not redone."""
     stages = STAGES[(pair.checkpoint is not None) + (not pair.has_confidence) :]
     shares = split_prompts(_usable(prompts, pair, recording, warn), recording.seed, stages)
-    digest = hashlib.sha256(ascii(shares).encode()).hexdigest()
-    device_type = pair.target.model.device.type
-    open_work_folder(work_folder, vars(recording) | {"device": device_type, "prompts": digest})
+    identity = {"device": pair.target.model.device.type, "prompts": digest(shares)}
+    open_work_folder(work_folder, vars(recording) | identity)
 
-    recorder = BatchRecorder(
-        pair,
-        work_folder,
-        recording.gamma,
-        recording.max_new_tokens,
-        recording.batch_size,
-        recording.seed,
-        on_progress,
-    )
+    recorder = BatchRecorder(recording, pair, work_folder, on_progress)
     rows = {}
     for stage in stages:
-        rows[stage] = recorder.run_stage(stage, shares[stage], recording.rows_for(stage))
+        rows[stage] = recorder.run_stage(stage, shares[stage])
         if stage == "head" and isinstance(pair.drafter, DraftModel):
             pair.drafter.head = _stored_head(rows[stage], work_folder / "head.npz")
     return rows
@@ -107,12 +233,6 @@ def _stored_head(rows: Arrays, path: Path) -> ConfidenceHead:
     return ConfidenceHead(torch.from_numpy(stored["weight"]), torch.from_numpy(stored["bias"]))
 
 
-_STARTER_CAVEAT = (
-    "Its prompts are the short, model-written ones that come with dspark-sim. Acceptance depends "
-    "on the traffic: record with --prompts of your own."
-)
-
-
 def record_trace(
     recording: Recording,
     prompt_files: Sequence[tuple[str, Path]],
@@ -126,7 +246,7 @@ def record_trace(
     names = (recording.target, recording.drafter)
     pair = load_pair(*names, recording.temperature, hardware, recording.thinking)
     _warn_of_limits(recording, pair, warn)
-    stages = record_stages(recording, pair, prompts, work_folder, on_progress, warn)
+    stages = _record_stages(recording, pair, prompts, work_folder, on_progress, warn)
     for stage, rows in stages.items():
         if (found := rows["length"].sum()) < (wanted := recording.rows_for(stage)):
             warn(f"The prompts ran out at {found:,} of the {wanted:,} rows wanted for the {stage}.")

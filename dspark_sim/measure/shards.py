@@ -14,7 +14,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_bytes
 from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.provenance import Provenance
-from dspark_sim.traces.importers.rounds import NO_REQUESTS, RUN_ROUNDS, agreed
+from dspark_sim.traces.importing import NO_REQUEST_IDS, RUN_ROUNDS, common_value
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 
 _CAVEATS = [
@@ -22,14 +22,16 @@ _CAVEATS = [
     "That is true acceptance only for greedy requests.",
     "Shards do not mark trimmed rounds. They are right from cap-accept mode; from compact mode, "
     "trimming too mild to detect would count as rejections.",
-    NO_REQUESTS,
+    NO_REQUEST_IDS,
 ]
 _AGAIN = "Give the files that SGLANG_DSPARK_STS_COLLECT_PATH writes."
 
 
 def read_shards(paths: Sequence[Path]) -> Trace:
     shards = {str(path): _read_shard(path) for path in paths}
-    gamma = agreed({name: mask.shape[1] for name, (_, mask) in shards.items()}, "the block size")
+    gamma = common_value(
+        {name: mask.shape[1] for name, (_, mask) in shards.items()}, "the block size"
+    )
     logits, mask = (np.concatenate(parts) for parts in zip(*shards.values(), strict=True))
     if not len(mask):
         raise InputError(f"{paths[0]}: holds no rounds. Collect in cap-accept mode, under load.")

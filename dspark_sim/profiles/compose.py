@@ -1,4 +1,8 @@
-"""A profile composed from NVIDIA's kernel timings."""
+"""Composing a profile from NVIDIA's kernel timings.
+
+The target is priced on a grid of steps and reduced to the profile's terms. The drafters are priced
+by requests. Both are then checked on steps that they were not fitted to.
+"""
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
@@ -16,9 +20,9 @@ from dspark_sim.profiles.nvidia import (
     MEMORY_FRACTION,
     Deployment,
     Timings,
+    as_input_errors,
     decode_ops,
     prefill_ops,
-    refusals,
 )
 from dspark_sim.profiles.profile import DraftCurve, DraftKind, Profile
 
@@ -26,26 +30,49 @@ _DENSE_LAYERS, _EXPERT_LAYERS = 5, 3  # of the released DSpark drafters for Qwen
 _EAGLE_VOCABULARY = 32_000
 _PROMPT_TOKENS = 2048
 
+SIZES = sorted({*(2**power for power in range(15)), *(3 * 2**power for power in range(3, 13))})
+REQUESTS = [size for size in SIZES if size <= 512]
 
-class Drafter(NamedTuple):
+_KERNELS_ONLY = (
+    "The times are sums of kernels, not checked against a serving engine. Host time, sampling and "
+    "graph padding are left out, and attention is charged as for one query per request."
+)
+_FUSED = (
+    "NVIDIA times this model's attention together with its projections. Each draft is charged that "
+    "op at a short context, which is an estimate."
+)
+
+
+class Grid(NamedTuple):
+    requests: Sequence[int]
+    widths: Sequence[int]  # tokens verified for each request
+    chunks: Sequence[int]
+    context_factors: Sequence[float]  # times the typical context
+
+
+FITTED = Grid(REQUESTS, (1, 2, 4, 8), [size for size in SIZES if size >= 64], (0.25, 1, 4, 8))
+HELD_OUT = Grid((3, 7, 13, 40, 110, 220, 450), (1, 3, 6), (100, 700, 2500, 7000), (0.5, 2, 6))
+
+
+class DraftCost(NamedTuple):
     pass_ms: Callable[[int, int], float]  # by requests, and the context of each
     ms_per_token: float
 
 
-class Drafters(NamedTuple):
-    by_kind: dict[DraftKind, Drafter]
+class DraftCosts(NamedTuple):
+    by_kind: dict[DraftKind, DraftCost]
     caveat: str
 
 
-def price_drafters(timings: Timings, gamma: int, block_layers: int | None) -> Drafters:
+def price_drafters(timings: Timings, gamma: int, block_layers: int | None) -> DraftCosts:
     layers = block_layers or (_EXPERT_LAYERS if timings.config["num_experts"] else _DENSE_LAYERS)
     if timings.model.model_family == "LLAMA" and timings.deployment.backend != "trtllm":
-        return Drafters(
+        return DraftCosts(
             {"block": _dspark(timings, gamma, layers), "autoregressive": _eagle(timings)},
             f"The drafters are assumed: DSpark with {layers} layers and {gamma} drafts, and "
             f"EAGLE-3 with one layer and a vocabulary of {_EAGLE_VOCABULARY:,}.",
         )
-    return Drafters(
+    return DraftCosts(
         {"block": _scaled(timings, layers, gamma), "autoregressive": _scaled(timings, 1, 1)},
         "NVIDIA does not price drafters for this deployment. Their costs are estimates, and "
         f"probably low: the output head and {layers} of the target's layers on {gamma} tokens for "
@@ -53,7 +80,7 @@ def price_drafters(timings: Timings, gamma: int, block_layers: int | None) -> Dr
     )
 
 
-def _dspark(timings: Timings, gamma: int, layers: int) -> Drafter:
+def _dspark(timings: Timings, gamma: int, layers: int) -> DraftCost:
     config = timings.config
     taps = [config["layers"] * tap // 5 for tap in range(5)]  # only their number costs anything
     shape = {"num_hidden_layers": layers, "block_size": gamma, "target_layer_ids": taps}
@@ -62,7 +89,7 @@ def _dspark(timings: Timings, gamma: int, layers: int) -> Drafter:
     return _priced(timings, "dspark", {}, shape, {"main_proj": 1, "qkv_gemm": kv_share})
 
 
-def _eagle(timings: Timings) -> Drafter:
+def _eagle(timings: Timings) -> DraftCost:
     shape = {"num_hidden_layers": 1, "draft_vocab_size": _EAGLE_VOCABULARY}
     # The context passes through all of the layer's matrices, but needs no logits.
     whole_layer = dict.fromkeys(("_fc", "qkv_gemm", "proj_gemm", "ffn1_gemm", "ffn2_gemm"), 1.0)
@@ -75,7 +102,7 @@ def _priced(
     params: dict[str, int],
     shape: dict[str, Any],
     reading_shares: dict[str, float],
-) -> Drafter:
+) -> DraftCost:
     """`reading_shares` says how much of each op a token of the target's costs the drafter."""
     draft_config = timings.config["raw_config"] | shape
     engine = timings.compile(
@@ -92,31 +119,16 @@ def _priced(
         for ending, share in reading_shares.items()
         if op.name.startswith("draft_") and op.name.endswith(ending)
     )
-    return Drafter(pass_ms, reading_ms / _PROMPT_TOKENS)
+    return DraftCost(pass_ms, reading_ms / _PROMPT_TOKENS)
 
 
-def _scaled(timings: Timings, layers: int, width: int) -> Drafter:
+def _scaled(timings: Timings, layers: int, width: int) -> DraftCost:
     def pass_ms(requests: int, context: int) -> float:
         head_ms = timings.head_ms(requests * width, context)
         body_ms = timings.verify_ms(requests, requests * width, context) - head_ms
         return float(head_ms + body_ms * layers / timings.config["layers"])
 
-    return Drafter(pass_ms, 0.0)
-
-
-SIZES = sorted({*(2**power for power in range(15)), *(3 * 2**power for power in range(3, 13))})
-REQUESTS = [size for size in SIZES if size <= 512]
-
-
-class Grid(NamedTuple):
-    requests: Sequence[int]
-    widths: Sequence[int]  # tokens verified for each request
-    chunks: Sequence[int]
-    context_factors: Sequence[float]  # times the typical context
-
-
-FITTED = Grid(REQUESTS, (1, 2, 4, 8), [size for size in SIZES if size >= 64], (0.25, 1, 4, 8))
-HELD_OUT = Grid((3, 7, 13, 40, 110, 220, 450), (1, 3, 6), (100, 700, 2500, 7000), (0.5, 2, 6))
+    return DraftCost(pass_ms, 0.0)
 
 
 class Step(NamedTuple):
@@ -172,21 +184,11 @@ def significant(values: Iterable[float]) -> list[float]:
     return [float(f"{value:.4g}") for value in values]
 
 
-_KERNELS_ONLY = (
-    "The times are sums of kernels, not checked against a serving engine. Host time, sampling and "
-    "graph padding are left out, and attention is charged as for one query per request."
-)
-_FUSED = (
-    "NVIDIA times this model's attention together with its projections. Each draft is charged that "
-    "op at a short context, which is an estimate."
-)
-
-
 def compose_profile(
     wanted: Deployment, gamma: int, context: int, block_layers: int | None = None
 ) -> tuple[Profile, dict[str, Errors]]:
     """The profile, and its errors against NVIDIA's times for steps that it was not fitted to."""
-    with refusals(wanted):
+    with as_input_errors(wanted):
         timings = Timings(wanted)
         kv_tokens = timings.kv_tokens(context)
         longest = min(timings.config["context"], kv_tokens // 2)
@@ -235,14 +237,14 @@ def compose_profile(
     return Profile.model_validate(fields), errors
 
 
-def _curve(drafter: Drafter, context: int) -> DraftCurve:
+def _curve(drafter: DraftCost, context: int) -> DraftCurve:
     """Its running maximum, since neighbouring kernel timings differ by noise."""
     ms = np.maximum.accumulate([drafter.pass_ms(requests, context) for requests in REQUESTS])
     (reading_ms,) = significant([drafter.ms_per_token])
     return DraftCurve(requests=REQUESTS, ms=significant(ms), ms_per_token=reading_ms)
 
 
-def _draft_errors(curve: DraftCurve, drafter: Drafter, shapes: list[tuple[int, int]]) -> Errors:
+def _draft_errors(curve: DraftCurve, drafter: DraftCost, shapes: list[tuple[int, int]]) -> Errors:
     charged = interpolate(curve.requests, curve.ms, np.array(shapes)[:, 0])
     return Errors.between(charged, [drafter.pass_ms(*shape) for shape in shapes])
 

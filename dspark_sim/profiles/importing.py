@@ -1,4 +1,4 @@
-"""Telling cost tables apart by their content, and making a profile of each."""
+"""Profiles from SGLang's cost tables, its profiler's rounds, or a CSV of step times."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +30,7 @@ from dspark_sim.profiles.sglang_tables import (
 from dspark_sim.schema import Count, invalid
 
 _NOISE = 0.02  # a fall in time that is smaller than this is not worth a caveat
+_TABLES: list[type[AdditiveTable | SpsTable]] = [AdditiveTable, SpsTable]
 
 
 class Round(Foreign):
@@ -45,8 +46,8 @@ class Round(Foreign):
         return self
 
 
-def rounds_fields(path: Path, records: Sequence[Record]) -> Fields:
-    """Repeats count by their median. Tokens and requests part only where each varied alone."""
+def _from_rounds(path: Path, records: Sequence[Record]) -> Fields:
+    """Repeats count by their median. Costs are split by tokens and requests if each varied."""
     rounds = [record.validate(Round) for record in records]
     timed = pd.DataFrame(
         [(r.batch_size_per_rank, r.batch_tokens, MS_PER_S / r.steps_per_sec) for r in rounds],
@@ -93,8 +94,8 @@ def _additive(path: Path, cells: pd.DataFrame) -> Fields:
     errors, provenance = Errors.between(fitted, ms), fields["provenance"]
     provenance |= {"kind": "measured", "details": {"fit_error": errors._asdict()}}
     provenance["caveats"].append(
-        f"Rising curves by tokens and by requests were fitted to the {len(ms):,} timed shapes, and "
-        f"miss them by a median {errors.median:.1%} and at most {errors.worst:.1%}."
+        f"Monotone curves by tokens and by requests were fitted to the {len(ms):,} timed shapes, "
+        f"and miss them by a median {errors.median:.1%} and at most {errors.worst:.1%}."
     )
     falls = (np.diff(requests) == 0) & (ms[1:] < (1 - _NOISE) * ms[:-1])
     if places := [f"{tokens[at]} to {tokens[at + 1]}" for at in np.flatnonzero(falls)]:
@@ -115,10 +116,7 @@ def _doublings(tokens: list[int]) -> list[int]:
     return [*knots, last]
 
 
-_TABLES: list[type[AdditiveTable | SpsTable]] = [AdditiveTable, SpsTable]
-
-
-class Reading(NamedTuple):
+class ImportOptions(NamedTuple):
     """How to read a table, where the file cannot say."""
 
     as_planner: bool = False  # SGLang's tables: look costs up as its scheduler does
@@ -126,11 +124,11 @@ class Reading(NamedTuple):
     includes_drafting: bool = False  # CSV
 
 
-def import_profile(path: Path, reading: Reading, stated: Fields, origin: Fields) -> Profile:
+def import_profile(path: Path, options: ImportOptions, stated: Fields, origin: Fields) -> Profile:
     """`stated` holds keys of the profile, and `origin` keys of its provenance, that a user gave."""
     start = "" if is_parquet(path) else first_text(path)
     is_json = path.suffix.lower() in (".json", ".jsonl") or looks_like_json(start)
-    fields = _from_json(path, reading) if is_json else _from_csv(path, reading)
+    fields = _from_json(path, options) if is_json else _from_csv(path, options)
     curves = [fields["verify"], *fields.get("draft", {}).values()]
     if sum(len(curve["ms"]) for curve in curves) > MAX_IMPORTED_SIZES:
         raise InputError(f"{path}: is over the limit of {MAX_IMPORTED_SIZES:,} sizes. Keep fewer.")
@@ -141,8 +139,8 @@ def import_profile(path: Path, reading: Reading, stated: Fields, origin: Fields)
     return Document(fields, f"{path}, as a profile").validate(Profile)
 
 
-def _from_json(path: Path, reading: Reading) -> Fields:
-    if reading.column:
+def _from_json(path: Path, options: ImportOptions) -> Fields:
+    if options.column:
         raise InputError(f"--column: {path} is JSON, and has no columns. Leave the option out.")
     records = read_records(path)
     keys = records[0].data.keys()
@@ -150,21 +148,21 @@ def _from_json(path: Path, reading: Reading) -> Fields:
         if keys & kind.model_fields.keys():
             if len(records) > 1:
                 raise InputError(f"{records[1].place}: is a second table. Keep one in each file.")
-            return records[0].validate(kind).profile_fields(reading.as_planner)
+            return records[0].validate(kind).profile_fields(options.as_planner)
     if not keys & Round.model_fields.keys():
         raise InputError(
             f"{records[0].place}: is not a cost table: it has no `sample_batch_tokens`, "
             "`bias_seconds` or `steps_per_sec`. Give SGLang's table or its .rounds.jsonl. For "
             "benchmark results, use `profile fit`."
         )
-    _refuse_as_planner(path, reading)
-    return rounds_fields(path, records)
+    _refuse_as_planner(path, options)
+    return _from_rounds(path, records)
 
 
-def _from_csv(path: Path, reading: Reading) -> Fields:
-    _refuse_as_planner(path, reading)
+def _from_csv(path: Path, options: ImportOptions) -> Fields:
+    _refuse_as_planner(path, options)
     table = read_table(path, ["tokens"])
-    column = _time_column(table, reading.column)
+    column = _time_column(table, options.column)
     tokens, ms = table.integers("tokens", most=10**9), table.numbers(column)
     grouped = table.cells["tokens"].astype(str).str.fullmatch(r"\d{1,3}\.000")  # 2 or 2,000?
     table.require(~grouped.to_numpy(dtype=bool), "tokens", "written without a point")
@@ -172,14 +170,14 @@ def _from_csv(path: Path, reading: Reading) -> Fields:
     table.require(ms > 0, column, "above 0")
     medians = pd.Series(ms).groupby(tokens).median()
     repeats = f" (medians of {len(ms):,} rows)" if len(medians) < len(ms) else ""
-    caveats = [DRAFTING_INCLUDED] if reading.includes_drafting else []
+    caveats = [DRAFTING_INCLUDED] if options.includes_drafting else []
     if "requests" in table.cells:
         caveats.append("The table's `requests` column was not used: costs follow tokens alone.")
     fields: Fields = {
         "verify": {"tokens": medians.index.tolist(), "ms": rounded(medians)},
         "provenance": {"source": f"The column `{column}` by tokens{repeats}", "caveats": caveats},
     }
-    if reading.includes_drafting:
+    if options.includes_drafting:
         fields["draft"] = already_charged(int(tokens.max()))
     return fields
 
@@ -201,8 +199,8 @@ def _time_column(table: Table, wanted: str | None) -> str:
     return str(times[0])
 
 
-def _refuse_as_planner(path: Path, reading: Reading) -> None:
-    if reading.as_planner:
+def _refuse_as_planner(path: Path, options: ImportOptions) -> None:
+    if options.as_planner:
         raise InputError(
             f"--as-planner: {path} is not a table that SGLang loads. Give the profiler's finished "
             "table, or leave the option out."

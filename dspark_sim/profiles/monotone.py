@@ -1,4 +1,4 @@
-"""Fitting rising curves to step times, for the least relative error."""
+"""Fitting monotone curves to step times, for the least relative error."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 def fit_monotone(
     ms: Floats, axes: Sequence[Axis], linear: Sequence[ArrayLike] = ()
 ) -> tuple[list[Floats], Floats]:
-    """Write `ms` as a sum of rising curves and of `linear` terms, none of them negative.
+    """Write `ms` as a sum of monotone curves and of `linear` terms, none of them negative.
 
     Returns each curve at its knots, and the linear terms' factors. The first curve holds the
     constant, and the others start at 0.

@@ -28,7 +28,7 @@ class Op(NamedTuple):
 
 
 @contextmanager
-def refusals(deployment: Deployment) -> Iterator[None]:
+def as_input_errors(deployment: Deployment) -> Iterator[None]:
     """The package refuses a shape or a missing table with errors of many kinds."""
     try:
         yield
@@ -48,7 +48,7 @@ def refusals(deployment: Deployment) -> Iterator[None]:
 
 
 class Timings:
-    """One deployment's kernels. Call it within `refusals`."""
+    """One deployment's kernels. Call it within `as_input_errors`."""
 
     def __init__(self, wanted: Deployment) -> None:
         try:

@@ -36,6 +36,8 @@ _AS_PLANNER = (
     "as a `planner_profile`."
 )
 
+Format = Literal["sglang-additive", "sglang-sps"]
+
 
 def _check_probes(table: Foreign, probes_key: str, values_key: str) -> None:
     probes, values = getattr(table, probes_key), getattr(table, values_key)
@@ -44,7 +46,7 @@ def _check_probes(table: Foreign, probes_key: str, values_key: str) -> None:
         raise invalid(cause, values_key)
     for index, (before, probe) in enumerate(pairwise(probes), start=1):
         if probe <= before:
-            cause = f"{probe} follows {before}. List probes in rising order."
+            cause = f"{probe} follows {before}. List probes in increasing order."
             raise invalid(cause, probes_key, index)
 
 
@@ -65,10 +67,10 @@ class SpsTable(Foreign):
         ms = [MS_PER_S / rate for rate in self.sample_steps_per_sec]
         caveats = [DRAFTING_INCLUDED, _FULL_BLOCKS, _DECODE_ONLY]
         if as_planner:
-            shelf_ends = [probe - 1 for probe in tokens[1:]] + [2 * tokens[-1]]
-            shelves = dict(zip([*tokens, *shelf_ends], ms * 2, strict=True))
-            tokens = sorted(shelves)
-            ms = [shelves[size] for size in tokens]
+            flat_until = [probe - 1 for probe in tokens[1:]] + [2 * tokens[-1]]
+            ms_by_size = dict(zip([*tokens, *flat_until], ms * 2, strict=True))
+            tokens = sorted(ms_by_size)
+            ms = [ms_by_size[size] for size in tokens]
             caveats = [_AS_PLANNER.format("a step costs the probe below it, and ")]
         return {
             "verify": {"tokens": tokens, "ms": rounded(ms)},
@@ -105,7 +107,7 @@ class AdditiveTable(Foreign):
         alpha = alpha - alpha.min()
         # Alpha is drafting and the target's own work for each request. Only a straight line can be
         # charged to every policy, so the block drafter's curve takes what the line leaves.
-        slope = 0.0 if as_planner else _straight_part(requests, alpha, spare_ms=verify.min() / 2)
+        slope = 0.0 if as_planner else _linear_slope(requests, alpha, spare_ms=verify.min() / 2)
         rest = alpha - slope * np.array(requests)
         block = rounded(rest - rest.min())
         caveats = [DRAFTING_INCLUDED, _DECODE_ONLY]
@@ -127,15 +129,15 @@ class AdditiveTable(Foreign):
         }
 
 
-def already_charged(most_requests: int) -> Fields:
+def already_charged(max_requests: int) -> Fields:
     """Draft curves of zero. Missing ones would mean that drafting is left out, and warn so."""
-    requests = sorted({1, most_requests})
+    requests = sorted({1, max_requests})
     zero = {"requests": requests, "ms": [0.0] * len(requests)}
     return {"block": zero, "autoregressive": zero}
 
 
 def rounded(ms: Any) -> list[float]:
-    """To the nanosecond, which is the simulator's own grain."""
+    """To the nanosecond, which is the simulator's resolution."""
     return [round(float(value), 6) for value in ms]
 
 
@@ -145,25 +147,22 @@ def _from_one(probes: list[int], seconds: list[float], level_end: bool) -> tuple
     return sizes, MS_PER_S * np.interp(sizes, probes, seconds)
 
 
-def _straight_part(requests: list[int], alpha: Any, spare_ms: float) -> float:
+def _linear_slope(requests: list[int], alpha: Any, spare_ms: float) -> float:
     """Alpha's slope from end to end, or less if the line would start below -`spare_ms`."""
     slope = (alpha[-1] - alpha[0]) / max(requests[-1] - requests[0], 1)
     return round(float(np.clip(slope, 0, np.min((alpha + spare_ms) / requests))), 9)
 
 
-Format = Literal["sglang-additive", "sglang-sps"]
-
-
 def export_table(
-    profile: Profile, kind: Format, most_requests: int, gamma: int, context_tokens: int
+    profile: Profile, kind: Format, max_requests: int, gamma: int, context_tokens: int
 ) -> AdditiveTable | SpsTable:
     """Probes reach the largest step, because SGLang takes tokens past the last one to be free."""
     by_tokens, by_requests = decode_costs(
-        profile, most_requests, most_requests * (gamma + 1), context_tokens
+        profile, max_requests, max_requests * (gamma + 1), context_tokens
     )
     if kind == "sglang-sps":
         return _sps(by_tokens, by_requests, gamma)
-    requests, tokens = _corners(by_requests), _corners(by_tokens)
+    requests, tokens = _breakpoints(by_requests), _breakpoints(by_tokens)
     return AdditiveTable(
         bias_seconds=float(by_tokens[1] + by_requests[1]) / MS_PER_S,
         bs_probes=requests,
@@ -173,11 +172,11 @@ def export_table(
     )
 
 
-def export_warnings(profile: Profile, kind: Format, most_requests: int) -> Iterator[str]:
+def export_warnings(profile: Profile, kind: Format, max_requests: int) -> Iterator[str]:
     """What the table lacks. Sentences that follow "The profile"."""
     if (block := profile.draft.block) is None:
         yield "has no block draft cost. SGLang expects it in the table, and will trim too much."
-    elif block.requests[-1] < most_requests and any(block.ms):
+    elif block.requests[-1] < max_requests and any(block.ms):
         yield f"has draft costs up to {block.requests[-1]:,} requests. The rest is extrapolated."
     by_requests = profile.host_ms_per_request or profile.kv_read_ms_per_token
     if kind == "sglang-sps" and (by_requests or (block and len(set(block.ms)) > 1)):
@@ -201,7 +200,7 @@ def _sps(by_tokens: Floats, by_requests: Floats, gamma: int) -> SpsTable:
     )
 
 
-def _corners(ms_by_size: Floats) -> list[int]:
+def _breakpoints(ms_by_size: Floats) -> list[int]:
     """The sizes, from 1, between which straight lines give back every value."""
     bends = np.flatnonzero(np.abs(np.diff(ms_by_size[1:], n=2)) > 1e-9) + 2
     return sorted({1, *bends.tolist(), len(ms_by_size) - 1})

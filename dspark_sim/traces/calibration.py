@@ -20,6 +20,8 @@ from dspark_sim.traces.trace import Trace
 # Log-spaced over [0.1, 10], nearest to 1 first, so that a tie changes the least.
 _GRID = [10 ** (step / 100) for step in sorted(range(-100, 101), key=abs)]
 
+UNKNOWN_STS = "unknown_sts"  # in provenance details: a file that the server applied, unseen here
+
 
 def scale(confidence: NDArray[np.floating], temperatures: ArrayLike) -> Floats:
     return np.asarray(expit(logit(confidence.astype(np.float64)) / np.asarray(temperatures)))
@@ -66,9 +68,6 @@ def held_out_errors(trace: Trace) -> list[float] | None:
         scaled[half] = scale(trace.confidence[rows[half]], fit_temperatures(trace, rows[~half]))
     pairs = zip(predicted_survival(scaled).T, trace.outcomes(rows).T, strict=True)
     return [calibration_error(*pair) for pair in pairs]
-
-
-UNKNOWN_STS = "unknown_sts"  # in provenance details: a file that the server applied, unseen here
 
 
 class _StsFile(Foreign):

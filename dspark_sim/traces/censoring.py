@@ -1,7 +1,7 @@
 """What censored rounds would have accepted: those whose every verified draft was accepted.
 
 Their unverified drafts pass at the rate of the tested drafts at the same position, which is the
-Kaplan-Meier estimate. A scheduler trims the drafts that it doubts, so the tested ones are the easy
+Kaplan-Meier estimate. A scheduler trims the least confident drafts, so the tested ones are the easy
 ones; where there are confidences, the rate is therefore regressed on them.
 """
 
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float64]
 
-_TRUST_THE_HEAD = np.array([0.0, 1.0, 0.0])  # weights of `_features`
+_PRIOR = np.array([0.0, 1.0, 0.0])  # weights of `_features` at which the rate is the confidence
 _PRIOR_WEIGHT = 2.0  # about ten drafts' worth: it decides only where few were tested
-_SUREST = 1e-4  # SGLang rounds confidences to four decimals
+_MIN_CHANCE = 1e-4  # SGLang rounds confidences to four decimals
 
 
 def tested_at(
@@ -37,7 +37,7 @@ def survival_chances(
     chances = np.empty((len(accepted), gamma))
     surviving = np.ones(len(accepted))
     rate: float | _Floats = 0.0
-    weights = _TRUST_THE_HEAD
+    weights = _PRIOR
     for position in range(gamma):
         passed, tested = accepted > position, tested_at(position, accepted, censored)
         if confidence is not None:
@@ -54,8 +54,8 @@ def _features(confidence: NDArray[np.float32], position: int) -> _Floats:
     """What schedulers trim by: the draft's confidence, and the survival of those before it."""
     from scipy.special import logit
 
-    own = np.clip(confidence[:, position].astype(np.float64), _SUREST, 1 - _SUREST)
-    before = np.maximum(confidence[:, :position].prod(axis=1, dtype=np.float64), _SUREST)
+    own = np.clip(confidence[:, position].astype(np.float64), _MIN_CHANCE, 1 - _MIN_CHANCE)
+    before = np.maximum(confidence[:, :position].prod(axis=1, dtype=np.float64), _MIN_CHANCE)
     return np.column_stack([np.ones(len(own)), logit(own), np.log(before)])
 
 

@@ -26,7 +26,7 @@ _FEW_ROUNDS = 2500  # below this, a survival's standard error can exceed 0.01
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportedAcceptance:
     """Holds `survival`, or else `accept_len` alone."""
 
     source: str
@@ -56,7 +56,7 @@ class Reported:
         return caveats
 
 
-def read_reported(path: Path) -> Reported:
+def read_reported(path: Path) -> ReportedAcceptance:
     text = read_text(path)
     lines = {
         f"{path}, line {number}": " ".join(line.split())  # pasted text has other kinds of space
@@ -76,7 +76,7 @@ def read_reported(path: Path) -> Reported:
     )
 
 
-def _from_prometheus(path: Path, lines: dict[str, str]) -> Reported:
+def _from_prometheus(path: Path, lines: dict[str, str]) -> ReportedAcceptance:
     """Sums over engines."""
     totals: Counter[tuple[str, int]] = Counter()
     series, models = set(), set()
@@ -103,7 +103,7 @@ def _from_prometheus(path: Path, lines: dict[str, str]) -> Reported:
     total = totals.get(("accepted_tokens", 0))
     source, model = f"vLLM's Prometheus counters in {path.name}", models.pop()
     if not positions and total is not None:
-        return Reported(source, accept_len=1 + total / rounds, model=model)
+        return ReportedAcceptance(source, accept_len=1 + total / rounds, model=model)
     has_gap = not positions or positions != list(range(len(positions)))
     if has_gap or not math.isclose(sum(accepted), total or sum(accepted), rel_tol=0.002):
         raise InputError(
@@ -113,10 +113,10 @@ def _from_prometheus(path: Path, lines: dict[str, str]) -> Reported:
     survival = [count / rounds for count in accepted]
     check_survival(survival, f"{path}: accepted tokens per draft")
     verified = totals["verified_tokens", 0] or totals["draft_tokens", 0]
-    return Reported(source, survival, None, model, rounds, verified)
+    return ReportedAcceptance(source, survival, None, model, rounds, verified)
 
 
-def _from_log(path: Path, lines: dict[str, str]) -> Reported:
+def _from_log(path: Path, lines: dict[str, str]) -> ReportedAcceptance:
     """Each line covers one interval."""
     intervals = {}
     for place, line in lines.items():
@@ -133,11 +133,11 @@ def _from_log(path: Path, lines: dict[str, str]) -> Reported:
         if sum(rates) >= 0.1 * len(rates) and "Accepted" in count:
             rounds = count["Accepted"] / sum(rates)
         verified = count.get("Verified", count.get("Drafted"))
-        intervals[place] = Reported(place, rates, None, None, rounds, verified)
+        intervals[place] = ReportedAcceptance(place, rates, None, None, rounds, verified)
     return _pooled(path, intervals, f"vLLM's log in {path.name}")
 
 
-def _from_bench(path: Path, text: str) -> Reported:
+def _from_bench(path: Path, text: str) -> ReportedAcceptance:
     runs = {}
     for record in parse_records(text, path):
         place, run = record.place, record.validate(BenchRun)
@@ -149,7 +149,7 @@ def _from_bench(path: Path, text: str) -> Reported:
                 "Give a benchmark of a server that speculates; for an engine's dump of rounds, "
                 "use `trace import`."
             )
-        runs[place] = Reported(
+        runs[place] = ReportedAcceptance(
             f"the benchmark result {path.name}",
             survival or None,
             None if survival else run.spec_decode_acceptance_length,
@@ -162,7 +162,7 @@ def _from_bench(path: Path, text: str) -> Reported:
     return _pooled(path, runs, first.source) if first.survival or others else first
 
 
-def _pooled(path: Path, parts: dict[str, Reported], source: str) -> Reported:
+def _pooled(path: Path, parts: dict[str, ReportedAcceptance], source: str) -> ReportedAcceptance:
     """The mean survival of several intervals or runs, weighted by their rounds."""
     if not parts:
         raise InputError(f"{path}: nothing was drafted. Send the server some requests first.")
@@ -180,7 +180,9 @@ def _pooled(path: Path, parts: dict[str, Reported], source: str) -> Reported:
     survival = np.average([part.survival or [] for part in parts.values()], 0, weights)
     rounds = sum(part.rounds or 0 for part in parts.values())
     verified = sum(part.verified_drafts or math.inf for part in parts.values())
-    return Reported(source, survival.round(12).tolist(), None, first.model, rounds, verified)
+    return ReportedAcceptance(
+        source, survival.round(12).tolist(), None, first.model, rounds, verified
+    )
 
 
 def _number(text: str, place: str) -> float:

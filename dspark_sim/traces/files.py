@@ -38,7 +38,7 @@ class _Metadata(Section):
 
 def read_trace(path: Path) -> Trace:
     if path.suffix.lower() in RECIPE_SUFFIXES:
-        from dspark_sim.traces.recipe import generate, read_recipe  # SciPy is slow to load
+        from dspark_sim.traces.synthesis import generate, read_recipe  # SciPy is slow to load
 
         return generate(read_recipe(path), str(path))
     trace = trace_from_table(read_table(path, key_columns=["request", "accepted"]))

@@ -15,7 +15,7 @@ AT_LEAST = "accepted_at_least"
 _LIMITS = {"verified": 0, "drafted": 0, "verify_len": 1}  # by the anchors that each counts too
 MARK_COLUMNS = (AT_LEAST, "censored", *_LIMITS)
 
-_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_BOOLEANS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _WINDOW_ROUNDS = 256  # short, because a scheduler's cut-off moves with the load
 _FEW_TESTS = 30
 
@@ -24,23 +24,23 @@ def read_marked_rounds(
     table: Table, gamma: int | None
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_], int]:
     """Each row's accepted drafts, whether that is only a lower bound, and the block size."""
-    cells, most = table.cells, gamma or MAX_GAMMA
+    cells, limit = table.cells, gamma or MAX_GAMMA
     censored = np.zeros(len(cells), dtype=np.bool_)
     if AT_LEAST in cells:
         censored, exact = _filled(table, AT_LEAST), _filled(table, "accepted")
         table.require(~(censored & exact), AT_LEAST, "empty where `accepted` is filled in")
         bound = cells[AT_LEAST].where(censored, 0)
-        replace(table, cells=cells.assign(**{AT_LEAST: bound})).integers(AT_LEAST, most)
+        replace(table, cells=cells.assign(**{AT_LEAST: bound})).integers(AT_LEAST, limit)
         table = replace(table, cells=cells.assign(accepted=bound.where(censored, cells.accepted)))
-    accepted = table.integers("accepted", most)
+    accepted = table.integers("accepted", limit)
     if "censored" in cells:
-        truths = cells["censored"].astype(str).str.lower().str.removesuffix(".0").map(_TRUTHS)
-        table.require(truths.notna().to_numpy(), "censored", "true or false, or 1 or 0")
-        censored = censored | truths.to_numpy(dtype=np.bool_)
+        booleans = cells["censored"].astype(str).str.lower().str.removesuffix(".0").map(_BOOLEANS)
+        table.require(booleans.notna().to_numpy(), "censored", "true or false, or 1 or 0")
+        censored = censored | booleans.to_numpy(dtype=np.bool_)
     longest = max(1, int(accepted.max()))
     for column, anchors in _LIMITS.items():
         if column in cells:
-            drafts = table.integers(column, most + anchors) - anchors
+            drafts = table.integers(column, limit + anchors) - anchors
             rule = "above `accepted`" if anchors else "at least `accepted`, which counts no bonus"
             table.require(drafts >= accepted, column, rule)
             censored = censored | (accepted == drafts)
@@ -105,7 +105,7 @@ def looks_trimmed(trace: Trace) -> bool:
         confidence, accepted = trace.confidence[window], trace.accepted[window, None]
         survival, positions = np.cumprod(confidence, axis=1), np.arange(trace.gamma)
         lowest = survival[accepted > positions].min(initial=1)
-        doubted = (accepted == positions) & (survival < lowest)
+        below_cut_off = (accepted == positions) & (survival < lowest)
         # Equal confidences make one observation of the head, not many.
-        expected += float(np.unique(confidence[doubted]).sum())
+        expected += float(np.unique(confidence[below_cut_off]).sum())
     return expected > 25 + 5 * len(starts)

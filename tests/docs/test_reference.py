@@ -21,7 +21,7 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.baseline import Baseline
 from dspark_sim.studies.planning.planner import list_cases
 from dspark_sim.traces.files import _Metadata
-from dspark_sim.traces.recipe import Recipe
+from dspark_sim.traces.synthesis import Recipe
 from dspark_sim.workloads import log_formats as formats
 from tests.builders import ROOT, simulate
 from tests.docs.commands import commands, flags_of, is_group

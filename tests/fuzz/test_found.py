@@ -13,7 +13,7 @@ from dspark_sim.files.parquet import read_parquet
 from dspark_sim.files.yaml import parse_yaml
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.drafters import BLOCK
-from dspark_sim.profiles.importing import Reading, import_profile
+from dspark_sim.profiles.importing import ImportOptions, import_profile
 from dspark_sim.studies.baseline import read_baseline
 from dspark_sim.studies.fit.fitting import terms_for
 from dspark_sim.traces.files import read_trace
@@ -50,7 +50,7 @@ def first_guess(path):
 
 
 def cost_table(path):
-    return import_profile(path, Reading(), {}, {})
+    return import_profile(path, ImportOptions(), {}, {})
 
 
 def prompts(path):

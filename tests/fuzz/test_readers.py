@@ -25,7 +25,7 @@ from dspark_sim.studies.fit import runs as fit_runs
 from dspark_sim.studies.fit.fitting import terms_for, weighted_errors
 from dspark_sim.studies.fit.runs import Assumptions, to_runs
 from dspark_sim.traces.files import read_trace
-from dspark_sim.traces.recipe import read_recipe
+from dspark_sim.traces.synthesis import read_recipe
 from tests.fuzz import harness, seeds
 from tests.fuzz.damage import (
     as_csv,

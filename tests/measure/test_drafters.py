@@ -14,11 +14,10 @@ import safetensors.torch
 import transformers
 from transformers.models.qwen3 import modeling_qwen3
 
-from dspark_sim.measure import batches as blocks
 from dspark_sim.measure.drafters import checkpoint
 from dspark_sim.measure.drafters.config import UNROLLED_ARCHITECTURE
-from dspark_sim.measure.drafters.interface import FeatureDrafter
 from dspark_sim.measure.loading import Encoder, choose_hardware, load_model
+from dspark_sim.measure.models import FeatureDrafter
 from dspark_sim.measure.target import layer_outputs
 from tests.tiny_models import CHECKPOINTS, save_model, save_oracle_target
 
@@ -89,8 +88,8 @@ def test_drafting_sees_no_later_text_and_equals_training(name, features):
     network = unrolled_network() if name == "unrolled" else load(name)
     anchors = torch.tensor([4, 9, 10, 17])
     previous = TOKENS[anchors[:, None] + torch.arange(5)]
-    memory = network.remember(features[None], TOKENS[None, 1:])
-    trained, _ = network.open_blocks(memory, anchors[None], previous[None, :, 0])(previous[None])
+    context = network.read_context(features[None], TOKENS[None, 1:])
+    trained, _ = network.open_blocks(context, anchors[None], previous[None, :, 0])(previous[None])
     drafter = FeatureDrafter(network)
     drafter.read(TOKENS[:2], features[:1], first_anchor=1)
     for anchor, expected in zip(anchors, trained[0], strict=True):
@@ -142,7 +141,7 @@ def record(cli):
 
 
 def test_a_target_and_a_checkpoint_are_all_that_recording_needs(record, monkeypatch):
-    monkeypatch.setattr(blocks, "ANCHORS_PER_PASS", 8)
+    monkeypatch.setattr("dspark_sim.measure.record.ANCHORS_PER_PASS", 8)
     assert record().status == 0
     trace = read_trace(Path("markov.parquet"))
     assert (trace.gamma, len(trace.temperatures)) == (5, 5)

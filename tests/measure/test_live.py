@@ -17,9 +17,8 @@ from dspark_sim.profiles.profile import Profile
 
 torch = pytest.importorskip("torch")
 
-from dspark_sim.measure import live as replay_check
 from dspark_sim.measure.drafters.draft_model import ConfidenceHead
-from dspark_sim.measure.live import LiveLoop
+from dspark_sim.measure.live import LiveLoop, replay_errors, run_trial
 from dspark_sim.measure.loading import choose_hardware
 from dspark_sim.measure.models import load_pair
 from dspark_sim.measure.ragged import RaggedModel
@@ -77,7 +76,7 @@ def prompts(count):
 def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
     policy = POLICIES[policy]
     loop = live_loop(drafter, policy, temperature=0)
-    outputs, live, replayed = replay_check.run_trial(loop, policy, PROFILE, prompts(7))
+    outputs, live, replayed = run_trial(loop, policy, PROFILE, prompts(7))
     plain = load_pair("target", str(CHECKPOINTS / "rnn"), 0, choose_hardware("cpu")).target
     plain = replace(plain, stop_tokens=loop.pair.target.stop_tokens)
     alone = plain.generate(prompts(7), 24, loop.rng, lambda count: None)
@@ -91,8 +90,8 @@ def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
 def test_sampled_replay_is_within_sampling_error(policy):
     loop = live_loop("near", POLICIES[policy], temperature=1)
     groups = np.array_split(np.array(prompts(60), dtype=object), 10)
-    trials = [replay_check.run_trial(loop, POLICIES[policy], PROFILE, own) for own in groups]
-    for error, ci95 in replay_check.replay_errors(trials):
+    trials = [run_trial(loop, POLICIES[policy], PROFILE, own) for own in groups]
+    for error, ci95 in replay_errors(trials):
         assert abs(error) <= 1.5 * ci95 < 0.15  # Student's t is beyond that once in a hundred
 
 

@@ -18,10 +18,8 @@ import transformers
 from dspark_sim.measure.drafters import checkpoint
 from dspark_sim.measure.drafters.config import config_for_target
 from dspark_sim.measure.loading import choose_hardware
-from dspark_sim.measure.profiling import bench as pieces
-from dspark_sim.measure.profiling import random_model as specimen
-from dspark_sim.measure.profiling import stopwatch
-from dspark_sim.measure.profiling.grid import Grid
+from dspark_sim.measure.profiling import bench, random_model, stopwatch
+from dspark_sim.measure.profiling.bench import Grid
 from tests.tiny_models import ATTENTION, CHECKPOINTS, SMALL, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -59,10 +57,10 @@ def known_costs(monkeypatch):
         return ms * engine.model.config.num_hidden_layers
 
     limit = {"tokens": 1000}
-    monkeypatch.setattr(pieces, "layers_pass", layers_pass)
-    monkeypatch.setattr(pieces, "head_and_sampling", lambda head, tokens, requests: tokens / 2)
-    monkeypatch.setattr(pieces, "drafting", lambda network, requests, _, slots: requests + slots)
-    monkeypatch.setattr(pieces, "reading", lambda network, tokens: 3 + tokens / 4)
+    monkeypatch.setattr(bench, "layers_pass", layers_pass)
+    monkeypatch.setattr(bench, "head_and_sampling", lambda head, tokens, requests: tokens / 2)
+    monkeypatch.setattr(bench, "draft_pass", lambda network, requests, _, slots: requests + slots)
+    monkeypatch.setattr(bench, "context_pass", lambda network, tokens: 3 + tokens / 4)
     monkeypatch.setattr(stopwatch.Stopwatch, "time", lambda _, ms, capture: stopwatch.Timing(ms, 0))
     return limit
 
@@ -91,9 +89,9 @@ def test_running_out_of_memory_keeps_what_was_measured(measure, known_costs):
 
 def test_a_model_too_big_for_the_device_is_cut_to_what_fits(monkeypatch):
     config, cpu = save_config("model"), choose_hardware("cpu")
-    three_layers = specimen._weight_bytes(config, 3, cpu)
-    monkeypatch.setattr(specimen, "free_bytes", lambda device: (three_layers + 10) / 0.6)
-    cut = specimen.build_specimen(config, "--model", cpu, 64)
+    three_layers = random_model._weight_bytes(config, 3, cpu)
+    monkeypatch.setattr(random_model, "free_bytes", lambda device: (three_layers + 10) / 0.6)
+    cut = random_model.build_random_model(config, "--model", cpu, 64)
     assert (cut.layers, cut.engine.model.num_parameters() * 4) == (3, three_layers)
     assert cut.kv_bytes_per_token == pytest.approx(8 * 2 * 8 * 4)
 
@@ -118,18 +116,20 @@ def test_a_measured_profile_can_be_simulated(measure, arguments):
 @torch.no_grad()
 def test_no_piece_reads_a_value_back_so_each_could_be_captured_in_a_graph():
     """On the `meta` device, anything that depends on a tensor's values raises."""
-    engine = specimen.build_specimen(save_config("m"), "", choose_hardware("cpu"), 64).engine
+    engine = random_model.build_random_model(
+        save_config("m"), "", choose_hardware("cpu"), 64
+    ).engine
     engine.allocate(2, 12)
     step = engine.plan([8, 8], [3, 1])
     step = replace(step, **{name: tensor.to("meta") for name, tensor in vars(step).items()})
     engine.model.to("meta")
     output = engine.forward(torch.zeros(4, dtype=torch.int64, device="meta"), step, headless=True)
     assert output.last_hidden_state.shape == (1, 4, 16)
-    assert pieces.head_and_sampling(engine.model.lm_head, 4, 2)()[1].shape == (2,)
+    assert bench.head_and_sampling(engine.model.lm_head, 4, 2)()[1].shape == (2,)
     for layers, rank in ((2, 4), (None, 0)):
         config = config_for_target(engine.model.config, [0, 1], 3, layers, rank)
         network = checkpoint.new_network(config).to("meta")
-        assert pieces.drafting(network, 2, 8, 3)().shape == (2, 1)
+        assert bench.draft_pass(network, 2, 8, 3)().shape == (2, 1)
 
 
 @given(st.integers(1, 16), st.integers(1, 300), st.integers(8, 9000), st.booleans())
@@ -137,7 +137,7 @@ def test_every_decode_step_is_ragged_within_the_block(gamma, requests, tokens, g
     grid = Grid(gamma, 100, requests, tokens, graphs)
     for step in [*grid.steps(), *(step for pair in grid.probes() for step in pair)]:
         if not step.is_prefill:
-            lengths = pieces.ragged_lengths(step.tokens, step.requests, gamma + 1)
+            lengths = bench.ragged_lengths(step.tokens, step.requests, gamma + 1)
             assert sum(lengths) == step.tokens and len(lengths) <= requests
             assert 1 <= min(lengths) <= max(lengths) <= gamma + 1
             assert len(set(lengths)) > 1 or len(lengths) < 2 or lengths[0] in (1, gamma + 1)

@@ -10,9 +10,9 @@ from dspark_sim.traces.files import read_trace
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from dspark_sim.measure.batches import BatchRecorder
 from dspark_sim.measure.drafters.draft_model import DraftModel, train_head
 from dspark_sim.measure.prompts import Prompt, read_prompts, split_prompts
+from dspark_sim.measure.record import BatchRecorder
 from dspark_sim.measure.target import Target
 from tests.tiny_models import (
     ARCHITECTURES,

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 
 torch = pytest.importorskip("torch")
 
-from dspark_sim.measure import batches as blocks
+from dspark_sim.measure.record import _draft_given_output, record_blocks
 
 GAMMA, ROWS = 3, 60_000
 # Both models look at the previous token only.
@@ -49,7 +49,7 @@ def live_distribution(anchor):
 
 def record(text, target_probs, temperature):
     arguments = (torch.tensor(target_probs, dtype=torch.float32), GAMMA, temperature)
-    return blocks.record_blocks(
+    return record_blocks(
         ToyDrafter(), torch.tensor(text), None, 1, *arguments, np.random.default_rng(1)
     )
 
@@ -82,15 +82,14 @@ def test_rows_are_distributed_as_live_rounds():
 
 @pytest.mark.parametrize("forced_from", ["the rejected draft", "the draft after it"])
 def test_a_teacher_forced_tail_is_caught(monkeypatch, forced_from):
-    unbiased = blocks._draft_given_output
 
     def teacher_forced(q, p, emitted, surviving, rng):
-        drafts, kept = unbiased(q, p, emitted, surviving, rng)
+        drafts, kept = _draft_given_output(q, p, emitted, surviving, rng)
         if forced_from == "the rejected draft":
             return emitted, kept
         return torch.where(surviving, drafts, emitted), kept
 
-    monkeypatch.setattr(blocks, "_draft_given_output", teacher_forced)
+    monkeypatch.setattr("dspark_sim.measure.record._draft_given_output", teacher_forced)
     assert agreement_with_live_sampling() < 1e-9
 
 

@@ -14,14 +14,14 @@ torch = pytest.importorskip("torch")
 
 from safetensors.torch import load_file
 
-from dspark_sim.cli import options as model_options
+from dspark_sim.cli import options
 from dspark_sim.measure.drafters import checkpoint
-from dspark_sim.measure.drafters.interface import FeatureDrafter
 from dspark_sim.measure.loading import choose_hardware, load_model
+from dspark_sim.measure.models import FeatureDrafter
 from dspark_sim.measure.target import layer_outputs
-from dspark_sim.measure.training import corpus, start
-from dspark_sim.measure.training import updates as loss
-from dspark_sim.measure.training.updates import Trainer
+from dspark_sim.measure.training import corpus
+from dspark_sim.measure.training.train import choose_target_layers
+from dspark_sim.measure.training.trainer import Trainer, block_loss, draw_examples, slot_losses
 from tests.tiny_models import (
     CHECKPOINTS,
     WORDS,
@@ -65,7 +65,7 @@ def test_training_raises_acceptance_on_unseen_prompts(train, cli, kind):
 def test_a_slots_loss_by_hand():
     """The third token, with p = 0.1, is outside the draft vocabulary."""
     q, p, confidence = torch.tensor([0.5, 0.5]), torch.tensor([0.7, 0.2]), torch.tensor(0.8)
-    found, overlap = loss.slot_losses(q.log(), confidence.logit(), p)
+    found, overlap = slot_losses(q.log(), confidence.logit(), p)
     confidence_loss = -0.7 * math.log(0.8) - 0.3 * math.log(0.2)
     assert overlap == pytest.approx(0.7)
     assert found == pytest.approx(0.1 * 0.9 * math.log(2) + 0.9 * 0.6 + confidence_loss)
@@ -88,16 +88,16 @@ def test_a_batchs_loss_equals_that_of_its_slots_taken_one_by_one():
             drafter.begin(torch.tensor([anchor]))
             for slot, at in enumerate(range(anchor, min(anchor + 5, length - 1))):
                 own, confidence = drafter.advance(tokens[at][None])
-                own_loss, _ = loss.slot_losses(own, confidence.logit(), logits[at].softmax(-1))
+                own_loss, _ = slot_losses(own, confidence.logit(), logits[at].softmax(-1))
                 total += math.exp(-slot / 5) * float(own_loss)
                 total_weight += math.exp(-slot / 5)
-    examples = loss.draw_examples(texts, 12, network, np.random.default_rng(0))
-    assert loss.block_loss(network, examples)[0] == pytest.approx(total / total_weight, rel=1e-4)
+    examples = draw_examples(texts, 12, network, np.random.default_rng(0))
+    assert block_loss(network, examples)[0] == pytest.approx(total / total_weight, rel=1e-4)
 
 
 def test_default_layers_are_those_of_the_released_checkpoints():
-    assert start.choose_target_layers(None, 36) == (1, 9, 17, 25, 33)
-    assert start.choose_target_layers(None, 40) == (1, 10, 19, 28, 37)
+    assert choose_target_layers(None, 36) == (1, 9, 17, 25, 33)
+    assert choose_target_layers(None, 40) == (1, 10, 19, 28, 37)
 
 
 def test_an_interrupted_run_loses_one_interval_and_ends_in_the_same_bytes(train, monkeypatch):
@@ -166,6 +166,6 @@ def test_bad_input(train, arguments, cause):
 
 
 def test_without_torch_the_message_names_the_extra(train, cli, monkeypatch):
-    monkeypatch.setattr(model_options, "find_spec", lambda name: None)
+    monkeypatch.setattr(options, "find_spec", lambda name: None)
     for result in (train("out"), cli("trace", "record", "--target", "a", "--drafter", "b")):
         assert result.status == 2 and "`torch` extra" in result.err

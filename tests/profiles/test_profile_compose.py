@@ -11,7 +11,6 @@ import pytest
 from pytest import approx
 
 from dspark_sim.files.bundled import bundled
-from dspark_sim.profiles import compose as build
 from dspark_sim.profiles.costs import verify_ms
 from dspark_sim.profiles.files import read_profile
 
@@ -91,7 +90,7 @@ def compose(cli, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "aisimulate_core", Space(sdk=sdk))
     monkeypatch.setitem(sys.modules, "aisimulate_core.sdk", sdk)
-    monkeypatch.setattr(build, "version", lambda _: "0")
+    monkeypatch.setattr("dspark_sim.profiles.compose.version", lambda _: "0")
 
     def run(model, *flags):
         arguments = ("--model", model, "--gpu", "H100", "--out", "composed.yaml", *flags)

@@ -79,7 +79,7 @@ def imported(cli):
     return run
 
 
-def test_sps_is_linear_between_probes_and_keeps_rising(imported):
+def test_sps_is_linear_between_probes_and_keeps_growing(imported):
     profile = imported(SPS, "--gpus", 8, "--model", "m", "--kind", "published").profile
     assert [step_ms(profile, 1, m) for m in (4, 20, 64, 96)] == approx([10, 11.25, 20, 27.5])
     assert (profile.gpus, profile.provenance.model, profile.provenance.kind) == (

@@ -17,7 +17,7 @@ from tests.builders import FLAT, simulate
     [
         ([4, 8], [2, 4], None, {1: 2, 6: 3, 8: 4, 10: 5}),
         ([5], [7], None, {1: 7, 500: 7}),
-        # The last doubling, 50 to 100, rose by 10, though its end is a shelf.
+        # The last doubling, 50 to 100, rose by 10, though its end is flat.
         ([1, 50, 60, 100], [1, 10, 20, 20], None, {100: 20, 150: 30}),
         ([1, 100], [9, 5], None, {200: 5}),
         ([2, 8, 16, 32], [1, 2, 10, 18], 8, {1: 1, 3: 2, 8: 2, 9: 10, 16: 10, 24: 14, 34: 19}),

@@ -12,16 +12,14 @@ from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
 from dspark_sim.files.json import read_object
 from dspark_sim.files.writing import write_files
-from dspark_sim.measure.drafters.block import BlockNetwork
 from dspark_sim.measure.drafters.config import (
     BLOCK_ARCHITECTURE,
     UNROLLED_ARCHITECTURE,
     DrafterConfig,
 )
-from dspark_sim.measure.drafters.network import Network
-from dspark_sim.measure.drafters.unrolled import UnrolledNetwork
+from dspark_sim.measure.drafters.network import BlockNetwork, Network, UnrolledNetwork
 from dspark_sim.measure.loading import Hardware
-from dspark_sim.measure.tensor_files import load_tensors, tensor_bytes
+from dspark_sim.measure.storage import load_tensors, tensor_bytes
 
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _DEFAULT_GAMMA = 7
@@ -81,13 +79,15 @@ def load_network(name: str, config: DrafterConfig, flag: str, hardware: Hardware
     except Exception as error:  # Transformers checks the keys that pass through, in its own ways
         cause = str(error).strip().split("\n")[-1]
         raise InputError(f"{flag}: '{name}': {_CONFIG} is unusable: {cause}. Restore it.") from None
-    if fault := _first_fault(tensors, network.state_dict(), config.vocab_size):
-        raise InputError(f"{flag}: '{name}' does not match its {_CONFIG}: {fault}. {_FETCH_AGAIN}")
+    if mismatch := _first_mismatch(tensors, network.state_dict(), config.vocab_size):
+        raise InputError(
+            f"{flag}: '{name}' does not match its {_CONFIG}: {mismatch}. {_FETCH_AGAIN}"
+        )
     network.load_state_dict(tensors, assign=True)
-    return placed(network, hardware)
+    return to_hardware(network, hardware)
 
 
-def placed(network: Network, hardware: Hardware) -> Network:
+def to_hardware(network: Network, hardware: Hardware) -> Network:
     """Only the weights are cast: RoPE's frequencies need float32."""
     for parameter in network.parameters():
         parameter.data = parameter.data.to(hardware.dtype)
@@ -99,7 +99,7 @@ def save_network(network: Network, folder: Path) -> None:
     write_files(folder, {_WEIGHTS: tensor_bytes(network.state_dict()), _CONFIG: config.encode()})
 
 
-def _first_fault(found: dict[str, Tensor], wanted: dict[str, Tensor], vocab_size: int) -> str:
+def _first_mismatch(found: dict[str, Tensor], wanted: dict[str, Tensor], vocab_size: int) -> str:
     for key in sorted(found.keys() | wanted.keys()):
         if key not in found:
             return f"the tensor {key} is missing"

@@ -29,7 +29,7 @@ Depth = Annotated[int, Field(ge=1, le=1024)]
 HeadType = Literal["vanilla", "rnn", "gated"]
 
 
-class Origin(Section):
+class TrainingHistory(Section):
     """How `drafter train` made a checkpoint."""
 
     version: Literal[1] = 1
@@ -61,7 +61,7 @@ class DrafterConfig(BaseModel):
     enable_confidence_head: bool = False
     confidence_head_with_markov: bool = False
     draft_vocab_size: Count | None = None  # not in the released layout
-    dspark_sim: Origin = Origin()  # nor is this
+    dspark_sim: TrainingHistory = TrainingHistory()  # nor is this
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,4 +1,4 @@
-"""What every drafter that reads the target's hidden states is made of."""
+"""The networks of drafters that read the target's hidden states: DSpark, DFlash and an MTP head."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,16 +13,22 @@ from transformers.models.qwen3.modeling_qwen3 import (
     rotate_half,
 )
 
-from dspark_sim.measure.drafters.config import DrafterConfig
+from dspark_sim.measure.drafters.config import DrafterConfig, HeadType
+
+WEIGHT_STD = 0.02  # of random weights
 
 Rotation = tuple[Tensor, Tensor]  # RoPE's cosines and sines, [B, T, d]
+
+# From the tokens [B, N, S] that precede the next S slots of N open blocks in each of B texts,
+# to those slots' logits [B, N, S, draft vocabulary] and confidence logits [B, N, S].
+Advance = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class KeyValues(NamedTuple):
     keys: Tensor  # [B, heads, T, d]
     values: Tensor
 
-    def then(self, more: "KeyValues") -> "KeyValues":
+    def concat(self, more: "KeyValues") -> "KeyValues":
         return KeyValues(*(torch.cat(pair, dim=2) for pair in zip(self, more, strict=True)))
 
 
@@ -97,20 +103,15 @@ def _rotated(heads: Tensor, rotation: Rotation) -> Tensor:
     return rotated
 
 
-# From the tokens [B, N, S] that precede the next S slots of N open blocks in each of B texts,
-# to those slots' logits [B, N, S, draft vocabulary] and confidence logits [B, N, S].
-Advance = Callable[[Tensor], tuple[Tensor, Tensor]]
-
-
-class Memory(NamedTuple):
+class Context(NamedTuple):
     """A drafter's view of B texts: an entry for each token that the target has processed."""
 
     states: Tensor  # [B, T, H]
     by_layer: list[KeyValues]
 
-    def then(self, more: "Memory") -> "Memory":
-        by_layer = [old.then(new) for old, new in zip(self.by_layer, more.by_layer, strict=True)]
-        return Memory(torch.cat([self.states, more.states], dim=1), by_layer)
+    def concat(self, more: "Context") -> "Context":
+        by_layer = [old.concat(new) for old, new in zip(self.by_layer, more.by_layer, strict=True)]
+        return Context(torch.cat([self.states, more.states], dim=1), by_layer)
 
 
 class ConfidenceHead(nn.Module):
@@ -142,22 +143,22 @@ class Network(nn.Module, ABC):
             self.rotary = Qwen3RotaryEmbedding(qwen)
 
     @abstractmethod
-    def remember(self, features: Tensor, next_tokens: Tensor, start: int = 0) -> Memory:
+    def read_context(self, features: Tensor, next_tokens: Tensor, start: int = 0) -> Context:
         """Entries from index `start` on, given features [B, T, F] and the token after each."""
 
     @abstractmethod
-    def open_blocks(self, memory: Memory, anchors: Tensor, anchor_tokens: Tensor) -> Advance:
+    def open_blocks(self, context: Context, anchors: Tensor, anchor_tokens: Tensor) -> Advance:
         """One block at each index of `anchors` [B, N]. It sees the entries before that index."""
 
     def _rotation(self, positions: Tensor) -> Rotation:
         rotation: Rotation = self.rotary(self.fc.weight, positions)
         return rotation
 
-    def _memory(self, states: Tensor, key_inputs: Tensor, first_position: int) -> Memory:
+    def _context(self, states: Tensor, key_inputs: Tensor, first_position: int) -> Context:
         positions = first_position + torch.arange(states.shape[1], device=states.device)
         rotation = self._rotation(positions[None])
         attentions = (layer.self_attn for layer in self.layers if isinstance(layer, Layer))
-        return Memory(states, [own.key_values(key_inputs, rotation) for own in attentions])
+        return Context(states, [own.key_values(key_inputs, rotation) for own in attentions])
 
     def _confidence_logits(self, inputs: Tensor) -> Tensor:
         """Without a head, every draft is counted as certain."""
@@ -165,3 +166,148 @@ class Network(nn.Module, ABC):
             return torch.full_like(inputs[..., 0], torch.inf)
         logits: Tensor = self.confidence_head.proj(inputs)[..., 0]
         return logits
+
+
+class MarkovHead(nn.Module):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        drafted = config.draft_vocab_size or config.vocab_size
+        self.markov_w1 = nn.Embedding(config.vocab_size, config.markov_rank)
+        self.markov_w2 = nn.Linear(config.markov_rank, drafted, bias=False)
+
+    def code(self, embedded: Tensor, hidden: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """What `markov_w2` turns into the bias, [..., S, r], and the state after the S slots."""
+        return embedded, state
+
+
+class GatedHead(MarkovHead):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__(config)
+        self.gate_proj = nn.Linear(config.hidden_size + config.markov_rank, config.markov_rank)
+
+    def code(self, embedded: Tensor, hidden: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        gate = torch.sigmoid(self.gate_proj(torch.cat([hidden, embedded], dim=-1)))
+        return gate * embedded, state
+
+
+class RecurrentHead(MarkovHead):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__(config)
+        rank = config.markov_rank
+        self.joint_proj = nn.Linear(2 * rank + config.hidden_size, 3 * rank)
+
+    def code(self, embedded: Tensor, hidden: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        codes = []
+        for slot in zip(embedded.unbind(-2), hidden.unbind(-2), strict=True):
+            gate, candidate, output = self.joint_proj(torch.cat([state, *slot], -1)).chunk(3, -1)
+            state = gate.sigmoid() * state + (1 - gate.sigmoid()) * candidate.tanh()
+            codes.append(output.tanh())
+        return torch.stack(codes, dim=-2), state
+
+
+HEADS: dict[HeadType, type[MarkovHead]] = {
+    "vanilla": MarkovHead,
+    "gated": GatedHead,
+    "rnn": RecurrentHead,
+}
+
+
+class BlockNetwork(Network):
+    """DSpark and DFlash: one parallel pass drafts a whole block. DFlash has no sequential head."""
+
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__(config)
+        self.markov_head = HEADS[config.markov_head_type](config) if config.markov_rank else None
+
+    def read_context(self, features: Tensor, next_tokens: Tensor, start: int = 0) -> Context:
+        states = self.hidden_norm(self.fc(features))
+        return self._context(states, states, start)  # it skips each layer's input norm
+
+    def open_blocks(self, context: Context, anchors: Tensor, anchor_tokens: Tensor) -> Advance:
+        hidden = self._backbone(context, anchors, anchor_tokens)
+        base_logits = self.lm_head(hidden)
+        state = hidden.new_zeros((*anchors.shape, self.config.markov_rank))
+        done = 0
+
+        def advance(previous: Tensor) -> tuple[Tensor, Tensor]:
+            nonlocal state, done
+            slots = slice(done, done := done + previous.shape[-1])
+            logits, seen = base_logits[:, :, slots], hidden[:, :, slots]
+            if head := self.markov_head:
+                embedded = head.markov_w1(previous)
+                code, state = head.code(embedded, seen, state)
+                logits = logits + head.markov_w2(code)
+                if self.config.confidence_head_with_markov:
+                    seen = torch.cat([seen, embedded], dim=-1)
+            return logits, self._confidence_logits(seen)
+
+        return advance
+
+    def _backbone(self, context: Context, anchors: Tensor, anchor_tokens: Tensor) -> Tensor:
+        """Hidden states [B, N, block, H]. A block sees itself in both directions, and no other."""
+        size, device = self.config.block_size, anchors.device
+        tokens = anchor_tokens.new_full((*anchors.shape, size), self.config.mask_token_id)
+        tokens[..., 0] = anchor_tokens
+        positions = anchors[..., None] + torch.arange(size, device=device)
+        rotation = self._rotation(positions.flatten(1))
+
+        entries = torch.arange(context.states.shape[1], device=device)
+        sees_context = entries < anchors.repeat_interleave(size, dim=1)[..., None]
+        block = torch.arange(anchors.shape[1] * size, device=device) // size
+        sees_slot = (block == block[:, None]).expand(len(anchors), -1, -1)
+        mask = torch.cat([sees_context, sees_slot], dim=-1)
+
+        states = self.embed_tokens(tokens.flatten(1))
+        for layer, earlier in zip(self.layers, context.by_layer, strict=True):
+            states, _ = layer(states, rotation, [earlier], mask)
+        hidden: Tensor = self.norm(states).unflatten(1, (-1, size))
+        return hidden
+
+
+class UnrolledNetwork(Network):
+    """A one-layer autoregressive head: MTP for the first draft, EAGLE-3 style for the rest.
+
+    Its input joins a token with the state before it. That state is the target's while there is one,
+    and the head's own output after that.
+    """
+
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__(config)
+        self.embed_norm = rms_norm(config.hidden_size, config.for_transformers())
+        self.join = nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
+
+    def read_context(self, features: Tensor, next_tokens: Tensor, start: int = 0) -> Context:
+        """Entry i stands at the position of its token, i + 1."""
+        inputs = self._inputs(next_tokens, self.fc(features))
+        return self._context(
+            inputs, self.layers[0].get_submodule("input_layernorm")(inputs), start + 1
+        )
+
+    def open_blocks(self, context: Context, anchors: Tensor, anchor_tokens: Tensor) -> Advance:
+        texts, blocks = anchors.shape
+        entries = torch.arange(context.states.shape[1], device=anchors.device)
+        mask = entries < anchors[..., None] - 1  # the anchor's own entry is the first slot
+        own_slot = torch.eye(blocks, dtype=torch.bool, device=anchors.device).expand(texts, -1, -1)
+        states = context.states.take_along_dim(anchors[..., None] - 1, dim=1)
+        seen, done = [context.by_layer[0]], 0
+
+        def advance(previous: Tensor) -> tuple[Tensor, Tensor]:
+            nonlocal mask, states, done
+            outputs = []
+            for tokens in previous.unbind(-1):
+                if done:
+                    states = self._inputs(tokens, states)
+                mask = torch.cat([mask, own_slot], dim=-1)
+                states, own = self.layers[0](states, self._rotation(anchors + done), seen, mask)
+                seen.append(own)
+                outputs.append(states)
+                done += 1
+            hidden = self.norm(torch.stack(outputs, dim=2))
+            return self.lm_head(hidden), self._confidence_logits(hidden)
+
+        return advance
+
+    def _inputs(self, tokens: Tensor, states_before: Tensor) -> Tensor:
+        parts = [self.embed_norm(self.embed_tokens(tokens)), self.hidden_norm(states_before)]
+        inputs: Tensor = self.join(torch.cat(parts, dim=-1))
+        return inputs

@@ -1,28 +1,131 @@
-"""Timing a model's steps and its drafters on one device."""
+"""Which steps of a model and its drafters are timed, and how the times become a profile's terms."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import isotonic_regression
 from torch import Tensor
 
-from dspark_sim.measure.drafters.network import KeyValues, Memory, Network
-from dspark_sim.measure.profiling.grid import (
-    GRAPH_SIZES,
-    Grid,
-    Slopes,
-    Step,
-    rising,
-    solve_slopes,
-    until_out_of_memory,
-)
-from dspark_sim.measure.profiling.random_model import Specimen
+from dspark_sim.measure import OnProgress
+from dspark_sim.measure.drafters.network import Context, KeyValues, Network
+from dspark_sim.measure.profiling.random_model import RandomModel
 from dspark_sim.measure.profiling.stopwatch import Stopwatch, Timing, Work, require_memory
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.sampling import distribution, draw_at
 
+# vLLM's CUDA graphs, in tokens.
+GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
+_SHORT_CONTEXT_TOKENS = 16
+_PROBE_REQUESTS = 32
+_PROBE_CHUNK_TOKENS = 512
+
 _LOGIT_COPIES = 6  # float32 arrays of [tokens, vocabulary] that sampling holds at once
+
+Curve = dict[str, Any]  # as in a profile
+
+
+class Step(NamedTuple):
+    requests: int
+    tokens: int
+    context_tokens: int  # of each request
+    is_prefill: bool = False
+
+    @property
+    def prefill_pairs(self) -> int:
+        pairs = self.tokens * self.context_tokens + self.tokens * (self.tokens + 1) // 2
+        return pairs if self.is_prefill else 0
+
+
+class Slopes(NamedTuple):
+    """The profile's terms beside `verify`, under its names."""
+
+    host_ms_per_request: float = 0.0
+    kv_read_ms_per_token: float = 0.0
+    prefill_attention_ms_per_pair: float = 0.0
+
+    def ms(self, step: Step) -> float:
+        uses = (step.requests, step.requests * step.context_tokens, step.prefill_pairs)
+        return float(np.dot(self, uses))
+
+
+@dataclass(frozen=True)
+class Grid:
+    gamma: int
+    context_tokens: int
+    max_requests: int
+    max_tokens: int
+    graphs: bool
+
+    @property
+    def request_counts(self) -> list[int]:
+        return _about_doubling(self.max_requests)
+
+    @property
+    def chunk_tokens(self) -> int:
+        return min(_PROBE_CHUNK_TOKENS, self.max_tokens)
+
+    def steps(self) -> list[Step]:
+        """In order of tokens: decodes that verify half their drafts, then prefills."""
+        sizes = _about_doubling(self.max_tokens)
+        if self.graphs:
+            above = [size for size in sizes if size > GRAPH_SIZES[-1]]
+            sizes = [size for size in GRAPH_SIZES if size <= self.max_tokens] + above
+        return [
+            self._decode(size) if self._can_decode(size) else Step(1, size, 0, True)
+            for size in sizes
+        ]
+
+    def probes(self) -> list[tuple[Step, Step]]:
+        """A pair of steps for each slope, differing in its cause and in earlier slopes' alone."""
+        many = min(_PROBE_REQUESTS, self.max_requests, self.max_tokens)
+        decode = self._decode(min(self.max_tokens, many * (self.gamma + 2) // 2))
+        short, long = _SHORT_CONTEXT_TOKENS, _SHORT_CONTEXT_TOKENS + self.context_tokens
+        return [
+            (Step(math.ceil(many / (self.gamma + 1)), many, short), Step(many, many, short)),
+            (decode._replace(context_tokens=short), decode._replace(context_tokens=long)),
+            (Step(1, self.chunk_tokens, 0, True), Step(1, self.chunk_tokens, long, True)),
+        ]
+
+    def _can_decode(self, tokens: int) -> bool:
+        return tokens <= self.max_requests * (self.gamma + 1)
+
+    def _decode(self, tokens: int) -> Step:
+        requests = max(math.ceil(tokens / (self.gamma + 1)), round(2 * tokens / (self.gamma + 2)))
+        return Step(min(requests, self.max_requests), tokens, self.context_tokens)
+
+
+def until_out_of_memory(sizes: Iterable[int], time_ms: Callable[[int], float]) -> dict[int, float]:
+    found = {}
+    for size in sizes:
+        try:
+            found[size] = time_ms(size)
+        except torch.OutOfMemoryError:
+            break
+    return found
+
+
+def solve_slopes(probes: Sequence[tuple[Step, Step]], differences_ms: Sequence[float]) -> Slopes:
+    """A slope whose probe was not timed, or came out negative, is 0."""
+    units = [Slopes(*row) for row in np.eye(len(probes)).tolist()]
+    uses = np.array([[unit.ms(more) - unit.ms(less) for unit in units] for less, more in probes])
+    timed = len(differences_ms)
+    found = np.linalg.lstsq(uses[:timed, :timed], np.array(differences_ms))[0] if timed else []
+    return Slopes(*(float(f"{max(0.0, slope):.4g}") for slope in found))
+
+
+def monotone(times_ms: Iterable[float]) -> list[float]:
+    """The nearest curve that never falls: a dip would be noise that a scheduler then exploits."""
+    return [float(f"{max(ms, 1e-4):.4g}") for ms in isotonic_regression(list(times_ms)).x]
+
+
+def _about_doubling(largest: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12, … and `largest`."""
+    sizes = {size * 2**power // 2 for size in (2, 3) for power in range(largest.bit_length())}
+    return sorted({size for size in sizes if size < largest} | {largest})
 
 
 def ragged_lengths(tokens: int, requests: int, longest: int) -> list[int]:
@@ -50,7 +153,7 @@ def layers_pass(engine: RaggedModel, new: Sequence[int], context_tokens: int) ->
 def head_and_sampling(head: torch.nn.Linear, tokens: int, requests: int) -> Work:
     """Logits for every token, the test of each draft, and one draw for each request."""
     require_memory(4 * _LOGIT_COPIES * tokens * head.out_features, head.weight.device)
-    hidden = head.weight.new_empty(tokens, head.in_features).normal_()
+    hidden = _random(head.weight, tokens, head.in_features)
     q = distribution(head(hidden).detach(), 1.0).flip(0)
     chances = torch.rand(tokens, device=q.device)
     drafts = draw_at(q, chances)[:, None]
@@ -63,7 +166,7 @@ def head_and_sampling(head: torch.nn.Linear, tokens: int, requests: int) -> Work
     return work
 
 
-def drafting(network: Network, requests: int, context_tokens: int, slots: int) -> Work:
+def draft_pass(network: Network, requests: int, context_tokens: int, slots: int) -> Work:
     """A block for each request: its backbone or passes, its sequential head, and its draws."""
     config, weight = network.config, network.fc.weight
     shape = (requests, config.num_key_value_heads, context_tokens, config.head_dim)
@@ -82,7 +185,7 @@ def drafting(network: Network, requests: int, context_tokens: int, slots: int) -
 
     def work() -> Tensor:
         previous = torch.ones_like(anchors)
-        advance = network.open_blocks(Memory(states, by_layer), anchors, previous)
+        advance = network.open_blocks(Context(states, by_layer), anchors, previous)
         for _ in range(slots):
             logits, _ = advance(previous[..., None])
             previous = draw_at(distribution(logits[:, 0, 0], 1.0), chances)[:, None]
@@ -91,29 +194,26 @@ def drafting(network: Network, requests: int, context_tokens: int, slots: int) -
     return work
 
 
-def reading(network: Network, tokens: int) -> Work:
+def context_pass(network: Network, tokens: int) -> Work:
     """Turning the target's features of new tokens into the drafter's keys and values."""
     features = _random(network.fc.weight, 1, tokens, network.config.feature_size)
     next_tokens = torch.ones(1, tokens, dtype=torch.int64, device=features.device)
-    return lambda: network.remember(features, next_tokens)
+    return lambda: network.read_context(features, next_tokens)
 
 
 def _random(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape).normal_()
 
 
-Curve = dict[str, Any]  # as in a profile
-
-
 @dataclass
 class Bench:
     grid: Grid
     stopwatch: Stopwatch
-    on_progress: Callable[[str, int, int], None]
+    on_progress: OnProgress
     timings: dict[str, Timing] = field(default_factory=dict)  # unscaled, by what was timed
     cut_short: list[str] = field(default_factory=list)  # what memory ran out in
 
-    def slopes(self, target: Specimen) -> Slopes:
+    def slopes(self, target: RandomModel) -> Slopes:
         probes = self.grid.probes()
 
         def difference_ms(index: int) -> float:
@@ -123,7 +223,7 @@ class Bench:
         found = self._series("the probes of context and prefill", [0, 1, 2], difference_ms)
         return solve_slopes(probes, list(found.values()))
 
-    def verify(self, target: Specimen, slopes: Slopes) -> Curve:
+    def verify(self, target: RandomModel, slopes: Slopes) -> Curve:
         """What is left of each step once the slopes are taken off."""
         steps, head_ms = {step.tokens: step for step in self.grid.steps()}, 0.0
 
@@ -135,22 +235,22 @@ class Bench:
             return self._layers_ms("target", target, step) + head_ms - slopes.ms(step)
 
         found = self._series("the verify steps", list(steps), own_ms)
-        return {"tokens": list(found), "ms": rising(found.values())} if found else {}
+        return {"tokens": list(found), "ms": monotone(found.values())} if found else {}
 
     def network_draft(self, network: Network) -> Curve:
         kind, slots = ("block", self.grid.gamma) if network.config.is_block else ("MTP", 1)
 
         def pass_ms(requests: int) -> float:
-            work = drafting(network, requests, self.grid.context_tokens, slots)
+            work = draft_pass(network, requests, self.grid.context_tokens, slots)
             return self._ms(f"{kind} drafter: {requests} requests", work, capture=True)
 
         def read_ms(tokens: int) -> float:
-            work = reading(network, tokens)
+            work = context_pass(network, tokens)
             return self._ms(f"{kind} drafter: reading {tokens} tokens", work, capture=True)
 
         return self._draft_curve(f"the {kind} drafter", pass_ms, read_ms)
 
-    def model_draft(self, model: Specimen) -> Curve:
+    def model_draft(self, model: RandomModel) -> Curve:
         def pass_ms(requests: int) -> float:
             step = Step(requests, requests, self.grid.context_tokens)
             return sum(
@@ -172,7 +272,11 @@ class Bench:
         reads_ms = until_out_of_memory([1, chunk], read_ms)
         extra_ms = max(0.0, reads_ms[chunk] - reads_ms[1]) if chunk in reads_ms else 0.0
         ms_per_token = float(f"{extra_ms / max(1, chunk - 1):.4g}")
-        return {"requests": list(found), "ms": rising(found.values()), "ms_per_token": ms_per_token}
+        return {
+            "requests": list(found),
+            "ms": monotone(found.values()),
+            "ms_per_token": ms_per_token,
+        }
 
     def _series(
         self, what: str, sizes: list[int], time_ms: Callable[[int], float]
@@ -187,17 +291,17 @@ class Bench:
             self.cut_short.append(f"{what}, after {len(found)} of {len(sizes)} sizes")
         return found
 
-    def _layers_ms(self, role: str, specimen: Specimen, step: Step) -> float:
+    def _layers_ms(self, role: str, model: RandomModel, step: Step) -> float:
         longest = step.tokens if step.is_prefill else self.grid.gamma + 1
         lengths = ragged_lengths(step.tokens, step.requests, longest)
-        work = layers_pass(specimen.engine, lengths, step.context_tokens)
+        work = layers_pass(model.engine, lengths, step.context_tokens)
         what = (
             f"{role} layers: {step.tokens} tokens, {step.requests} × {step.context_tokens} context"
         )
-        return specimen.layer_factor * self._ms(what, work, step.tokens <= GRAPH_SIZES[-1])
+        return model.layer_factor * self._ms(what, work, step.tokens <= GRAPH_SIZES[-1])
 
-    def _head_ms(self, role: str, specimen: Specimen, step: Step) -> float:
-        head = specimen.engine.model.get_output_embeddings()
+    def _head_ms(self, role: str, model: RandomModel, step: Step) -> float:
+        head = model.engine.model.get_output_embeddings()
         work = head_and_sampling(head, step.tokens, step.requests)
         what = f"{role} head and sampling: {step.tokens} tokens"
         return self._ms(what, work, step.tokens <= GRAPH_SIZES[-1])

@@ -2,7 +2,6 @@
 
 import platform
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,18 @@ from typing import Any
 import torch
 
 from dspark_sim.errors import InputError
+from dspark_sim.measure import OnProgress
 from dspark_sim.measure.drafters import checkpoint
 from dspark_sim.measure.drafters.config import DrafterConfig, config_for_target, spread_layers
+from dspark_sim.measure.drafters.network import WEIGHT_STD
 from dspark_sim.measure.loading import Hardware, choose_hardware, load_config, public_name, versions
-from dspark_sim.measure.profiling.bench import Bench, Curve
-from dspark_sim.measure.profiling.grid import GRAPH_SIZES, Grid
-from dspark_sim.measure.profiling.random_model import Specimen, build_specimen
+from dspark_sim.measure.profiling.bench import GRAPH_SIZES, Bench, Curve, Grid
+from dspark_sim.measure.profiling.random_model import RandomModel, build_random_model
 from dspark_sim.measure.profiling.stopwatch import Stopwatch, require_memory
 from dspark_sim.profiles.profile import Profile
 
 _RELEASED_LAYERS, _RELEASED_RANK = 5, 256
 _USABLE_MEMORY_SHARE = 0.9  # vLLM's default
-_WEIGHT_STD = 0.02
 _NOISY_SPREAD = 0.1
 
 
@@ -41,7 +40,7 @@ class Measurement:
     precision: str
 
 
-def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], None]) -> Profile:
+def measure_profile(asked: Measurement, on_progress: OnProgress) -> Profile:
     hardware = choose_hardware(asked.device, asked.precision)
     on_gpu = hardware.device.type == "cuda"
     if on_gpu:
@@ -63,7 +62,7 @@ def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], N
     )
     bench = Bench(grid, Stopwatch(hardware.device, asked.repeats), on_progress)
 
-    target = build_specimen(config, "--model", hardware, longest_tokens, asked.layers)
+    target = build_random_model(config, "--model", hardware, longest_tokens, asked.layers)
     slopes = bench.slopes(target)
     if not (verify := bench.verify(target, slopes)):
         raise InputError(
@@ -84,7 +83,7 @@ def measure_profile(asked: Measurement, on_progress: Callable[[str, int, int], N
     ):
         if draft_model and not layers:
             drafts[kind] = bench.model_draft(
-                build_specimen(draft_model, "--drafter", hardware, longest_tokens)
+                build_random_model(draft_model, "--drafter", hardware, longest_tokens)
             )
         else:
             usual = config_for_target(
@@ -105,22 +104,22 @@ def _time_network(bench: Bench, config: DrafterConfig, hardware: Hardware) -> Cu
         require_memory(
             sum(map(torch.numel, network.parameters())) * hardware.dtype.itemsize, hardware.device
         )
-        tensors = {
-            name: torch.empty_like(own, device=hardware.device, dtype=hardware.dtype).normal_(
-                std=_WEIGHT_STD
-            )
-            if own.is_floating_point()
-            else torch.arange(len(own), device=hardware.device)
-            for name, own in network.state_dict().items()
-        }
+        tensors = {name: _random_like(own, hardware) for name, own in network.state_dict().items()}
     except torch.OutOfMemoryError:
         bench.cut_short.append("a drafter's weights")
         return {}
     network.load_state_dict(tensors, assign=True)
-    return bench.network_draft(checkpoint.placed(network, hardware))
+    return bench.network_draft(checkpoint.to_hardware(network, hardware))
 
 
-def _kv_tokens(target: Specimen, hardware: Hardware) -> int | None:
+def _random_like(tensor: torch.Tensor, hardware: Hardware) -> torch.Tensor:
+    if not tensor.is_floating_point():  # the token ids of a reduced vocabulary
+        return torch.arange(len(tensor), device=hardware.device)
+    weights = torch.empty_like(tensor, device=hardware.device, dtype=hardware.dtype)
+    return weights.normal_(std=WEIGHT_STD)
+
+
+def _kv_tokens(target: RandomModel, hardware: Hardware) -> int | None:
     if hardware.device.type != "cuda":
         return None
     usable_bytes = _USABLE_MEMORY_SHARE * torch.cuda.mem_get_info(hardware.device)[1]
@@ -128,7 +127,7 @@ def _kv_tokens(target: Specimen, hardware: Hardware) -> int | None:
 
 
 def _target_caveats(
-    target: Specimen, hardware: Hardware, grid: Grid, kv_tokens: int | None
+    target: RandomModel, hardware: Hardware, grid: Grid, kv_tokens: int | None
 ) -> list[str]:
     caveats = [
         "These are plain torch kernels, which are slower than an engine's. An engine's own host "

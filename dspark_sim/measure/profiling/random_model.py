@@ -17,7 +17,7 @@ _WEIGHTS_SHARE = 0.6  # of free memory: the rest is for KV and activations
 
 
 @dataclass(frozen=True)
-class Specimen:
+class RandomModel:
     config: Any  # of the whole model
     engine: RaggedModel  # of its first `layers` layers
     layers: int
@@ -32,9 +32,9 @@ class Specimen:
         return self.engine.kv_bytes_per_token * self.layer_factor
 
 
-def build_specimen(
+def build_random_model(
     config: Any, flag: str, hardware: Hardware, longest_tokens: int, layers: int | None = None
-) -> Specimen:
+) -> RandomModel:
     if not is_llama_like(config) or getattr(config, "kv_lora_rank", None):
         raise InputError(
             f"{flag}: '{config.model_type}' models cannot be timed: only those built like Llama "
@@ -58,7 +58,7 @@ def build_specimen(
     torch.manual_seed(0)
     with hardware.device:
         model = _first_layers(config, layers, hardware)
-    return Specimen(config, RaggedModel(model.eval(), longest_tokens), layers, all_bytes)
+    return RandomModel(config, RaggedModel(model.eval(), longest_tokens), layers, all_bytes)
 
 
 def _first_layers(config: Any, layers: int, hardware: Hardware) -> Any:

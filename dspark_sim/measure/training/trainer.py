@@ -1,9 +1,10 @@
-"""The optimiser's loop. An update's draws depend on its number alone, so it resumes exactly."""
+"""A training run's settings, its loss and its optimiser's loop."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +14,42 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dspark_sim.errors import InputError
 from dspark_sim.measure.drafters.network import Network
-from dspark_sim.measure.tensor_files import load_tensors, save_tensors
+from dspark_sim.measure.storage import load_tensors, save_tensors
 from dspark_sim.measure.training.corpus import Text
-from dspark_sim.measure.training.start import Training
 
 _CROSS_ENTROPY_WEIGHT, _DISTANCE_WEIGHT, _CONFIDENCE_WEIGHT = 0.1, 0.9, 1.0
+_WARM_UP_SHARE = 0.04
+_COOL_DOWN_SHARE = 0.5
+_MAX_GRADIENT_NORM = 1.0
+_ORDER_STREAM, _ANCHOR_STREAM = range(2)
+
+Kind = Literal["dspark", "dflash", "mtp", "confidence"]
+Head = Literal["markov", "rnn", "gated"]
+
+
+@dataclass(frozen=True)
+class Training:
+    target: str
+    kind: Kind
+    drafter: str | None  # the checkpoint that a `confidence` head is trained for
+    head: Head
+    gamma: int
+    layers: int
+    rank: int
+    target_layers: tuple[int, ...] | None
+    draft_vocab: int | None
+    responses: int
+    max_prompt_tokens: int
+    max_new_tokens: int
+    batch_size: int
+    thinking: bool
+    updates: int
+    texts_per_update: int
+    anchors: int
+    learning_rate: float
+    seed: int
+    device: str
+    precision: str
 
 
 class Examples(NamedTuple):
@@ -63,8 +95,8 @@ def block_loss(network: Network, examples: Examples) -> tuple[Tensor, Tensor]:
     text = torch.arange(len(tokens), device=anchors.device)[:, None, None]
     at = (text, previous.clamp(max=features.shape[1] - 1))
 
-    memory = network.remember(features, tokens[:, 1:])
-    advance = network.open_blocks(memory, anchors, tokens[at][..., 0])
+    context = network.read_context(features, tokens[:, 1:])
+    advance = network.open_blocks(context, anchors, tokens[at][..., 0])
     logits, confidence_logits = advance(tokens[at])
     with torch.no_grad():  # only the sampled positions are projected to logits
         p = network.lm_head(last_states[at]).float().sub_(log_normalisers[at][..., None]).exp_()
@@ -92,14 +124,11 @@ def slot_losses(logits: Tensor, confidence_logits: Tensor, p: Tensor) -> tuple[T
     ), overlap
 
 
-_WARM_UP_SHARE = 0.04
-_COOL_DOWN_SHARE = 0.5
-_MAX_GRADIENT_NORM = 1.0
-_ORDER_STREAM, _ANCHOR_STREAM = range(2)
-
-
 class Trainer:
-    """While it trains, `fc` takes features that are divided by `feature_scales`."""
+    """An update's draws depend on its number alone, so an interrupted run resumes exactly.
+
+    While it trains, `fc` takes features that are divided by `feature_scales`.
+    """
 
     def __init__(
         self,

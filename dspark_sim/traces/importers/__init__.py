@@ -1,1 +1,0 @@
-"""Traces from what running engines can dump."""
