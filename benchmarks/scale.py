@@ -63,7 +63,7 @@ def with_trace_rows(rows: int, folder: Path) -> Job:
 
 
 def with_log_rows(rows: int, folder: Path) -> Job:
-    """Azure's format, with dates: the dearest of the published CSV formats."""
+    """Azure's format, with dates: the slowest of the published CSV formats to read."""
     random, part = np.random.default_rng(0), 100_000
     with (path := folder / "log.csv").open("wb") as file:
         file.write(b"TIMESTAMP,ContextTokens,GeneratedTokens\n")

@@ -10,6 +10,7 @@ import hashlib
 import logging
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -24,7 +25,6 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
-_KERNEL_PACKAGES = ("policies", "profiles", "sim", "traces")
 _SPARE_FOLDER = "DSPARK_SIM_SPARE_KERNELS"  # a run's workers inherit this variable
 _LONGEST_WAIT_S = 90  # for a compiling process, which may have been suspended
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -121,10 +121,14 @@ def _spare_folder(cause: str | None) -> Path:
 
 
 def kernel_sources() -> list[Path]:
-    """Every file that may hold a kernel, or a constant that is compiled into one."""
-    package = Path(__file__).parent
-    nested = [path for name in _KERNEL_PACKAGES for path in (package / name).rglob("*.py")]
-    return [package / "jit.py", package / "limits.py", *sorted(nested)]
+    """The files that can define kernels, at any depth, and those that they take constants from."""
+    root, found = Path(__file__).parents[1], set()
+    for path in (root / "dspark_sim").rglob("*.py"):
+        source = path.read_bytes()
+        if b"from dspark_sim.jit import" in source:
+            imported = re.findall(r"^from (dspark_sim\.\S+) import", source.decode(), re.MULTILINE)
+            found |= {path, *(root / f"{name.replace('.', '/')}.py" for name in imported)}
+    return sorted(filter(Path.is_file, found))
 
 
 @cache

@@ -102,7 +102,7 @@ def test_an_alias_bomb_is_refused(refused):
         ("[2, 3]", "[0, 3]", 5, "greater than 0"),
         ("[2, 3]", "[2, .inf]", 5, "finite"),
         ("[2, 3]", "[2]", 5, "1 times for 2"),
-        ("[1, 64]", "[64, 1]", 4, "rising order"),
+        ("[1, 64]", "[64, 1]", 4, "increasing order"),
         ("gpus: 1", "gpus: 0", 2, "greater than or equal to 1"),
         ("gpus", "gpu", 2, "Did you mean 'gpus'?"),
         ("gpus: 1", "provenance: {kind: guessed}", 2, "'published'"),

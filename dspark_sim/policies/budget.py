@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dspark_sim.jit import Array, Float64, Record, UInt32, inner_kernel, new_records
-from dspark_sim.profiles.costs import Batch, Costs, Floats, step_cost
+from dspark_sim.profiles.costs import Floats
 
 SURVIVAL_CUTOFF = 1e-6  # SGLang's: a draft less likely than this is in no bucket
 _DRAFTS_PER_BUCKET = 10
@@ -42,19 +42,21 @@ def new_buckets(max_drafts: int) -> Buckets:
 
 
 class Price(NamedTuple):
-    """All that decides a step's time, but for the number of drafts."""
+    """A step with K drafts takes `fixed_ms + ms_by_drafts[K]`."""
 
-    costs: Costs
-    batch: Batch
+    fixed_ms: float
+    ms_by_drafts: Floats
 
 
 @inner_kernel
-def choose_budget(survival: Floats, price: Price, early_stop: bool, buckets: Buckets) -> int:
+def choose_budget(
+    survival: Floats, certain_tokens: int, price: Price, early_stop: bool, buckets: Buckets
+) -> int:
     """How many drafts to verify in all: the fewest that give the best rate.
 
-    A step with K drafts is expected to emit its certain tokens plus the K largest survivals.
+    A step with K drafts is expected to emit `certain_tokens` plus the K largest survivals.
     """
-    count, tokens = _deal(survival, buckets), float(price.batch.certain_tokens)
+    count, tokens = _deal(survival, buckets), float(certain_tokens)
     if not early_stop:
         known_rate = _best_of_whole_buckets(buckets, count, tokens, price)
         budget, is_tied = _search(survival, buckets, count, tokens, price, known_rate, False)
@@ -147,8 +149,7 @@ def _may_reach(
 
 @inner_kernel
 def _step_ms(price: Price, drafts: int) -> float:
-    tokens = np.uint32(price.batch.base_tokens + drafts)
-    return float(step_cost(price.costs, price.batch, tokens).total_ms)
+    return float(price.fixed_ms + price.ms_by_drafts[np.uint32(drafts)])
 
 
 @inner_kernel

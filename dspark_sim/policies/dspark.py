@@ -21,7 +21,7 @@ from dspark_sim.policies.policy import (
     Values,
     verify_all,
 )
-from dspark_sim.profiles.costs import Batch
+from dspark_sim.profiles.costs import Batch, Costs, step_cost
 from dspark_sim.schema import WHOLE, Swept, invalid
 from dspark_sim.traces.trace import Trace
 
@@ -55,7 +55,8 @@ def _choose(memory: Array[Scheduling], rule: Rule, batch: Batch, decodes: Decode
     _fill_survival(decodes, decodes.lagged_row if rule.lag else decodes.row, count, rule.k)
     if own.ignores_prefill:
         batch = Batch(count, rule.k, 0, 0, 0, count, count, count)
-    budget = choose_budget(survival, Price(rule.planner, batch), own.early_stop, decodes.buckets)
+    price = _price(rule.planner, batch, decodes)
+    budget = choose_budget(survival, batch.certain_tokens, price, own.early_stop, decodes.buckets)
     graph, largest_graph = _graph_for(own, count + budget), _graph_for(own, count * (rule.k + 1))
     if own.graphs and largest_graph in (graph, 0):
         verify_all(batch, decodes)
@@ -68,6 +69,17 @@ def _choose(memory: Array[Scheduling], rule: Rule, batch: Batch, decodes: Decode
     for slot in range(count):
         padding -= drafts[slot]
     return max(0, padding)
+
+
+@inner_kernel
+def _price(planner: Costs, batch: Batch, decodes: Decodes) -> Price:
+    offered, ms_by_drafts = 0, decodes.ms_by_drafts
+    for slot in range(batch.decodes):
+        offered += decodes.offered[slot]
+    for drafts in range(offered + 1):
+        tokens = np.uint32(batch.base_tokens + drafts)
+        ms_by_drafts[drafts] = step_cost(planner, batch, tokens).by_tokens_ms
+    return Price(step_cost(planner, batch, batch.base_tokens).by_requests_ms, ms_by_drafts)
 
 
 @inner_kernel

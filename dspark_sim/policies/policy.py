@@ -51,6 +51,7 @@ class Decodes(NamedTuple):
     offered: Array[int]  # drafts that the token budget has room for
     drafts: Array[int]  # the policy's answer
     survival: NDArray[np.float64]  # by position, then by slot
+    ms_by_drafts: NDArray[np.float64]
     buckets: Buckets
 
 
@@ -171,7 +172,9 @@ class Policy:
 def new_decodes(slots: int, k: int, confidence: NDArray[np.float32]) -> Decodes:
     row, lagged_row, offered, drafts = new_integers(4, slots)
     survival, buckets = np.zeros(slots * k), new_buckets(slots * k)
-    return Decodes(confidence, row, lagged_row, offered, drafts, survival, buckets)
+    return Decodes(
+        confidence, row, lagged_row, offered, drafts, survival, np.zeros(slots * k + 1), buckets
+    )
 
 
 @inner_kernel

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from dspark_sim.errors import InputError
 from dspark_sim.jit import Array, kernel, new_integers
 from dspark_sim.policies.budget import Buckets, Price, choose_budget, new_buckets, share_budget
-from dspark_sim.profiles.costs import Batch, Floats, lookup_table
+from dspark_sim.profiles.costs import Floats
 
 
 def prefix_schedule(
@@ -41,19 +41,14 @@ def prefix_schedule(
         raise InputError(f"history must have the shape of confidence, {(requests, gamma)}.")
 
     most_tokens = requests * (gamma + 1)
-    ms_by_tokens = _array("step_ms", step_ms, dimensions=1)
-    ms_by_drafts = ms_by_tokens[requests : most_tokens + 1]
+    ms_by_drafts = _array("step_ms", step_ms, dimensions=1)[requests : most_tokens + 1]
     if len(ms_by_drafts) <= requests * gamma:
         raise InputError(f"step_ms is too short: give a cost for every size up to {most_tokens}.")
     if not (ms_by_drafts > 0).all():
         raise InputError(f"step_ms must be positive from index {requests} to {most_tokens}.")
 
     drafts = new_integers(requests)
-    batch = Batch(0, base_tokens=requests, certain_tokens=requests)
-    price, buckets = (
-        Price(lookup_table(ms_by_tokens, np.zeros(1)), batch),
-        new_buckets(survival.size),
-    )
+    price, buckets = Price(0.0, ms_by_drafts), new_buckets(survival.size)
     _schedule(survival.ravel(), budget_survival.ravel(), price, bool(early_stop), buckets, drafts)
     return np.array(drafts, np.int64)
 
@@ -67,7 +62,7 @@ def _schedule(
     buckets: Buckets,
     drafts: Array[int],
 ) -> None:
-    budget = choose_budget(budget_survival, price, early_stop, buckets)
+    budget = choose_budget(budget_survival, len(drafts), price, early_stop, buckets)
     share_budget(survival, budget, buckets, drafts)
 
 

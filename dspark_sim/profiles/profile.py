@@ -20,7 +20,7 @@ def _check_curve(key: str, sizes: list[int], ms: list[float]) -> None:
         raise invalid(f"has {len(ms)} times for {len(sizes)} `{key}`. Give one for each.", "ms")
     for index, (before, size) in enumerate(pairwise(sizes), start=1):
         if size <= before:
-            raise invalid(f"{size} follows {before}. List sizes in rising order.", key, index)
+            raise invalid(f"{size} follows {before}. List sizes in increasing order.", key, index)
 
 
 class VerifyCurve(Section):

@@ -1,5 +1,7 @@
 """Who runs in a rank's step, by vLLM's rules or by SGLang's, and what the policy is shown."""
 
+import numpy as np
+
 from dspark_sim.jit import inner_kernel
 from dspark_sim.policies.policy import NO_HISTORY, Decodes
 from dspark_sim.profiles.costs import Batch
@@ -70,7 +72,7 @@ def _describe(rank: Rank, lag: int, decodes: Decodes) -> Batch:
     start, size, length = rank.own.batch_start, rank.own.batch_size, rank.own.draft_length
     count = base_tokens = certain_tokens = context_tokens = prefill_pairs = unread_tokens = 0
     for place in range(start, start + size):
-        request = rank.requests[rank.running[place]]
+        request = rank.requests[np.uint32(rank.running[np.uint32(place)])]
         context_tokens += request.computed
         if request.unread:
             unread = min(request.unread, request.computed)  # a preemption may have dropped them
@@ -80,9 +82,10 @@ def _describe(rank: Rank, lag: int, decodes: Decodes) -> Batch:
             decodes.row[count] = request.row
             decodes.offered[count] = request.scheduled - 1
             if lag:
-                earlier = request.recent_rows[request.rounds % lag]
+                turn = np.uint32(request.rounds) % np.uint32(lag)
+                earlier = request.recent_rows[turn]
                 decodes.lagged_row[count] = earlier if request.rounds >= lag else NO_HISTORY
-                request.recent_rows[request.rounds % lag] = request.row
+                request.recent_rows[turn] = request.row
             count += 1
             base_tokens += 1
             certain_tokens += 1
@@ -111,7 +114,7 @@ def _schedule_as_vllm(rank: Rank, engine: Engine, k: int, now_ns: int) -> int:
     size = 0
     preempted = False
     while size < own.running and budget > 0:
-        request = rank.requests[rank.running[size]]
+        request = rank.requests[np.uint32(rank.running[size])]
         if _schedule(own, engine, request, budget, k):
             budget -= request.scheduled
             size += 1

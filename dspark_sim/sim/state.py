@@ -73,8 +73,6 @@ class RankState(Record):
     batch_start: Int64  # the place in `running` of its first request
     batch_size: Int64
     draft_length: Int64
-    decodes: Int64
-    accepted_drafts: Int64
     held_blocks: Int64
 
 

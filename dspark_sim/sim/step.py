@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from dspark_sim.jit import Array, inlined, inner_kernel, kernel
 from dspark_sim.policies.policy import Decodes, Rule, StepTotals
 from dspark_sim.policies.table import choose, draft_length, observe
@@ -63,10 +65,9 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
             padding = choose(rule, number, (rule, batch, decodes))  # fills decodes.drafts
             _charge(rank, costs, batch, decodes.drafts, padding, now_ns)
     for number in ranks:
-        rank = rank_of(pool, replica, number)
-        _commit(rank, engine, replay, pool.leaving[replica])
-        if rank.own.batch_size:
-            observe(rule, number, (_totals(rank),))
+        totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
+        if totals.requests:
+            observe(rule, number, (totals,))
     pool.replicas[replica].turn += 1
 
 
@@ -88,17 +89,20 @@ def _charge(
 
 
 @inner_kernel
-def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> None:
+def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> StepTotals:
     """Apply the step's outcome to the rank's requests, and list those that leave with it."""
     own, replica = rank.own, rank.replica
-    own.decodes = own.accepted_drafts = 0
     staying, batch_end = own.batch_start, own.batch_start + own.batch_size
+    decodes = drafts = accepted = emitted = 0
     for place in range(own.batch_start, own.running):
-        request_id = rank.running[place]
-        request = rank.requests[request_id]
+        request_id = rank.running[np.uint32(place)]
+        request = rank.requests[np.uint32(request_id)]
         leaves, computed = False, request.computed
         if place < batch_end and request.decoding:
-            _commit_round(rank, request, replay)
+            drafts += rank.drafts[decodes]
+            accepted += _commit_round(request, rank.drafts[decodes], replay)
+            emitted += request.computed - computed
+            decodes += 1
         elif place < batch_end:
             leaves = _commit_prefill(rank, engine, request, replay)
         if not own.draft_length:
@@ -114,24 +118,25 @@ def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> 
             rank.running[staying] = request_id
             staying += 1
     own.running = staying
+    counts = rank.counts
+    counts.rounds += decodes
+    counts.output_tokens += emitted
+    counts.round_output_tokens += emitted
+    counts.verified_tokens += decodes + drafts
+    counts.rejected_drafts += drafts - accepted
+    return StepTotals(own.batch_size, decodes, accepted, replica.step_ns)
 
 
 @inner_kernel
-def _commit_round(rank: Rank, request: Request, replay: Replay) -> None:
-    drafts, counts = rank.drafts[rank.own.decodes], rank.counts
-    accepted = min(replay.accepted[request.row], drafts)
+def _commit_round(request: Request, drafts: int, replay: Replay) -> int:
+    """Returns how many of the drafts were accepted."""
+    accepted: int = min(replay.accepted[np.uint32(request.row)], drafts)
     emitted = min(accepted + 1, request.output_tokens - request.generated)
     request.generated += emitted
     request.computed += emitted
     request.rounds += 1
     advance_cursor(request, replay, emitted if replay.dense else 1)
-    rank.own.decodes += 1
-    rank.own.accepted_drafts += accepted
-    counts.rounds += 1
-    counts.output_tokens += emitted
-    counts.round_output_tokens += emitted
-    counts.verified_tokens += drafts + 1
-    counts.rejected_drafts += drafts - accepted
+    return accepted
 
 
 @inner_kernel
@@ -155,9 +160,3 @@ def _commit_prefill(rank: Rank, engine: Engine, request: Request, replay: Replay
     request.decoding = True
     rank.counts.output_tokens += 1
     return False
-
-
-@inner_kernel
-def _totals(rank: Rank) -> StepTotals:
-    own = rank.own
-    return StepTotals(own.batch_size, own.decodes, own.accepted_drafts, rank.replica.step_ns)

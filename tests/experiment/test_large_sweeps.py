@@ -129,7 +129,7 @@ def test_a_policy_from_a_users_file_is_keyed_by_its_source(monkeypatch):
         module = type(sys)("mine")
         module.__file__ = str(Path("mine.py").absolute())
         monkeypatch.setitem(sys.modules, "mine", module)
-        policy = runpy.run_path("mine.py", run_name="mine")["Mine"]("fixed", k=1)
+        policy = runpy.run_path("mine.py", run_name="mine")["Mine"](k=1)
         return fingerprint.Fingerprints().of(Job(scenario(policy=policy), None, 0, 0, (None,)))
 
     assert key(1) == key(1) != key(2)

@@ -50,15 +50,15 @@ class LearnedCosts:
         self._covariance += _DRIFT * _PRIOR - np.outer(spread, spread) / variance
 
     def _hoped_ms(self, step: Step, table_ms: Floats) -> Floats:
-        """The corrected time for each budget, less the benefit of the doubt."""
+        """The corrected time for each budget, lowered by its uncertainty."""
         band = _BAND_ENDS.searchsorted(step.base_tokens + np.arange(len(table_ms)))
         terms = self._offset_terms(step)
         spread = self._covariance @ terms
         ms = table_ms * self._mean[band] + terms @ self._mean
         variance = table_ms * (table_ms * self._covariance.diagonal()[band] + 2 * spread[band])
-        doubt = np.sqrt(np.maximum(variance + terms @ spread, 0))
+        deviation = np.sqrt(np.maximum(variance + terms @ spread, 0))
         ms = np.maximum(ms, 1e-3 * table_ms)
-        return np.asarray(ms / (1 + self._optimism * doubt / ms))
+        return np.asarray(ms / (1 + self._optimism * deviation / ms))
 
     def _offset_terms(self, step: Step) -> Floats:
         nearness = 1 - np.abs(_OCTAVES - min(np.log2(step.requests), _OCTAVES[-1]))

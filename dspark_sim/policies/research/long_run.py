@@ -9,7 +9,7 @@ from dspark_sim.policies.research.budget import EarlierBlocks, gain_by_budget, m
 
 _KEPT_BLOCKS = 512
 _KEPT_DRAFTS = 5000  # that confidences are checked against
-_BENEFIT_OF_DOUBT = 100  # drafts that are taken to have gone as expected
+_PRIOR_DRAFTS = 100  # drafts that are taken to have gone as expected
 _PROBE_SHARE = 0.002  # of the time without drafts, spent on seeing whether they have improved
 
 
@@ -98,7 +98,7 @@ class LongRun:
     @property
     def _trust(self) -> float:
         """Accepted over expected drafts, lest a boastful drafter be kept on."""
-        return (self._accepted + _BENEFIT_OF_DOUBT) / (self._expected + _BENEFIT_OF_DOUBT)
+        return (self._accepted + _PRIOR_DRAFTS) / (self._expected + _PRIOR_DRAFTS)
 
     def _reconsider(self, advantage_ms: float, step: Step) -> None:
         """Switch once staying has cost more than switching would, as in renting skis."""
