@@ -14,6 +14,7 @@ from dspark_sim.sim.clients import Clients, Moment, Phase
 from dspark_sim.sim.pool import Pool, StepSizes
 from dspark_sim.sim.routers import Router
 from dspark_sim.sim.state import COUNT_NAMES, NEVER_NS, NONE, NS_PER_MS, Request
+from dspark_sim.sim.statistics import StepStatistics, statistics_between
 from dspark_sim.workloads.traffic import Workload
 
 
@@ -26,6 +27,7 @@ class Records:
     window_counts: dict[str, float]  # the fields of `Counts`, inside the window
     step_sizes: StepSizes
     prefill_step_sizes: StepSizes | None = None  # of the prefill pool
+    step_statistics: StepStatistics | None = None  # of the pool that decodes, if asked for
 
 
 class Stage(NamedTuple):
@@ -55,8 +57,9 @@ class Cluster:
         self._one_step_per_call = one_step_per_call
         self.pools[0].on_leave = self._hand_over
         self.pools[-1].on_leave = self._finish
+        self._tallies: list[NDArray[np.float64]] = []
         send = partial(self._travel, stages[0])
-        self.clients = Clients(env, workload, requests, send, self._abort, self._counts_now)
+        self.clients = Clients(env, workload, requests, send, self._abort, self._at_window_edge)
 
     def run(self) -> Records:
         try:
@@ -66,11 +69,14 @@ class Cluster:
             for pool in self.pools:
                 pool.close()
         (start_ns, before), (end_ns, after) = self.clients.window_edges
+        first, last = self._tallies
         return Records(
             self.clients.sent_requests(),
             (start_ns, end_ns),
             dict(zip(COUNT_NAMES, (after - before).tolist(), strict=True)),
-            *(pool.step_sizes() for pool in reversed(self.pools)),
+            self.pools[-1].step_sizes(),
+            self.pools[0].step_sizes() if self.pools[1:] else None,
+            statistics_between(first, last, self.pools[-1].setup.rule.k) if last.size else None,
         )
 
     def advance(self) -> None:
@@ -123,5 +129,7 @@ class Cluster:
     def _abort(self, request_id: int) -> None:
         self.pools[-1 if self.requests["handed_over"][request_id] else 0].abort(request_id)
 
-    def _counts_now(self) -> NDArray[np.float64]:
+    def _at_window_edge(self) -> NDArray[np.float64]:
+        """Returns the counts so far."""
+        self._tallies.append(self.pools[-1].setup.tally.rows.copy())
         return np.asarray(np.sum([pool.counts_now() for pool in self.pools], axis=0))

@@ -19,6 +19,7 @@ from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.python_policy import PythonRank
 from dspark_sim.sim.routers import RouterName, new_router
 from dspark_sim.sim.state import NONE, UNLIMITED_KV_TOKENS, Cache, Engine, Request
+from dspark_sim.sim.statistics import new_tally
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.replay import Replay, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
@@ -89,7 +90,11 @@ class Scenario:
 
 
 def build_cluster(
-    scenario: Scenario, seed: int, repeat: int, one_step_per_call: bool = False
+    scenario: Scenario,
+    seed: int,
+    repeat: int,
+    one_step_per_call: bool = False,
+    step_statistics: bool = False,
 ) -> Cluster:
     env, replay = simpy.Environment(), lay_out(scenario.policy.view_of(scenario.trace))
     traffic = generate(scenario.workload, seed, repeat)
@@ -97,7 +102,7 @@ def build_cluster(
     cache = _new_cache(scenario, traffic, requests)
 
     def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
-        pool = _new_pool(env, part, replay, requests, cache)
+        pool = _new_pool(env, part, replay, requests, cache, step_statistics)
         route = new_router(part.router, pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
 
@@ -134,16 +139,19 @@ def _new_pool(
     replay: Replay,
     requests: Array[Request],
     cache: Cache,
+    step_statistics: bool,
 ) -> Pool:
     engine, policy = scenario.engine, scenario.policy
     limits = (engine.max_batched_tokens, engine.max_seqs)
     ranks = scenario.replicas * scenario.dp_ranks
+    costs = policy.costs(scenario.profile, *limits)
     setup = Setup(
         engine,
         new_rule(policy, policy.planner(scenario.planner_profile, *limits), ranks),
-        policy.costs(scenario.profile, *limits),
+        costs,
         replay,
         new_decodes(engine.max_seqs, policy.k, replay.confidence),
+        new_tally(scenario.profile, costs, policy.k, step_statistics),
     )
     pool = Pool(env, setup, scenario.replicas, scenario.dp_ranks, requests, cache)
     if isinstance(policy, PythonPolicy):

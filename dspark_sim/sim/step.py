@@ -7,7 +7,7 @@ import numpy as np
 from dspark_sim.jit import Array, inlined, inner_kernel, kernel
 from dspark_sim.policies.policy import Decodes, Rule, StepTotals
 from dspark_sim.policies.table import choose, draft_length, observe
-from dspark_sim.profiles.costs import Batch, Costs, step_cost
+from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost
 from dspark_sim.sim.kv_cache import release_blocks, share_computed_segments
 from dspark_sim.sim.queues import book_next_step, next_step
 from dspark_sim.sim.scheduler import begin_step, form_batch
@@ -22,6 +22,7 @@ from dspark_sim.sim.state import (
     known_tokens,
     rank_of,
 )
+from dspark_sim.sim.statistics import Tally, count_step
 from dspark_sim.traces.replay import Replay, advance_cursor
 
 
@@ -33,6 +34,7 @@ class Setup(NamedTuple):
     costs: Costs
     replay: Replay
     decodes: Decodes
+    tally: Tally
 
 
 @kernel
@@ -54,7 +56,7 @@ def run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
 @inlined
 def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     """The replica's ranks each run a batch of their own, and all wait for the slowest."""
-    engine, rule, costs, replay, decodes = setup
+    engine, rule, costs, replay, decodes, tally = setup
     ranks = range(replica, len(pool.ranks), len(pool.replicas))
     begin_step(pool, engine, replica)
     for number in ranks:
@@ -63,7 +65,9 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
         batch = form_batch(rank, engine, rule.lag, decodes, now_ns)
         if batch.requests:
             padding = choose(rule, number, (rule, batch, decodes))  # fills decodes.drafts
-            _charge(rank, costs, batch, decodes.drafts, padding, now_ns)
+            cost = _charge(rank, costs, batch, decodes.drafts, padding, now_ns)
+            if tally.rows.size:
+                count_step(tally, cost, batch, decodes, replay.accepted)
     for number in ranks:
         totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
         if totals.requests:
@@ -74,18 +78,19 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
 @inner_kernel
 def _charge(
     rank: Rank, costs: Costs, batch: Batch, drafts: Array[int], padding: int, now_ns: int
-) -> None:
+) -> StepCost:
     """Take on the policy's drafts, and make the replica's step at least as long as this batch."""
     tokens = batch.base_tokens + padding
     for slot in range(batch.decodes):
         rank.drafts[slot] = drafts[slot]
         tokens += drafts[slot]
-    step_ms, replica = step_cost(costs, batch, tokens).total_ms, rank.replica
-    replica.step_ns = max(replica.step_ns, 1, int(min(step_ms * NS_PER_MS + 0.5, NEVER_NS)))
+    cost, replica = step_cost(costs, batch, tokens), rank.replica
+    replica.step_ns = max(replica.step_ns, 1, int(min(cost.total_ms * NS_PER_MS + 0.5, NEVER_NS)))
     replica.end_ns = now_ns + replica.step_ns
     replica.fewest_tokens = min(replica.fewest_tokens, tokens)
     replica.most_tokens = max(replica.most_tokens, tokens)
     replica.most_requests = max(replica.most_requests, batch.requests)
+    return cost
 
 
 @inner_kernel
