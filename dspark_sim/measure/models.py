@@ -102,7 +102,8 @@ def load_pair(
     own: DraftModel | FeatureDrafter
     if config := checkpoint.read_config(drafter, "--drafter"):
         checkpoint.check_fits_target(config, target_config, drafter, "--drafter")
-        own = FeatureDrafter(checkpoint.load_network(drafter, config, "--drafter", hardware))
+        model = loading.load_model(target, "--target", hardware)
+        own = FeatureDrafter(checkpoint.load_network(drafter, config, "--drafter", hardware, model))
         vocab_size, context_tokens = config.vocab_size, loading.context_tokens(target_config)
         if thinking is None:  # as it was trained; the released drafters were evaluated without
             thinking = any(run.get("thinking") for run in config.dspark_sim.runs)
@@ -113,7 +114,7 @@ def load_pair(
             loading.load_model(drafter, "--drafter", hardware), vocab_size, temperature
         )
         context_tokens = loading.context_tokens(target_config, draft_config)
-    model = loading.load_model(target, "--target", hardware)
+        model = loading.load_model(target, "--target", hardware)
     return ModelPair(
         loading.as_target(model, tokenizer, vocab_size, temperature),
         own,

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from dspark_sim.errors import InputError
@@ -28,7 +29,8 @@ class RaggedStep:
     request: Tensor  # [tokens]
     offset: Tensor  # [tokens]: among its request's new tokens
     position: Tensor  # [tokens]
-    visible: Tensor  # [requests, 1, most new tokens * heads per KV head, longest context]
+    # [requests, 1, most new tokens * heads per KV head, longest context]. A lone request has none.
+    visible: Tensor | None
 
 
 class RaggedModel:
@@ -62,13 +64,16 @@ class RaggedModel:
         offsets = torch.arange(max(new), device=device)
         request, offset = torch.nonzero(offsets < counts[:, None], as_tuple=True)
         longest = max(map(sum, zip(known, new, strict=True)))
-        last_seen = starts[:, None] + offsets.repeat_interleave(self._group)
+        visible = None
+        if len(new) > 1:
+            last_seen = starts[:, None] + offsets.repeat_interleave(self._group)
+            visible = torch.arange(longest, device=device) <= last_seen[:, None, :, None]
         return RaggedStep(
             self.kv[:, :, first_slot : first_slot + len(new), :, :longest],
             request,
             offset,
             starts[request] + offset,
-            torch.arange(longest, device=device) <= last_seen[:, None, :, None],
+            visible,
         )
 
     @torch.no_grad()
@@ -115,6 +120,9 @@ def _attend(
     keys[step.request, :, step.position] = key[0].transpose(0, 1)
     values[step.request, :, step.position] = value[0].transpose(0, 1)
 
+    if step.visible is None:
+        return _attend_causally(query, keys, values, scaling).transpose(1, 2), None
+
     requests, kv_heads, _longest, head_dim = keys.shape
     group = query.shape[1] // kv_heads
     queries = query.new_zeros(requests, kv_heads, step.visible.shape[2] // group, group, head_dim)
@@ -124,6 +132,15 @@ def _attend(
         queries.flatten(2, 3), keys, values, step.visible, scale=scaling
     )
     return mixed.reshape(queries.shape)[step.request, :, step.offset].flatten(1, 2)[None], None
+
+
+def _attend_causally(query: Tensor, keys: Tensor, values: Tensor, scaling: float | None) -> Tensor:
+    """A mask would rule out the flash kernel, and make a prefill compute the hidden pairs too."""
+    new, total = query.shape[2], keys.shape[2]
+    after_context = causal_lower_right(new, total) if new < total else None
+    return scaled_dot_product_attention(
+        query, keys, values, after_context, is_causal=new == total, scale=scaling, enable_gqa=True
+    )
 
 
 transformers.AttentionInterface.register(_ATTENTION_NAME, _attend)

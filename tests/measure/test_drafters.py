@@ -15,15 +15,16 @@ import transformers
 from transformers.models.qwen3 import modeling_qwen3
 
 from dspark_sim.measure.drafters import checkpoint
-from dspark_sim.measure.drafters.config import UNROLLED_ARCHITECTURE
+from dspark_sim.measure.drafters.config import UNROLLED_ARCHITECTURE, DrafterConfig
 from dspark_sim.measure.loading import Encoder, choose_hardware, load_model
-from dspark_sim.measure.models import FeatureDrafter
+from dspark_sim.measure.models import FeatureDrafter, load_pair
 from dspark_sim.measure.target import layer_outputs
 from tests.tiny_models import CHECKPOINTS, save_model, save_oracle_target
 
 EXPECTED = json.loads((CHECKPOINTS / "expected.json").read_text())
 TOKENS = torch.tensor(EXPECTED["tokens"])
 CPU = choose_hardware("cpu")
+NO_ANCHOR = {"sample_from_anchor": False}
 
 
 def load(name):
@@ -59,6 +60,94 @@ def test_blocks_equal_deepspecs(name, features):
     assert (logits - torch.tensor([case["logits"] for case in cases])).abs().max() < 1e-4
     if name != "parallel":
         assert (confidence - torch.tensor([c["confidence"] for c in cases])).abs().max() < 1e-4
+
+
+def variant(name, **changes):
+    """A fixture's weights under other keys."""
+    folder = str(CHECKPOINTS / name)
+    config = DrafterConfig.model_validate(load(name).config.model_dump() | changes)
+    return checkpoint.load_network(folder, config, "", CPU)
+
+
+@torch.no_grad()
+def block_logits(network, features, anchors=(9, 14)):
+    """[N, drafts, V], teacher-forced."""
+    anchors = torch.tensor(anchors)
+    previous = TOKENS[anchors[:, None] + torch.arange(network.config.most_drafts)][None]
+    context = network.read_context(features[None], TOKENS[None, 1:])
+    return network.open_blocks(context, anchors[None], previous[..., 0])(previous)[0][0]
+
+
+def test_without_sampling_from_the_anchor_each_mask_predicts_its_own_position(features):
+    cases = EXPECTED["drafters"]["parallel"]
+    network = variant("parallel", sample_from_anchor=False)
+    logits = block_logits(network, features, [case["anchor_index"] for case in cases])
+    assert (logits - torch.tensor([case["logits"][1:] for case in cases])).abs().max() < 1e-4
+
+
+SLIDING = {"layer_types": ["sliding_attention"] * 2, "sliding_window": 100}
+
+
+@pytest.mark.parametrize(
+    ("keys", "causal"),
+    [
+        ({}, False),
+        ({"is_causal": True}, True),
+        ({"dflash_config": {"causal": True}}, True),
+        ({"is_causal": False, "dflash_config": {"causal": True}}, False),
+        (SLIDING, True),
+        (SLIDING | {"dflash_config": {"causal": False}}, False),
+    ],
+)
+def test_only_in_a_causal_block_do_later_slots_change_nothing(keys, causal, features):
+    long, short = (block_logits(variant("markov", block_size=n, **keys), features) for n in (5, 2))
+    assert torch.allclose(long[:, :2], short, atol=1e-4) == causal
+
+
+def test_a_sliding_layer_sees_its_window_and_nothing_before(features):
+    network = variant("markov", **SLIDING | {"sliding_window": 4})
+    for index, seen in ((5, False), (6, True)):  # the anchor at 9 sees 6 to 9
+        changed = features.clone()
+        changed[index] *= -1
+        before, after = (block_logits(network, own, [9]) for own in (features, changed))
+        assert torch.equal(before, after) != seen
+
+
+def save_as_speculators(folder, **changes):
+    """The fixture `markov` with every other token drafted, and no embedding or head of its own."""
+    layers = json.loads((CHECKPOINTS / "markov" / "config.json").read_text())
+    del layers["target_layer_ids"], layers["num_target_layers"], layers["architectures"]
+    top = [key for key in layers if any(s in key for s in ("block", "mask", "markov", "confid"))]
+    config = {key: layers.pop(key) for key in top} | {
+        "architectures": ["DSparkDraftModel"],
+        "speculators_model_type": "dspark",
+        "speculators_config": {"proposal_methods": [{"speculative_tokens": 3}]},
+        "transformer_layer_config": layers,
+        "aux_hidden_state_layer_ids": [1, 3],
+        "draft_vocab_size": 32,
+    }
+    tensors = load("markov").state_dict()
+    del tensors["embed_tokens.weight"], tensors["lm_head.weight"]
+    tensors["markov_head.markov_w2.weight"] = tensors["markov_head.markov_w2.weight"][::2].clone()
+    tensors |= {"d2t": torch.arange(32), "t2d": torch.arange(64) % 2 == 0}
+    Path(folder).mkdir()
+    Path(folder, "config.json").write_text(json.dumps(config | changes))
+    safetensors.torch.save_file(tensors, Path(folder, "model.safetensors"))
+
+
+def test_a_speculators_checkpoint_drafts_as_its_weights_do_in_the_released_layout(features):
+    save_oracle_target("target")
+    save_as_speculators("nested")
+    pair, released = load_pair("target", "nested", 1.0, CPU), variant("markov", **NO_ANCHOR)
+    released.embed_tokens = pair.target.model.get_input_embeddings()
+    released.lm_head = pair.target.model.get_output_embeddings()
+    assert pair.target_layers == [0, 2]
+    pair.drafter.read(TOKENS, features, first_anchor=1)
+    pair.drafter.begin(torch.tensor([9, 14]))
+    for slot, expected in enumerate(block_logits(released, features).unbind(1)):
+        logits, _ = pair.drafter.advance(TOKENS[[9 + slot, 14 + slot]])
+        torch.testing.assert_close(logits[:, ::2], expected[:, ::2], atol=1e-4, rtol=1e-4)
+        assert logits[:, 1::2].isneginf().all()
 
 
 @torch.no_grad()
@@ -148,6 +237,30 @@ def test_a_target_and_a_checkpoint_are_all_that_recording_needs(record, monkeypa
     assert set(trace.domains) == {"math", "code", "chat"}
     assert "model-written" in trace.provenance.caveats[-1]
     assert list(trace.provenance.details["stages"]) == ["calibration", "trace"]
+
+
+def test_a_speculators_checkpoint_is_recorded_at_the_length_that_it_states(record):
+    save_as_speculators("nested")
+    assert "blocks of 4" in record("--drafter", "nested", "--gamma", 5).err
+    assert record("--drafter", "nested").status == 0
+    assert read_trace(Path("nested.parquet")).gamma == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"aux_hidden_state_layer_ids": [0, 3]}, "aux_hidden_state_layer_ids"),
+        ({"aux_hidden_state_layer_ids": [1, 5]}, "reads layer 5"),
+        ({"transformer_layer_config": None}, "transformer_layer_config"),
+        ({"speculators_model_type": "eagle3"}, "layout that cannot be read"),
+        ({"draft_vocab_size": 64}, "draft_token_ids has no place"),
+        ({"block_size": 1}, "leaves no slot"),
+    ],
+)
+def test_a_speculators_config_that_does_not_fit_is_refused(record, changes, cause):
+    save_as_speculators("nested", **changes)
+    result = record("--drafter", "nested")
+    assert result.status == 2 and cause in result.err
 
 
 def test_a_checkpoint_without_a_confidence_head_gives_a_trace_without_confidences(record):

@@ -120,6 +120,15 @@ def test_a_ragged_pass_equals_each_request_alone():
     torch.testing.assert_close(logits, torch.stack(alone), atol=1e-4, rtol=1e-4)
 
 
+@torch.no_grad()
+def test_a_prefill_in_chunks_equals_one_plain_pass():
+    engine, text = RaggedModel(tiny_model("qwen3"), 16), torch.arange(3, 12)
+    engine.allocate(1, 16)
+    chunks = [engine.forward(text[a:b], engine.plan([a], [b - a])) for a, b in ((0, 4), (4, 9))]
+    logits, plain = torch.cat([own.logits for own in chunks], 1), tiny_model("qwen3")(text[None])
+    torch.testing.assert_close(logits, plain.logits, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("architecture", ["mistral", "bloom", "lfm2", "mamba"])
 def test_other_kinds_of_attention_are_refused(architecture):
     with pytest.raises(InputError, match="full attention"):

@@ -1,5 +1,7 @@
 """`profile measure` on tiny configs. A fake stopwatch stands in wherever a time is asserted."""
 
+import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,9 +19,11 @@ import transformers
 
 from dspark_sim.measure.drafters import checkpoint
 from dspark_sim.measure.drafters.config import config_for_target
-from dspark_sim.measure.loading import choose_hardware
+from dspark_sim.measure.loading import Hardware, choose_hardware
 from dspark_sim.measure.profiling import bench, random_model, stopwatch
 from dspark_sim.measure.profiling.bench import Grid
+from dspark_sim.measure.profiling.random_model import Needs
+from dspark_sim.measure.ragged import RaggedModel
 from tests.tiny_models import ATTENTION, CHECKPOINTS, SMALL, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -50,13 +54,13 @@ def known_costs(monkeypatch):
     """Each piece of work reports a made-up time instead of running."""
 
     def layers_pass(engine, new, context_tokens):
-        if sum(new) > limit["tokens"]:
+        if len(new) > limit["requests"] and context_tokens == 24:
             raise torch.OutOfMemoryError
         pairs = new[0] * context_tokens + new[0] * (new[0] + 1) / 2 if new[0] > 4 else 0
         ms = 1 + 0.1 * sum(new) + len(new) * (0.05 + 0.002 * context_tokens) + 0.001 * pairs
         return ms * engine.model.config.num_hidden_layers
 
-    limit = {"tokens": 1000}
+    limit = {"requests": 1000}
     monkeypatch.setattr(bench, "layers_pass", layers_pass)
     monkeypatch.setattr(bench, "head_and_sampling", lambda head, tokens, requests: tokens / 2)
     monkeypatch.setattr(bench, "draft_pass", lambda network, requests, _, slots: requests + slots)
@@ -79,19 +83,71 @@ def test_known_costs_are_recovered_from_all_layers_or_a_few(measure, known_costs
     assert any("2 of 8 layers" in own for own in profile.provenance.caveats) == (layers == 2)
 
 
-def test_running_out_of_memory_keeps_what_was_measured(measure, known_costs):
-    known_costs["tokens"] = 12
+def test_prefills_are_timed_after_the_largest_decodes_run_out_of_memory(measure, known_costs):
+    known_costs["requests"] = 3
     assert measure().status == 0
     profile = read_profile(Path("p.yaml"))
-    assert profile.verify.tokens[-1] == 12 and profile.draft.block is not None
-    assert "Memory ran out in the verify steps" in profile.provenance.caveats[-1]
+    assert profile.verify.tokens == [1, 2, 3, 4, 6, 8, 24, 32] and profile.draft.block is not None
+    assert "Memory ran out in the verify steps, at 2 of 10 sizes" in profile.provenance.caveats[-1]
+
+
+def test_a_slope_is_found_although_an_earlier_probe_was_not_timed():
+    probes, truth = Grid(3, 24, 4, 32, False).probes(), bench.Slopes(0.5, 0.25, 0.125)
+    differences_ms = {i: truth.ms(more) - truth.ms(less) for i, (less, more) in enumerate(probes)}
+    del differences_ms[0]
+    assert bench.solve_slopes(probes, differences_ms) == (0, 0.25, 0.125)
+
+
+def test_qwen3_32b_leaves_an_h100_room_for_its_largest_step(monkeypatch):
+    sizes = {"hidden_size": 5120, "intermediate_size": 25600, "vocab_size": 151936, "head_dim": 128}
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 8}
+    config = save_config("model", num_hidden_layers=64, **sizes, **heads)
+    monkeypatch.setattr(random_model, "free_bytes", lambda device: 79 * 2**30)
+    monkeypatch.setattr(random_model, "RaggedModel", lambda model, longest_tokens: model)
+    needs = Grid(7, 1024, 256, 8192, graphs=True).needs(config.vocab_size)
+    meta = Hardware(torch.device("meta"), torch.bfloat16)
+    cut = random_model.build_random_model(config, "--model", meta, needs)
+    kv_bytes = cut.layers * 256 * 1032 * 2 * 8 * 128 * 2
+    logit_bytes = 2048 * 151936 * 4 * 6
+    assert 60 < (cut.engine.num_parameters() * 2 + kv_bytes + logit_bytes) / 2**30 < 64
+
+
+def test_experts_are_timed_with_grouped_mm():
+    config = save_config("experts", "qwen3_moe", num_hidden_layers=1, **EXPERTS)
+    model = random_model.build_random_model(config, "", choose_hardware("cpu"), Needs(64))
+    experts = model.engine.model.base_model.layers[0].mlp.experts
+    assert experts.config._experts_implementation == "grouped_mm"
+
+
+def test_a_prefill_is_causal_without_a_mask(monkeypatch):
+    """The flash kernel takes `is_causal`, or torch's own marker for a chunk after a context."""
+    engine, calls = RaggedModel(tiny_model("qwen3"), 64), []
+
+    def attention(query, keys, values, mask, is_causal, **_):
+        calls.append((query.shape[2], mask if mask is None else mask.variant.name, is_causal))
+        return query
+
+    monkeypatch.setattr("dspark_sim.measure.ragged.scaled_dot_product_attention", attention)
+    for context_tokens in (0, 8):
+        bench.layers_pass(engine, [20], context_tokens)()
+    assert calls == [(20, None, True)] * 2 + [(20, "LOWER_RIGHT", False)] * 2
+
+
+def test_the_gpu_benchmark_runs_with_toy_sizes(monkeypatch, capsys):
+    """Without NVIDIA's package, only the dense model has a profile to stand beside."""
+    monkeypatch.setattr(stopwatch, "_FLUSH_BYTES", 1024)
+    monkeypatch.setitem(sys.modules, "aisimulate_core", None)
+    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu.py"))["main"](["--tiny"])
+    printed = capsys.readouterr().out
+    assert printed.count("decode, 1 × 8 tokens") == 2 and printed.count("NVIDIA, 1×H100") == 1
+    assert read_profile(Path("results/gpu/qwen3-30b-a3b-tiny.yaml")).draft.block
 
 
 def test_a_model_too_big_for_the_device_is_cut_to_what_fits(monkeypatch):
     config, cpu = save_config("model"), choose_hardware("cpu")
     three_layers = random_model._weight_bytes(config, 3, cpu)
-    monkeypatch.setattr(random_model, "free_bytes", lambda device: (three_layers + 10) / 0.6)
-    cut = random_model.build_random_model(config, "--model", cpu, 64)
+    monkeypatch.setattr(random_model, "free_bytes", lambda device: (three_layers + 10) / 0.8)
+    cut = random_model.build_random_model(config, "--model", cpu, Needs(64))
     assert (cut.layers, cut.engine.model.num_parameters() * 4) == (3, three_layers)
     assert cut.kv_bytes_per_token == pytest.approx(8 * 2 * 8 * 4)
 
@@ -117,7 +173,7 @@ def test_a_measured_profile_can_be_simulated(measure, arguments):
 def test_no_piece_reads_a_value_back_so_each_could_be_captured_in_a_graph():
     """On the `meta` device, anything that depends on a tensor's values raises."""
     engine = random_model.build_random_model(
-        save_config("m"), "", choose_hardware("cpu"), 64
+        save_config("m"), "", choose_hardware("cpu"), Needs(64)
     ).engine
     engine.allocate(2, 12)
     step = engine.plan([8, 8], [3, 1])

@@ -1,4 +1,4 @@
-"""Drafter checkpoints: `config.json` and safetensors, in the layout of the released DSpark ones."""
+"""Drafter checkpoints: `config.json` and safetensors, in DeepSpec's layout or speculators'."""
 
 import json
 from pathlib import Path
@@ -16,6 +16,7 @@ from dspark_sim.measure.drafters.config import (
     BLOCK_ARCHITECTURE,
     UNROLLED_ARCHITECTURE,
     DrafterConfig,
+    SpeculatorsConfig,
 )
 from dspark_sim.measure.drafters.network import BlockNetwork, Network, UnrolledNetwork
 from dspark_sim.measure.loading import Hardware
@@ -39,23 +40,28 @@ def read_config(name: str, flag: str) -> DrafterConfig | None:
     if path is None:
         raise InputError(f"{flag}: cannot load '{name}': it has no {_CONFIG}. Check the name.")
     content = read_object(path).data
+    if content.get("speculators_model_type") in ("dspark", "dflash"):
+        content = Document(content, str(path)).validate(SpeculatorsConfig).in_released_layout()
     architectures = content.get("architectures")
     if architectures in ([BLOCK_ARCHITECTURE], [UNROLLED_ARCHITECTURE]):
         return Document(content, str(path)).validate(DrafterConfig)
     if _FOREIGN_KEYS & set(content) or any(n in str(architectures).lower() for n in _FOREIGN_NAMES):
         raise InputError(
             f"{flag}: '{name}' is a drafter in a layout that cannot be read ({architectures}). "
-            f"Give a {BLOCK_ARCHITECTURE} checkpoint, one from `drafter train`, or a small "
-            "language model; or serve it, and use `trace import`."
+            f"Give a {BLOCK_ARCHITECTURE} checkpoint, a DSpark or DFlash one from speculators, one "
+            "from `drafter train`, or a small language model; "
+            "or serve it, and use `trace import`."
         )
     return None
 
 
 def block_size(config: DrafterConfig | None, name: str | None, wanted: int | None) -> int:
     """The drafts per block: `wanted` if the drafter can make them, or else its own number."""
-    if config and config.is_block and (wanted or 0) > config.block_size:
-        raise InputError(f"--gamma: '{name}' drafts blocks of {config.block_size}. Lower it.")
-    return wanted or (config.block_size if config else _DEFAULT_GAMMA)
+    if config is None:
+        return wanted or _DEFAULT_GAMMA
+    if config.is_block and (wanted or 0) > config.most_drafts:
+        raise InputError(f"--gamma: '{name}' drafts blocks of {config.most_drafts}. Lower it.")
+    return wanted or min(config.most_drafts, config.num_speculative_tokens or config.most_drafts)
 
 
 def check_fits_target(config: DrafterConfig, target_config: Any, name: str, flag: str) -> None:
@@ -64,15 +70,29 @@ def check_fits_target(config: DrafterConfig, target_config: Any, name: str, flag
         ("a hidden size of", config.hidden_size, "hidden_size"),
         ("a layer count of", config.num_target_layers, "num_hidden_layers"),
     ):
-        if own != (found := getattr(target_config, key, None)):
+        if own and own != (found := getattr(target_config, key, None)):
             raise InputError(
                 f"{flag}: '{name}' drafts for a target with {what} {own}, but --target has "
                 f"{found}. Give the target that it was trained for."
             )
+    if (deepest := max(config.target_layer_ids) + 1) > target_config.num_hidden_layers:
+        raise InputError(
+            f"{flag}: '{name}' reads layer {deepest} of its target, but --target has "
+            f"{target_config.num_hidden_layers}. Give the target that it was trained for."
+        )
 
 
-def load_network(name: str, config: DrafterConfig, flag: str, hardware: Hardware) -> Network:
+def load_network(
+    name: str, config: DrafterConfig, flag: str, hardware: Hardware, target: Any = None
+) -> Network:
+    """`target` is the model whose embedding and output head serve where the checkpoint has none."""
     tensors = _read_tensors(name, flag)
+    tensors.pop("t2d", None)
+    offsets = tensors.pop("d2t", None)
+    if offsets is not None and (config.draft_vocab_size or offsets.any()):
+        tensors["draft_token_ids"] = torch.arange(offsets.numel()).view_as(offsets) + offsets
+    if target is not None:
+        tensors = _lent_by(target, tensors, config.vocab_size) | tensors
     try:
         with torch.device("meta"):
             network = new_network(config)
@@ -97,6 +117,13 @@ def to_hardware(network: Network, hardware: Hardware) -> Network:
 def save_network(network: Network, folder: Path) -> None:
     config = json.dumps(network.config.model_dump(exclude_unset=True), indent=2, sort_keys=True)
     write_files(folder, {_WEIGHTS: tensor_bytes(network.state_dict()), _CONFIG: config.encode()})
+
+
+def _lent_by(target: Any, own: dict[str, Tensor], vocab_size: int) -> dict[str, Tensor]:
+    embedding, head = target.get_input_embeddings().weight, target.get_output_embeddings().weight
+    if "lm_head.weight" not in own and (ids := own.get("draft_token_ids")) is not None:
+        head = head[ids.long().clamp(0, vocab_size - 1)]  # ids out of range are refused later
+    return {"embed_tokens.weight": embedding.detach(), "lm_head.weight": head.detach()}
 
 
 def _first_mismatch(found: dict[str, Tensor], wanted: dict[str, Tensor], vocab_size: int) -> str:

@@ -244,24 +244,31 @@ class BlockNetwork(Network):
         return advance
 
     def _backbone(self, context: Context, anchors: Tensor, anchor_tokens: Tensor) -> Tensor:
-        """Hidden states [B, N, block, H]. A block sees itself in both directions, and no other."""
+        """Hidden states [B, N, drafts, H]. A block sees itself, and no other block."""
         size, device = self.config.block_size, anchors.device
         tokens = anchor_tokens.new_full((*anchors.shape, size), self.config.mask_token_id)
         tokens[..., 0] = anchor_tokens
         positions = anchors[..., None] + torch.arange(size, device=device)
-        rotation = self._rotation(positions.flatten(1))
+        positions = positions.flatten(1)
+        rotation = self._rotation(positions)
 
         entries = torch.arange(context.states.shape[1], device=device)
         sees_context = entries < anchors.repeat_interleave(size, dim=1)[..., None]
         block = torch.arange(anchors.shape[1] * size, device=device) // size
         sees_slot = (block == block[:, None]).expand(len(anchors), -1, -1)
-        mask = torch.cat([sees_context, sees_slot], dim=-1)
+        both_ways = torch.cat([sees_context, sees_slot], dim=-1)
+        key_positions = torch.cat([entries.expand(len(anchors), -1), positions], dim=1)[:, None]
 
         states = self.embed_tokens(tokens.flatten(1))
-        for layer, earlier in zip(self.layers, context.by_layer, strict=True):
+        for index, (layer, earlier) in enumerate(zip(self.layers, context.by_layer, strict=True)):
+            mask = both_ways
+            if self.config.is_causal_in(index):
+                mask = mask & (key_positions <= positions[..., None])
+            if window := self.config.window(index):
+                mask = mask & (key_positions > positions[..., None] - window)
             states, _ = layer(states, rotation, [earlier], mask)
         hidden: Tensor = self.norm(states).unflatten(1, (-1, size))
-        return hidden
+        return hidden[:, :, size - self.config.most_drafts :]
 
 
 class UnrolledNetwork(Network):

@@ -1,7 +1,8 @@
 """Which steps of a model and its drafters are timed, and how the times become a profile's terms."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from dspark_sim.measure import OnProgress
 from dspark_sim.measure.drafters.network import Context, KeyValues, Network
-from dspark_sim.measure.profiling.random_model import RandomModel
+from dspark_sim.measure.profiling.random_model import Needs, RandomModel
 from dspark_sim.measure.profiling.stopwatch import Stopwatch, Timing, Work, require_memory
 from dspark_sim.measure.ragged import RaggedModel
 from dspark_sim.measure.sampling import distribution, draw_at
@@ -90,6 +91,19 @@ class Grid:
             (Step(1, self.chunk_tokens, 0, True), Step(1, self.chunk_tokens, long, True)),
         ]
 
+    def needs(self, vocab_size: int) -> Needs:
+        steps = [*self.steps(), *(step for pair in self.probes() for step in pair)]
+        capacities = [step.context_tokens + self.most_new_tokens(step) for step in steps]
+        return Needs(
+            max(capacities),
+            max(step.requests * own for step, own in zip(steps, capacities, strict=True)),
+            _logit_bytes(max(step.tokens for step in steps if not step.is_prefill), vocab_size),
+        )
+
+    def most_new_tokens(self, step: Step) -> int:
+        """Of one request."""
+        return step.tokens if step.is_prefill else self.gamma + 1
+
     def _can_decode(self, tokens: int) -> bool:
         return tokens <= self.max_requests * (self.gamma + 1)
 
@@ -98,22 +112,24 @@ class Grid:
         return Step(min(requests, self.max_requests), tokens, self.context_tokens)
 
 
-def until_out_of_memory(sizes: Iterable[int], time_ms: Callable[[int], float]) -> dict[int, float]:
+def time_what_fits(sizes: Iterable[int], time_ms: Callable[[int], float]) -> dict[int, float]:
+    """A later size may need less memory: a prefill holds one request's KV, and a decode many."""
     found = {}
     for size in sizes:
-        try:
+        with suppress(torch.OutOfMemoryError):
             found[size] = time_ms(size)
-        except torch.OutOfMemoryError:
-            break
     return found
 
 
-def solve_slopes(probes: Sequence[tuple[Step, Step]], differences_ms: Sequence[float]) -> Slopes:
+def solve_slopes(
+    probes: Sequence[tuple[Step, Step]], differences_ms: Mapping[int, float]
+) -> Slopes:
     """A slope whose probe was not timed, or came out negative, is 0."""
     units = [Slopes(*row) for row in np.eye(len(probes)).tolist()]
     uses = np.array([[unit.ms(more) - unit.ms(less) for unit in units] for less, more in probes])
-    timed = len(differences_ms)
-    found = np.linalg.lstsq(uses[:timed, :timed], np.array(differences_ms))[0] if timed else []
+    found = np.zeros(len(probes))
+    if timed := list(differences_ms):
+        found[timed] = np.linalg.lstsq(uses[timed][:, timed], list(differences_ms.values()))[0]
     return Slopes(*(float(f"{max(0.0, slope):.4g}") for slope in found))
 
 
@@ -141,7 +157,6 @@ def ragged_lengths(tokens: int, requests: int, longest: int) -> list[int]:
 def layers_pass(engine: RaggedModel, new: Sequence[int], context_tokens: int) -> Work:
     """The decoder layers, on requests that hold `context_tokens` each in a real KV cache."""
     model, capacity_tokens = engine.model, context_tokens + max(new)
-    engine.allocate(0, 0)
     require_memory(engine.kv_bytes_per_token * len(new) * capacity_tokens, model.device)
     engine.allocate(len(new), capacity_tokens)
     engine.kv.copy_(torch.randn_like(engine.kv[0]))  # equal requests would wake the same experts
@@ -152,7 +167,7 @@ def layers_pass(engine: RaggedModel, new: Sequence[int], context_tokens: int) ->
 
 def head_and_sampling(head: torch.nn.Linear, tokens: int, requests: int) -> Work:
     """Logits for every token, the test of each draft, and one draw for each request."""
-    require_memory(4 * _LOGIT_COPIES * tokens * head.out_features, head.weight.device)
+    require_memory(_logit_bytes(tokens, head.out_features), head.weight.device)
     hidden = _random(head.weight, tokens, head.in_features)
     q = distribution(head(hidden).detach(), 1.0).flip(0)
     chances = torch.rand(tokens, device=q.device)
@@ -171,7 +186,7 @@ def draft_pass(network: Network, requests: int, context_tokens: int, slots: int)
     config, weight = network.config, network.fc.weight
     shape = (requests, config.num_key_value_heads, context_tokens, config.head_dim)
     copies = 2 * config.num_hidden_layers + 1
-    logit_bytes = 4 * _LOGIT_COPIES * requests * config.vocab_size
+    logit_bytes = _logit_bytes(requests, config.vocab_size)
     require_memory(
         copies * torch.Size(shape).numel() * weight.itemsize + logit_bytes, weight.device
     )
@@ -201,6 +216,10 @@ def context_pass(network: Network, tokens: int) -> Work:
     return lambda: network.read_context(features, next_tokens)
 
 
+def _logit_bytes(tokens: int, vocab_size: int) -> int:
+    return 4 * _LOGIT_COPIES * tokens * vocab_size
+
+
 def _random(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape).normal_()
 
@@ -221,7 +240,7 @@ class Bench:
             return more - less
 
         found = self._series("the probes of context and prefill", [0, 1, 2], difference_ms)
-        return solve_slopes(probes, list(found.values()))
+        return solve_slopes(probes, found)
 
     def verify(self, target: RandomModel, slopes: Slopes) -> Curve:
         """What is left of each step once the slopes are taken off."""
@@ -269,8 +288,8 @@ class Bench:
         if not found:
             return {}
         chunk = self.grid.chunk_tokens
-        reads_ms = until_out_of_memory([1, chunk], read_ms)
-        extra_ms = max(0.0, reads_ms[chunk] - reads_ms[1]) if chunk in reads_ms else 0.0
+        reads_ms = time_what_fits([1, chunk], read_ms)
+        extra_ms = max(0.0, reads_ms[chunk] - reads_ms[1]) if len(reads_ms) == 2 else 0.0
         ms_per_token = float(f"{extra_ms / max(1, chunk - 1):.4g}")
         return {
             "requests": list(found),
@@ -285,20 +304,22 @@ class Bench:
             self.on_progress(f"Timing {what}", sizes.index(size), len(sizes))
             return time_ms(size)
 
-        found = until_out_of_memory(sizes, with_progress)
+        found = time_what_fits(sizes, with_progress)
         self.on_progress(f"Timing {what}", len(sizes), len(sizes))
-        if len(found) < len(sizes):
-            self.cut_short.append(f"{what}, after {len(found)} of {len(sizes)} sizes")
+        if missed := len(sizes) - len(found):
+            self.cut_short.append(f"{what}, at {missed} of {len(sizes)} sizes")
         return found
 
     def _layers_ms(self, role: str, model: RandomModel, step: Step) -> float:
-        longest = step.tokens if step.is_prefill else self.grid.gamma + 1
-        lengths = ragged_lengths(step.tokens, step.requests, longest)
-        work = layers_pass(model.engine, lengths, step.context_tokens)
+        lengths = ragged_lengths(step.tokens, step.requests, self.grid.most_new_tokens(step))
         what = (
             f"{role} layers: {step.tokens} tokens, {step.requests} × {step.context_tokens} context"
         )
-        return model.layer_factor * self._ms(what, work, step.tokens <= GRAPH_SIZES[-1])
+        try:
+            work = layers_pass(model.engine, lengths, step.context_tokens)
+            return model.layer_factor * self._ms(what, work, step.tokens <= GRAPH_SIZES[-1])
+        finally:
+            model.engine.allocate(0, 0)  # the next piece of work needs the memory
 
     def _head_ms(self, role: str, model: RandomModel, step: Step) -> float:
         head = model.engine.model.get_output_embeddings()

@@ -3,6 +3,7 @@
 import platform
 import statistics
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from dspark_sim.measure.profiling.stopwatch import Stopwatch, require_memory
 from dspark_sim.profiles.profile import Profile
 
 _RELEASED_LAYERS, _RELEASED_RANK = 5, 256
-_USABLE_MEMORY_SHARE = 0.9  # vLLM's default
+_USABLE_MEMORY_SHARE = 0.9
 _NOISY_SPREAD = 0.1
 
 
@@ -57,20 +58,18 @@ def measure_profile(asked: Measurement, on_progress: OnProgress) -> Profile:
         max_tokens=asked.max_tokens or (8192 if on_gpu else 512),
         graphs=on_gpu,
     )
-    longest_tokens = max(
-        s.context_tokens + s.tokens // s.requests for s in (*grid.steps(), *grid.probes()[-1])
-    )
+    needs = grid.needs(config.vocab_size)
     bench = Bench(grid, Stopwatch(hardware.device, asked.repeats), on_progress)
 
-    target = build_random_model(config, "--model", hardware, longest_tokens, asked.layers)
+    target = build_random_model(config, "--model", hardware, needs, asked.layers)
     slopes = bench.slopes(target)
     if not (verify := bench.verify(target, slopes)):
         raise InputError(
             "--model: memory ran out at the first step. Lower --layers or --context-tokens."
         )
     fields: dict[str, Any] = {"version": 1, "gpus": 1, "verify": verify, **slopes._asdict()}
-    if on_gpu:
-        fields["graph_limit"] = min(GRAPH_SIZES[-1], verify["tokens"][-1])
+    if on_gpu and (graphs := list(takewhile(verify["tokens"].__contains__, GRAPH_SIZES))):
+        fields["graph_limit"] = graphs[-1]  # a step would be padded across any size that is missing
     if kv_tokens := _kv_tokens(target, hardware):
         fields["kv_tokens"] = kv_tokens
     caveats = _target_caveats(target, hardware, grid, kv_tokens)
@@ -83,7 +82,7 @@ def measure_profile(asked: Measurement, on_progress: OnProgress) -> Profile:
     ):
         if draft_model and not layers:
             drafts[kind] = bench.model_draft(
-                build_random_model(draft_model, "--drafter", hardware, longest_tokens)
+                build_random_model(draft_model, "--drafter", hardware, needs)
             )
         else:
             usual = config_for_target(
@@ -152,6 +151,8 @@ def _target_caveats(
         )
     elif hardware.device.type == "cuda":
         caveats.append("The whole model does not fit this GPU, so there is no KV size.")
+    if hardware.device.type == "cuda":
+        caveats.append("This release's CUDA timing code was tested on a CPU only, never on a GPU.")
     return caveats
 
 

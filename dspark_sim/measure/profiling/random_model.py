@@ -2,18 +2,26 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 from dspark_sim.errors import InputError
-from dspark_sim.measure.drafters.config import is_llama_like
+from dspark_sim.measure.drafters.config import head_dim, is_llama_like
 from dspark_sim.measure.loading import Hardware
 from dspark_sim.measure.profiling.stopwatch import free_bytes
 from dspark_sim.measure.ragged import RaggedModel
 
-_WEIGHTS_SHARE = 0.6  # of free memory: the rest is for KV and activations
+_USABLE_SHARE = 0.8  # of free memory: the rest is for activations and CUDA graphs
+
+
+class Needs(NamedTuple):
+    """The most that any timed step asks for."""
+
+    longest_tokens: int  # of one request
+    kv_tokens: int = 0  # of all its requests
+    logit_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,9 @@ class RandomModel:
 
 
 def build_random_model(
-    config: Any, flag: str, hardware: Hardware, longest_tokens: int, layers: int | None = None
+    config: Any, flag: str, hardware: Hardware, needs: Needs, layers: int | None = None
 ) -> RandomModel:
+    """As many layers as leave room for the largest step, and `layers` at most."""
     if not is_llama_like(config) or getattr(config, "kv_lora_rank", None):
         raise InputError(
             f"{flag}: '{config.model_type}' models cannot be timed: only those built like Llama "
@@ -42,15 +51,20 @@ def build_random_model(
         )
     depth = config.num_hidden_layers
     first_bytes, all_bytes = (_weight_bytes(config, count, hardware) for count in (1, depth))
-    spare_bytes = _WEIGHTS_SHARE * free_bytes(hardware.device) - first_bytes
+    spare_bytes = _USABLE_SHARE * free_bytes(hardware.device) - first_bytes
     if spare_bytes < 0:
         raise InputError(
             f"{flag}: one layer and the embeddings take {first_bytes / 2**30:.1f} GiB, too much "
             f"for {hardware.device}. Use a larger device, or `profile compose`."
         )
-    fitting = 1 + int(spare_bytes * (depth - 1) / max(1, all_bytes - first_bytes))
+    alike, layer_bytes = _layers_are_alike(config, hardware), all_bytes - first_bytes
+    if alike:  # otherwise all are needed, and it is the largest steps that are left out
+        kv_bytes = needs.kv_tokens * _layer_kv_bytes_per_token(config, hardware)
+        spare_bytes -= needs.logit_bytes + kv_bytes
+        layer_bytes += (depth - 1) * kv_bytes
+    fitting = 1 + max(0, int(spare_bytes * (depth - 1) / max(1, layer_bytes)))
     layers = min(depth, fitting, layers or depth)
-    if layers < depth and not _layers_are_alike(config, hardware):
+    if layers < depth and not alike:
         raise InputError(
             f"{flag}: its layers differ, as when dense ones come before experts, so the time of "
             f"the first {layers} cannot be scaled. Time all {depth}, or use `profile compose`."
@@ -58,7 +72,15 @@ def build_random_model(
     torch.manual_seed(0)
     with hardware.device:
         model = _first_layers(config, layers, hardware)
-    return RandomModel(config, RaggedModel(model.eval(), longest_tokens), layers, all_bytes)
+    # `auto` weighs launch time, which a CUDA graph removes. For a few tokens it then picks
+    # `batched_mm`, which copies an expert for each token, where an engine reads each expert once.
+    if model.config._experts_implementation == "auto":
+        model.set_experts_implementation("grouped_mm")
+    return RandomModel(config, RaggedModel(model.eval(), needs.longest_tokens), layers, all_bytes)
+
+
+def _layer_kv_bytes_per_token(config: Any, hardware: Hardware) -> int:
+    return int(2 * config.num_key_value_heads * head_dim(config) * hardware.dtype.itemsize)
 
 
 def _first_layers(config: Any, layers: int, hardware: Hardware) -> Any:

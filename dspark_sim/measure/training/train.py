@@ -156,7 +156,7 @@ def train_drafter(
     model = loading.load_model(training.target, "--target", hardware)
     check_target(model, training.target)
     config = model.config.get_text_config()
-    given = _given_drafter(training.drafter, config) if training.drafter else None
+    given = _given_drafter(training.drafter, model) if training.drafter else None
     wanted_layers = tuple(given.config.target_layer_ids) if given else training.target_layers
     layers = choose_target_layers(wanted_layers, config.num_hidden_layers)
 
@@ -207,15 +207,17 @@ def train_drafter(
     remove_work_folder(folders.work, [_STATE_FILE])
 
 
-def _given_drafter(name: str, target_config: Any) -> Network:
+def _given_drafter(name: str, target: Any) -> Network:
     config = checkpoint.read_config(name, "--drafter")
     if config is None:
         raise InputError(
             f"--drafter: '{name}' is an ordinary language model. `trace record` trains a "
             "confidence head for one by itself, so go straight to that."
         )
-    checkpoint.check_fits_target(config, target_config, name, "--drafter")
-    return checkpoint.load_network(name, config, "--drafter", loading.choose_hardware("cpu"))
+    checkpoint.check_fits_target(config, target.config.get_text_config(), name, "--drafter")
+    return checkpoint.load_network(
+        name, config, "--drafter", loading.choose_hardware("cpu"), target
+    )
 
 
 def _report(trainer: Trainer, training: Training, done: int, callbacks: Callbacks) -> None:

@@ -89,7 +89,7 @@ def draw_examples(
 def block_loss(network: Network, examples: Examples) -> tuple[Tensor, Tensor]:
     """The loss, and the mean chance of acceptance at each slot when the text is teacher-forced."""
     tokens, features, last_states, log_normalisers, lengths, anchors = examples
-    slots = torch.arange(network.config.block_size, device=anchors.device)
+    slots = torch.arange(network.config.most_drafts, device=anchors.device)
     previous = anchors[..., None] + slots  # the index of the token before each slot
     in_text = previous < lengths[:, None, None]
     text = torch.arange(len(tokens), device=anchors.device)[:, None, None]
