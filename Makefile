@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test benchmark
 
 demo: $(VENV)/.installed
-	$(BIN)/dspark-sim run quickstart
+	$(BIN)/dspark-sim run v4-flash
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

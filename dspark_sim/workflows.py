@@ -115,6 +115,8 @@ def _sweep_files(sweep_run: SweepRun, report: bool) -> dict[str, bytes]:
     files = _csv_files(
         summary=results.summary,
         gains=results.gains,
+        differences=results.differences,
+        repeats=results.repeats,
         classes=results.classes,
         timeline=results.timeline,
     )

@@ -140,3 +140,17 @@ def test_quickstart_from_a_wheel():
     assert recipes.returncode == 0 and "qwen3-4b-dspark" in run("list").stdout
     recording = run("trace record --target a --drafter b --prompts c --out t.parquet")
     assert recording.returncode == 2 and "[torch]" in recording.stderr
+
+
+def test_v4_flash_dspark_has_the_published_acceptance(cli):
+    stats = json.loads(cli("trace", "inspect", "v4-flash-dspark", "--json").out)
+    assert (stats["rows"], stats["responses"], stats["gamma"]) == (6940, 60, 5)
+    assert stats["accept_len"] == pytest.approx(3.39, abs=0.005)
+    assert stats["provenance"]["kind"] == "published" and stats["temperatures"] is None
+
+
+def test_mtps_estimated_pass_is_one_layer_on_two_tokens():
+    """56 requests of 2 tokens are as many tokens as 16 requests of 7 drafts."""
+    draft = read_profile(bundled("profile")["v4-flash-b300-fitted"]).draft
+    block, mtp = (dict(zip(c.requests, c.ms, strict=True)) for _, c in draft)
+    assert mtp[56] == pytest.approx(block[16] / 5, abs=0.001)

@@ -6,6 +6,7 @@ All text passes through `printable`, so no name can move the cursor or forge a l
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -47,6 +48,16 @@ def show_error(text: str) -> None:
 
 def warn(text: str) -> None:
     inform(f"warning: {text}")
+
+
+def show_warnings(warnings: Sequence[str], all_in: Path) -> None:
+    """The first few, which `ranked` has made the gravest, and where the rest are."""
+    from dspark_sim.experiment.ranking import MOST_SHOWN
+
+    for warning in warnings[:MOST_SHOWN]:
+        warn(warning)
+    if rest := len(warnings[MOST_SHOWN:]):
+        inform(f"{rest} more {'warning is' if rest == 1 else 'warnings are'} in {all_in}.")
 
 
 def show_table(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dspark_sim.cli.console import inform, progress, say, warn
+from dspark_sim.cli.console import inform, progress, say, show_warnings, warn
 from dspark_sim.errors import InputError
 from dspark_sim.limits import MAX_GAMMA
 
@@ -97,8 +97,8 @@ def simulating(
 
 
 def show_opening(inputs: "Inputs", warnings: list[str], main_file: Path) -> None:
-    for warning in warnings:
-        warn(warning)
+    """What comes before a command's tables and its answer. `warnings` are ranked."""
+    show_warnings(warnings, main_file.with_name("manifest.json"))
     say()
     for note in inputs.settings.notes:
         say(f"Note: {' '.join(note.split())}")

@@ -1,4 +1,4 @@
-"""Each policy's curve over the load, its frontier, and its gains, in numbers and in words."""
+"""Each policy's curve over the load, its frontier, and its gains along the frontier."""
 
 import math
 from collections.abc import Sequence
@@ -14,8 +14,10 @@ from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.frontier import Frontier, Gain, default_slas, gain_at, undominated
-from dspark_sim.metrics.service import Slo, limits_ttft
-from dspark_sim.metrics.summary import Metrics, over_repeats
+from dspark_sim.metrics.intervals import Floats
+from dspark_sim.metrics.service import Slo
+from dspark_sim.metrics.summary import SPEED, THROUGHPUT, Metrics, by_repeat, over_repeats
+from dspark_sim.policies.fixed import Fixed, NoSpeculation
 
 HELD_BACK_SHARE = 0.1
 
@@ -25,10 +27,15 @@ class Curve:
     variant: PolicyVariant
     rows: pd.DataFrame  # of the summary, by rising load
     gains: list[Gain]
+    by_repeat: dict[str, Floats]  # throughput and speed, each [rows, repeats]
 
     @property
     def is_bound(self) -> bool:
         return self.variant.policy.is_bound
+
+    @property
+    def is_fixed(self) -> bool:
+        return isinstance(self.variant.policy, Fixed | NoSpeculation)
 
     @property
     def frontier_rows(self) -> pd.DataFrame:
@@ -42,10 +49,20 @@ class Panel:
     values: Values
     curves: list[Curve]
     baseline: Curve
+    load_axis: str
 
     @property
     def title(self) -> str:
         return describe(self.values)
+
+    @property
+    def fixed(self) -> list[Curve]:
+        return [curve for curve in self.curves if curve.is_fixed]
+
+    @property
+    def deciding_metric(self) -> str:
+        """What tells policies apart at equal load. In an open loop the traffic sets throughput."""
+        return THROUGHPUT if self.baseline.rows["rate"].isna().all() else SPEED
 
     @cached_property
     def featured(self) -> Curve | None:
@@ -71,6 +88,16 @@ def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["mean_client_wait_ms"] > HELD_BACK_SHARE * rows["mean_ttft_ms"]
 
 
+def mostly_rejected(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where the speed is that of a lucky few, and most of the throughput reaches nobody."""
+    return rows["rejected"] > rows["completed"]
+
+
+def is_steady(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where the policy serves the load. No other point is on a frontier."""
+    return ~(rows["overloaded"] | mostly_rejected(rows))
+
+
 def too_few_requests(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Where the run was too short to show its concurrency."""
     return rows["completed"] + rows["rejected"] < 2 * rows["concurrency"]
@@ -85,7 +112,7 @@ def compare(sweep: Sweep, outcomes: list[list[JobResult]]) -> tuple[pd.DataFrame
 
     on_frontier = np.zeros(len(summary), dtype=np.bool_)
     speed, throughput = summary[["user_tok_s", "output_tok_s_per_gpu"]].to_numpy().T
-    eligible = ~summary["overloaded"].to_numpy()
+    eligible = is_steady(summary).to_numpy()
     for rows in (rows for group in groups.values() for rows in group.values()):
         on_frontier[rows] = undominated(speed[rows], throughput[rows], eligible[rows])
     summary["on_frontier"] = on_frontier
@@ -109,16 +136,18 @@ def is_overloaded(repeats: list[JobResult]) -> bool:
 
 
 def mean_metrics(settings: Experiment, repeats: list[JobResult]) -> Metrics:
-    """With the optional ones that the settings make matter."""
-    engine = settings.engine
-    wanted = {
-        "queue_full": engine.max_queue,
-        "timed_out": settings.workload.timeout_s,
-        "cached_fraction": any(engine.prefix_cache) or any(engine.prefix_hit_rate),
-    }
-    return over_repeats(
-        [o.metrics | {k: v for k, v in o.optional_metrics.items() if wanted[k]} for o in repeats]
-    )
+    return over_repeats([_reported(settings, outcome) for outcome in repeats])
+
+
+def repeats_table(sweep: Sweep, outcomes: list[list[JobResult]]) -> pd.DataFrame:
+    rows = []
+    for point, repeats in zip(sweep.points, outcomes, strict=True):
+        cells = sweep.cells(point)
+        for number, outcome in enumerate(repeats):
+            metrics = _reported(sweep.inputs.settings, outcome)
+            (speed,) = by_repeat([metrics], SPEED)
+            rows.append({**cells, "repeat": number, **metrics, SPEED: speed})
+    return pd.DataFrame(rows)
 
 
 def class_rows(settings: Experiment, cells: Values, repeats: list[JobResult]) -> list[Values]:
@@ -129,18 +158,6 @@ def class_rows(settings: Experiment, cells: Values, repeats: list[JobResult]) ->
             metrics |= {name: np.nan for name in metrics if name.startswith(("slo", "goodput"))}
         rows.append(cells | {"class": kind.name} | metrics)
     return rows
-
-
-def answer(
-    panels: list[Panel], load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
-) -> list[str]:
-    """`attained` tells, for each row of the summary, whether every class reaches its share."""
-    return [
-        f"With {panel.title}: {line}" if panel.title else line
-        for panel in panels
-        for line in ([_within_slo(panel, load_axis, slos, attained)] if any(slos) else [])
-        + _about_gains(panel, load_axis)
-    ]
 
 
 def percent(fraction: float, ci95: float = math.nan) -> str:
@@ -154,6 +171,17 @@ def slo_goal(slos: Sequence[Slo | None]) -> str:
     if len(slos) == 1 and slos[0]:
         return f"{slos[0].attainment * 100:g}% of requests meet the SLO"
     return "every class meets its SLO"
+
+
+def _reported(settings: Experiment, outcome: JobResult) -> Metrics:
+    """With the optional metrics that the settings make matter."""
+    engine = settings.engine
+    wanted = {
+        "queue_full": engine.max_queue,
+        "timed_out": settings.workload.timeout_s,
+        "cached_fraction": any(engine.prefix_cache) or any(engine.prefix_hit_rate),
+    }
+    return outcome.metrics | {k: v for k, v in outcome.optional_metrics.items() if wanted[k]}
 
 
 def _summary_row(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Values:
@@ -182,102 +210,15 @@ def _panel(
 
     baseline = frontier(group[sweep.baseline])
     slas = sweep.inputs.settings.sla or default_slas(baseline)
-    curves = {
-        variant: Curve(
+    curves = {}
+    for variant, rows in group.items():
+        by_load = summary.iloc[rows].sort_values(sweep.load_axis, kind="stable")
+        repeats = [[outcome.metrics for outcome in outcomes[row]] for row in by_load.index]
+        curves[variant] = Curve(
             variant,
-            summary.iloc[rows].sort_values(sweep.load_axis),
+            by_load,
             [gain_at(sla, frontier(rows), baseline) for sla in slas],
+            {m: np.array([by_repeat(own, m) for own in repeats]) for m in (THROUGHPUT, SPEED)},
         )
-        for variant, rows in group.items()
-    }
     values = sweep.points[group[sweep.baseline][0]].panel
-    return Panel(values, list(curves.values()), curves[sweep.baseline])
-
-
-def _about_gains(panel: Panel, load_axis: str) -> list[str]:
-    if not any(curve.rows["completed"].any() for curve in panel.curves):
-        return ["No request completed: all were rejected."]
-    featured = panel.featured
-    if featured is None:
-        return [_best_point(panel.baseline, load_axis)]
-    lines = [_at_sla(panel, featured, index) for index in range(len(featured.gains))]
-    return [text for text in lines if text] or [_at_equal_load(panel, featured, load_axis)]
-
-
-def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
-    gain: Gain = featured.gains[index]
-    clauses = []
-    if not math.isnan(gain.throughput_gain):
-        change = percent(gain.throughput_gain, gain.throughput_gain_ci95)
-        clauses.append(f"{change} throughput at {gain.sla:g} tok/s/user")
-    if not math.isnan(gain.speed_gain):
-        change = percent(gain.speed_gain, gain.speed_gain_ci95)
-        where = f"{gain.baseline_tok_s_per_gpu:,.0f} tok/s/GPU"
-        origin = "" if clauses else f", where the baseline gives {gain.sla:g} tok/s/user"
-        clauses.append(f"{change} speed per user at {where}{origin}")
-    if not clauses:
-        return ""
-    names = f"Against {panel.baseline.variant.label}, {featured.variant.label}"
-    line = f"{names} gives {', and '.join(clauses)}."
-    return line + _best_of_the_rest(panel, featured, index)
-
-
-def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
-    """By whichever gain can be read for more of the policies."""
-    others = [c for c in panel.curves if c is not panel.baseline and not c.is_bound]
-    rest = {c.variant.label: c.gains[index] for c in others}
-    by_throughput = _readable({label: gain.throughput_gain for label, gain in rest.items()})
-    by_speed = _readable({label: gain.speed_gain for label, gain in rest.items()})
-    unit, gains = "throughput", by_throughput
-    if len(by_speed) > len(by_throughput):
-        unit, gains = "speed", by_speed
-    gains.pop(featured.variant.label, None)
-    best = max(gains, key=gains.__getitem__, default=None)
-    if best is None or gains[best] <= 0:
-        return ""
-    return f" Of the others that reach this point, {best} is best: {percent(gains[best])} {unit}."
-
-
-def _readable(gains: dict[str, float]) -> dict[str, float]:
-    return {label: gain for label, gain in gains.items() if not math.isnan(gain)}
-
-
-def _within_slo(
-    panel: Panel, load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
-) -> str:
-    highest = []
-    for curve in panel.curves:
-        rows = curve.rows
-        met = attained[rows.index] & ~rows["overloaded"]
-        if not limits_ttft(slos):  # then nothing else notices a queue at the client
-            met &= ~held_back(rows)
-        load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
-        highest.append(f"{load} for {curve.variant.label}{' (a bound)' * curve.is_bound}")
-    return f"The highest {load_axis} tried at which {slo_goal(slos)}: {', '.join(highest)}."
-
-
-def _at_equal_load(panel: Panel, featured: Curve, load_axis: str) -> str:
-    ours, theirs = (curve.rows.set_index(load_axis) for curve in (featured, panel.baseline))
-    label, baseline = featured.variant.label, panel.baseline.variant.label
-    metrics = ["output_tok_s", "user_tok_s"]
-    change = (ours[metrics] / theirs[metrics] - 1)[~(ours["overloaded"] | theirs["overloaded"])]
-    change = change.dropna()
-    opening = f"The frontiers of {label} and {baseline} do not overlap where gains are read."
-    if change.empty:
-        return f"{label} and {baseline} share no load with a speed per user and no overload."
-    throughput, speed = change.iloc[-1]
-    return (
-        f"{opening} At {load_axis} {change.index[-1]:g}, {label} gives {percent(throughput)} "
-        f"throughput and {percent(speed)} speed per user."
-    )
-
-
-def _best_point(curve: Curve, load_axis: str) -> str:
-    rows = curve.frontier_rows.sort_values("output_tok_s_per_gpu")
-    if rows.empty:
-        return f"{curve.variant.label} has no point on a frontier."
-    best = rows.iloc[-1]
-    return (
-        f"{curve.variant.label} reaches {best['output_tok_s_per_gpu']:,.0f} tok/s/GPU at "
-        f"{best['user_tok_s']:,.0f} tok/s/user ({load_axis} {best[load_axis]:g})."
-    )
+    return Panel(values, list(curves.values()), curves[sweep.baseline], sweep.load_axis)

@@ -8,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.comparison import Panel, answer, class_rows, compare, gains_table
+from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_table, repeats_table
+from dspark_sim.experiment.differences import differences_table
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.folder import manifest_of
+from dspark_sim.experiment.headline import answer
 from dspark_sim.experiment.jobs import Failure, Job, JobResult
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
@@ -26,6 +28,7 @@ class Results:
     answer: list[str]
     """The gains over the baseline, in sentences."""
     warnings: list[str]
+    """All of them, with those that can move the answer most at the front."""
     manifest: dict[str, Any] = field(repr=False)
     """As manifest.json: settings, versions, input hashes and provenance."""
     classes: pd.DataFrame | None = field(default=None, repr=False)
@@ -34,6 +37,10 @@ class Results:
     """As requests.parquet, if `records` was asked for."""
     timeline: pd.DataFrame | None = field(default=None, repr=False)
     """As timeline.csv, if `timeline` was asked for."""
+    differences: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    """As differences.csv: gains at equal load, over the baseline and the best fixed length."""
+    repeats: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    """As repeats.csv: one row per policy, point and repeat."""
     _panels: list[Panel] = field(default_factory=list, repr=False)  # for `plot`
 
 
@@ -129,6 +136,8 @@ def run_sweep(
         classes,
         _details(sweep, outcomes, "records") if records else None,
         _details(sweep, outcomes, "timeline") if timeline else None,
+        differences_table(sweep, panels),
+        repeats_table(sweep, outcomes),
         panels,
     )
     return SweepRun(found, sweep, failure, outcomes)

@@ -1,14 +1,24 @@
 """A sweep's warnings: its assumptions, and where its loads or gains mislead."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Curve, Panel, held_back, too_few_requests
+from dspark_sim.experiment.comparison import (
+    Curve,
+    Panel,
+    held_back,
+    mostly_rejected,
+    too_few_requests,
+)
 from dspark_sim.experiment.inputs import InputFile, Inputs
 from dspark_sim.experiment.jobs import JobResult
+from dspark_sim.experiment.ranking import listed as listed
+from dspark_sim.experiment.ranking import major, minor, plain, ranked
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.service import MIN_LIFETIMES, is_short
 from dspark_sim.profiles.profile import Profile
@@ -21,6 +31,7 @@ _KIND_WARNINGS = {
     "composed": "was composed from kernel timings, not measured as a whole.",
 }
 _MAX_SPEED_UP = 2
+_FAR_BEYOND = 2  # times a profile's last size
 _MAX_LOAD_RATIO = 1.5
 _MIN_ARRIVALS = 10
 # By a column that stands for those that are undefined with it.
@@ -37,29 +48,26 @@ _ABSENCES = {
 def list_warnings(
     sweep: Sweep, outcomes: list[list[JobResult]], summary: pd.DataFrame, panels: list[Panel]
 ) -> list[str]:
-    warnings = list_assumptions(sweep.inputs, sweep.points, outcomes)
-    warnings += _about_load(sweep, summary)
+    warnings = list(_about_load(sweep, summary))
+    warnings += list_assumptions(sweep.inputs, sweep.points, outcomes)
     warnings += _about_absences(sweep, summary)
     warnings += _about_unread_gains(panels)
     warnings += _about_interpolation(panels, sweep.load_axis)
     if sweep.inputs.settings.repeats == 1:
         warnings.append("One repeat gives no intervals: differences may be noise.")
-    return list(dict.fromkeys(warnings))
+    return ranked(warnings)
 
 
 def list_assumptions(
     inputs: Inputs, points: list[Point], outcomes: list[list[JobResult]]
 ) -> list[str]:
-    texts = [text for file in inputs.files.values() for text in _about_file(inputs, file)]
+    """Their ranks are kept, so that the caller can add its own before it calls `ranked`."""
+    texts = [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
+    texts += about_ranges(inputs, points, outcomes)
     texts += _about_settings(inputs, points)
-    texts += _about_spans(points, outcomes)
-    texts += _about_policies(inputs, points)
-    return [*texts, *about_ranges(inputs, points, outcomes)]
-
-
-def listed(items: list[str], most: int = 4) -> str:
-    items = list(dict.fromkeys(items))
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+    # In turns, so that one file's many caveats do not bury another's first.
+    by_file = (_about_file(inputs, file) for file in inputs.files.values())
+    return texts + [text for turn in zip_longest(*by_file) for text in turn if text]
 
 
 def about_ranges(
@@ -89,15 +97,15 @@ def about_ranges(
                 fewest[start] = min(fewest.get(start, start[1]), min(sizes).fewest_tokens)
     for (name, unit, last), most in reached.items():
         if most > last:
-            yield (
-                f"Steps held up to {most:,} {unit}, but the profile '{name}' ends at {last:,}. "
-                "Their cost is extrapolated."
+            yield (major if most > _FAR_BEYOND * last else plain)(
+                "Steps held up to {}. Their cost is extrapolated.",
+                f"{most:,} {unit}, but the profile '{name}' ends at {last:,}",
             )
     for (name, first), tokens in fewest.items():
         if tokens < first:
-            yield (
-                f"Steps held as few as {tokens:,} tokens, but the profile '{name}' starts at "
-                f"{first:,}. They are charged that size."
+            yield minor(
+                "Steps held as few as {}. They are charged that size.",
+                f"{tokens:,} tokens, but the profile '{name}' starts at {first:,}",
             )
 
 
@@ -110,21 +118,24 @@ def _about_file(inputs: Inputs, file: InputFile) -> Iterator[str]:
         if arrivals and content.has_hashes and content.log.hashes is None:
             yield f"{subject} has block hashes, which only `engine.prefix_cache: true` uses."
         return
+    any_file, name = f"The {file.kind} {{}}", f"'{file.name}'"
+    if not isinstance(content, Profile):
+        yield from content.warnings
     if content.provenance.kind in _KIND_WARNINGS:
-        yield f"{subject} {_KIND_WARNINGS[content.provenance.kind]}"
-    yield from (f"{subject}: {caveat}" for caveat in content.provenance.caveats)
+        yield plain(f"{any_file} {_KIND_WARNINGS[content.provenance.kind]}", name)
+    yield from (plain(f"{any_file}: {caveat}", name) for caveat in content.provenance.caveats)
     if isinstance(content, Profile):
-        yield from (f"{subject} {warning}" for warning in content.warnings())
-        return
-    yield from content.warnings
-    if not content.dense:
-        yield f"{subject} holds rounds, so replay at other draft lengths is approximate."
+        yield from (major(f"{any_file} {warning}", name) for warning in content.warnings())
+    elif not content.dense:
+        yield plain(
+            f"{any_file} holds rounds, so replay at other draft lengths is approximate.", name
+        )
 
 
 def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
     workload, cluster = inputs.settings.workload, inputs.settings.cluster
     if inputs.log_files() and {"input_tokens", "output_tokens"} & workload.model_fields_set:
-        yield "`input_tokens` and `output_tokens` are not used: the file gives the lengths."
+        yield minor("`input_tokens` and `output_tokens` are not used: the file gives the lengths.")
     if (speed_up := max(point.scenario.workload.speed_up for point in points)) > _MAX_SPEED_UP:
         yield (
             f"The arrivals are replayed up to {speed_up:g} times faster, so their peaks are as "
@@ -134,11 +145,11 @@ def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         if cluster.kv_transfer_ms is None and cluster.kv_transfer_ms_per_token is None:
             yield "The KV transfer is free, because `kv_transfer_ms_per_token` is not set."
         if "first" in inputs.settings.engine.prefill:
-            yield "`prefill: first` has no effect where prompts have a pool of their own."
+            yield minor("`prefill: first` has no effect where prompts have a pool of their own.")
     if any(p.scenario.prefix_cache and p.scenario.kv_tokens is None for p in points):
         yield "The prefix cache never evicts, because the KV pool is unlimited. Set `kv_tokens`."
     if max(cluster.dp_ranks + (cluster.prefill_dp_ranks or [])) > 1:
-        yield (
+        yield minor(
             "With data-parallel ranks, the profile is taken to describe one rank: its GPUs, its KV "
             "pool, and its step time by its own tokens."
         )
@@ -154,7 +165,7 @@ def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterat
                 f"and a request {np.mean(lives_s):,.3g} s)"
             )
     if short:
-        yield (
+        yield major(
             f"The traffic lasts under {MIN_LIFETIMES} request lifetimes: {listed(short)}. The "
             "cluster starts empty and barely fills, so traffic that goes on may need far more "
             "GPUs. Take a longer window or schedule, or use a `rate` with the same lengths."
@@ -169,30 +180,36 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         policy, trace, planner = variant.policy, variant.trace, point.scenario.planner_profile
         models = (trace.provenance.model, profile.provenance.model)
         if policy.drafter and all(models) and models[0] != models[1]:
-            yield (
-                f"The trace '{name_of(trace)}' and the profile '{name_of(profile)}' come from "
-                f"different models ({models[0]} and {models[1]})."
-            )
+            pair = f"'{name_of(trace)}' and the profile '{name_of(profile)}'"
+            shorter, longer = sorted(map(str, models), key=len)
+            if re.fullmatch(rf"{re.escape(shorter)}-\d{{4,}}", longer):  # a date
+                text = f"The trace {{}} may come from different releases ({shorter} and {longer})."
+                yield minor(text, pair)
+            else:
+                text = f"The trace {{}} come from different models ({models[0]} and {models[1]})."
+                yield major(text, pair)
         if policy.drafter and not policy.drafter.curve(profile):
             uncharged.setdefault((name_of(profile), policy.drafter.kind), []).append(variant.label)
         if planner is not profile and not (policy.drafter and policy.drafter.curve(planner)):
-            yield f"The planner profile '{name_of(planner)}' has no draft cost; 0 is assumed."
+            text = "The planner profile {} has no draft cost; 0 is assumed."
+            yield plain(text, f"'{name_of(planner)}'")
         if policy.is_bound:
-            yield f"{variant.label} sees outcomes. It is a bound, which no engine can run."
+            yield minor("{} sees outcomes. It is a bound, which no engine can run.", variant.label)
         if policy.k > trace.gamma:
             yield (
                 f"The trace '{name_of(trace)}' does not state its block size, and no row accepts "
                 f"more than {trace.gamma} drafts. Later drafts count as rejected."
             )
         if policy.lag == 1 and trace.dense:
-            yield (
+            yield minor(
                 "At lag 1 the budget reads confidences that were recorded along text that is still "
                 "ahead, which can overstate accepted length by about 1%."
             )
     for (name, drafter), labels in uncharged.items():
-        yield (
-            f"The profile '{name}' has no {drafter} draft cost, so drafting is not "
-            f"charged for {listed(labels)}. That favours {'them' if labels[1:] else labels[0]}."
+        yield major(
+            f"The profile {{}} has no {drafter} draft cost, so drafting is not "
+            f"charged for {listed(labels)}. That favours {'them' if labels[1:] else labels[0]}.",
+            f"'{name}'",
         )
 
 
@@ -204,7 +221,7 @@ def _about_absences(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
     """A point that failed, or had every request rejected, has a warning of its own."""
     for column, text in _ABSENCES.items():
         if (empty := summary[column].isna() & (summary["completed"] > 0)).any():
-            yield text.format(_places(sweep, empty))
+            yield major(text, _places(sweep, empty))
 
 
 def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
@@ -221,6 +238,11 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
                 f"Up to {counts.max():g} requests per repeat were rejected, because {cause}: "
                 f"{where(counts > 0)}."
             )
+    if (lost := mostly_rejected(summary)).any():
+        yield major(
+            "Left off the frontier and out of all gains, because most requests were rejected or "
+            f"timed out: {where(lost)}."
+        )
     if summary["overloaded"].any():
         yield (
             "Overloaded, and left off the frontier, because the backlog kept growing: "
@@ -233,13 +255,13 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             "offered rate may have been served."
         )
     if (few := too_few_requests(summary)).any():
-        yield (
+        yield major(
             "Fewer requests were measured than twice the concurrency, so the run is too short "
             f"to show that load: {where(few)}. Raise `workload.requests`."
         )
     measured = summary["completed"] + summary["rejected"]
     if (thin := summary["concurrency"].isna() & (measured < _MIN_ARRIVALS)).any():
-        yield (
+        yield major(
             f"Fewer than {_MIN_ARRIVALS} arrivals were measured, so throughput and latencies "
             f"say little about that rate: {where(thin)}. Send more requests."
         )
@@ -252,9 +274,9 @@ def _about_unread_gains(panels: list[Panel]) -> Iterator[str]:
         unread = [f"{gain.sla:g}" for gain in featured.gains if np.isnan(gain.throughput_gain)]
         if unread:
             spans = " and ".join(_speed_span(curve) for curve in (panel.baseline, featured))
-            yield (
-                f"No throughput gain can be read at {listed(unread)} tok/s/user: {spans}. "
-                "Widen the loads, or change `sla`."
+            yield minor(
+                "No throughput gain can be read at {}. Widen the loads, or change `sla`.",
+                f"{listed(unread)} tok/s/user: {spans}",
             )
 
 

@@ -83,7 +83,7 @@ class LengthKeys(Section):
 
 class ConfidenceKeys(LengthKeys):
     confidences: Swept[Literal["calibrated", "raw"]] | None = None
-    """`raw` undoes the trace's temperatures."""
+    """`raw` undoes the trace's temperatures and offsets."""
 
 
 class PlannerKeys(LengthKeys):
@@ -146,12 +146,8 @@ class Policy:
         """The trace, with the confidences that this policy sees."""
         if self.confidences != "raw":
             return trace
-        from scipy.special import expit, logit  # slow to load
-
-        assert trace.confidence is not None
-        raw = expit(logit(trace.confidence) * np.array(trace.temperatures or 1.0))
-        trace = replace(trace, accepted=trace.replayed, censored=None)  # outcomes stay as they are
-        return replace(trace, confidence=raw.astype(np.float32), temperatures=None)
+        # Outcomes stay as they are.
+        return replace(trace, accepted=trace.replayed, censored=None).uncalibrated()
 
     def costs(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
         return tabulate(costs_of(profile, self.drafter, self.k), max_tokens, max_requests)

@@ -12,6 +12,7 @@ from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
+from dspark_sim.experiment.ranking import ranked
 from dspark_sim.experiment.results import run_points
 from dspark_sim.experiment.settings import Claim
 from dspark_sim.experiment.sweep import Sweep, expand, policy_at
@@ -158,7 +159,7 @@ def run_check(
         comparisons,
         [] if before is None else differences(earlier | before.inputs, asked | now.inputs),
         warnings,
-        list(dict.fromkeys(list_assumptions(sweep.inputs, sweep.points, outcomes))),
+        ranked(list_assumptions(sweep.inputs, sweep.points, outcomes)),
         written,
     )
 

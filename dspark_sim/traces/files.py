@@ -4,14 +4,14 @@ import io
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
@@ -20,7 +20,7 @@ from dspark_sim.files.table import Table, csv_bytes, read_table
 from dspark_sim.files.writing import write_bytes
 from dspark_sim.limits import MAX_DOMAIN_CHARACTERS, MAX_DOMAINS, MAX_GAMMA
 from dspark_sim.provenance import Provenance
-from dspark_sim.schema import Section
+from dspark_sim.schema import Section, invalid
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.traces.trimming import AT_LEAST, MARK_COLUMNS, check_censoring, read_marked_rounds
 
@@ -34,6 +34,13 @@ class _Metadata(Section):
     gamma: Annotated[int, Field(ge=1, le=MAX_GAMMA)] | None = None
     provenance: Provenance = Provenance()
     temperatures: list[Annotated[float, Field(gt=0)]] | None = None
+    offsets: list[Annotated[float, Field(ge=-1e6, le=1e6)]] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.offsets and len(self.offsets) != len(self.temperatures or ()):
+            raise invalid("needs as many `temperatures`. Write the trace again.", "offsets")
+        return self
 
 
 def read_trace(path: Path) -> Trace:
@@ -71,6 +78,7 @@ def trace_from_table(table: Table) -> Trace:
         gamma_is_stated=stated_gamma is not None,
         warnings=(f"{table.path.name}: ignoring the columns {ignored}.",) if ignored else (),
         censored=censored[order] if marks and censored.any() else None,
+        offsets=tuple(metadata.offsets) if metadata.offsets else None,
     )
     if (trace.replayable_ends == bounds[:-1]).all():
         raise table.error(
@@ -88,7 +96,7 @@ def check_trace_suffix(path: Path) -> None:
 
 
 def write_trace(trace: Trace, path: Path) -> None:
-    """CSV holds the rows alone; Parquet also holds provenance and temperatures."""
+    """CSV holds the rows alone; Parquet also holds provenance and calibration."""
     check_trace_suffix(path)
     rows = np.arange(len(trace.accepted))
     response = trace.response_of(rows)
@@ -112,8 +120,11 @@ def write_trace(trace: Trace, path: Path) -> None:
         gamma=trace.gamma if trace.gamma_is_stated else None,
         provenance=trace.provenance,
         temperatures=list(trace.temperatures) if trace.temperatures else None,
+        offsets=list(trace.offsets) if trace.offsets else None,
     )
-    arrow = pa.table(columns, metadata={_METADATA_KEY: metadata.model_dump_json()})
+    unknown_to_earlier_releases = None if trace.offsets else {"offsets"}
+    text = metadata.model_dump_json(exclude=unknown_to_earlier_releases)
+    arrow = pa.table(columns, metadata={_METADATA_KEY: text})
     buffer = io.BytesIO()
     pq.write_table(arrow, buffer, compression="zstd", use_dictionary=["domain"])
     write_bytes(path, buffer.getvalue())

@@ -50,6 +50,7 @@ _MUST_AGREE: dict[str, Callable[[Trace], object]] = {
     "the layout": lambda trace: "dense" if trace.dense else "rounds",
     "the number of confidences": lambda trace: 0 if trace.confidence is None else trace.gamma,
     "the list of temperatures": lambda trace: trace.temperatures,
+    "the list of offsets": lambda trace: trace.offsets,
     "the kind of provenance": lambda trace: trace.provenance.kind,
     "the model": lambda trace: trace.provenance.model,
 }

@@ -17,7 +17,7 @@ DEFAULT_DOMAIN = "all"
 @dataclass(frozen=True, eq=False)
 class Trace:
     accepted: NDArray[np.int8]  # [rows]: drafts that survive when all are verified
-    confidence: NDArray[np.float32] | None  # [rows, gamma]: conditional, after `temperatures`
+    confidence: NDArray[np.float32] | None  # [rows, gamma]: conditional, as calibrated
     bounds: NDArray[np.int64]  # [responses + 1]: response i owns rows bounds[i]:bounds[i + 1]
     domains: tuple[str, ...]  # [responses]
     gamma: int
@@ -27,6 +27,7 @@ class Trace:
     gamma_is_stated: bool = True  # otherwise it is the largest `accepted`
     warnings: tuple[str, ...] = ()  # what reading the file had to assume or ignore
     censored: NDArray[np.bool_] | None = None  # [rows]: rounds whose `accepted` is a lower bound
+    offsets: tuple[float, ...] | None = None  # added to the log-odds, after `temperatures`
 
     @property
     def replayable_ends(self) -> NDArray[np.int64]:
@@ -76,6 +77,15 @@ class Trace:
     def by_domain(self, rows: NDArray[np.int64]) -> dict[str, NDArray[np.int64]]:
         domain = np.array(self.domains)[self.response_of(rows)]
         return {str(name): rows[domain == name] for name in np.unique(domain)}
+
+    def uncalibrated(self) -> "Trace":
+        """With the drafter's raw confidences."""
+        from scipy.special import expit, logit  # slow to load
+
+        assert self.confidence is not None
+        log_odds = logit(self.confidence) - np.array(self.offsets or 0.0)
+        raw = expit(log_odds * np.array(self.temperatures or 1.0)).astype(np.float32)
+        return replace(self, confidence=raw, temperatures=None, offsets=None)
 
     def with_caveats(self, *caveats: str) -> "Trace":
         merged = list(dict.fromkeys([*self.provenance.caveats, *caveats]))

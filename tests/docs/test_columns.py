@@ -50,7 +50,8 @@ def test_run(cli):
     assert files["classes.csv"] - files["summary.csv"] == {"class"}
     assert files["gains.csv"] == documented("results.md#gainscsv")
     point = {"policy", "concurrency", "rate", "load_multiplier"}
-    for name in ("requests.parquet", "timeline.csv"):
+    assert files["repeats.csv"] - files["summary.csv"] == {"repeat"}
+    for name in ("differences.csv", "requests.parquet", "timeline.csv"):
         assert files[name] - point == documented(f"results.md#{name.replace('.', '')}")
     assert files["manifest.json"] == documented("results.md#manifestjson", "Key")
 

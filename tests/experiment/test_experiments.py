@@ -35,7 +35,7 @@ def test_run_writes_the_contract(cli):
     write_experiment(sla=[200, 5000])
     result = cli("run", "e.yaml")
     assert result.status == 0 and "warning" in result.err and "warning" not in result.out
-    assert result.out.splitlines()[-1].startswith("Against mtp-1, dspark gives")
+    assert result.out.split("\n\n")[-1].startswith("Against mtp-1, dspark gives")
     files = contents("results/e")
     assert {"summary.csv", "gains.csv", "frontier.png", "frontier.svg", "report.html"} < set(files)
 
@@ -189,7 +189,8 @@ def test_earlier_results_are_replaced_whole(cli):
     write_experiment()
     assert cli("run", "e.yaml", "--out", "out").status == 0
     assert cli("run", "e.yaml", "--out", "out", "--no-report").status == 0
-    assert set(contents("out")) == {"summary.csv", "gains.csv", "manifest.json", "points.jsonl"}
+    tables = {"summary.csv", "gains.csv", "differences.csv", "repeats.csv"}
+    assert set(contents("out")) == {*tables, "manifest.json", "points.jsonl"}
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "summary.csv", "manifest.json", "report.html"])

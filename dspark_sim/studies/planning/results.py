@@ -14,6 +14,7 @@ from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.grid import Values
 from dspark_sim.experiment.jobs import Failure
+from dspark_sim.experiment.ranking import major, minor, ranked
 from dspark_sim.experiment.sweep import policy_columns
 from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.metrics.service import limits_ttft
@@ -177,7 +178,7 @@ def list_warnings(verdicts: list[Verdict]) -> list[str]:
     shown = [trial for verdict in verdicts if (trial := verdict.chosen or verdict.failing)]
     inputs = verdicts[0].case.inputs
     warnings = list_assumptions(inputs, [t.point for t in shown], [t.outcomes for t in shown])
-    return list(dict.fromkeys([*warnings, *_about_plan(verdicts)]))
+    return ranked([*_about_plan(verdicts), *warnings])
 
 
 def _cells(case: Case, trial: Trial | None) -> Values:
@@ -284,11 +285,11 @@ def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
     settings = verdicts[0].case.inputs.settings
     chosen = {verdict.case.label: verdict.chosen for verdict in verdicts if verdict.chosen}
     if any(trial.point.scenario.kv_tokens is None for trial in chosen.values()):
-        yield "The KV pool is unlimited, so it never runs out. Set `engine.kv_tokens`."
+        yield major("The KV pool is unlimited, so it never runs out. Set `engine.kv_tokens`.")
     if settings.workload.is_open and not limits_ttft(settings.slos):
-        yield "The SLO has no `ttft_ms`, so requests may queue for long and still meet it."
+        yield major("The SLO has no `ttft_ms`, so requests may queue for long and still meet it.")
     if rejecting := [label for label, trial in chosen.items() if trial.metrics["rejected"]]:
-        yield f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}."
+        yield minor(f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}.")
     if unbounded := [v.case.label for v in verdicts if v.at_least and not v.capped]:
         yield f"No load tried breaks the SLO, so the highest is a lower bound: {listed(unbounded)}."
     if chosen and settings.workload.arrivals:
@@ -298,7 +299,7 @@ def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
         )
     if thin := [label for label, trial in chosen.items() if _is_thin(trial)]:
         fix = "Replay more rows." if settings.workload.arrivals else "Use more requests or repeats."
-        yield (
+        yield major(
             f"So few requests were measured that the SLO allows under {_MIN_MISSES} misses, "
             f"which cannot show that it holds: {listed(thin)}. {fix}"
         )

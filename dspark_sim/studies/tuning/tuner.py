@@ -11,8 +11,8 @@ import pandas as pd
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.grid import Values
+from dspark_sim.experiment.ranking import listed, ranked
 from dspark_sim.experiment.sweep import Point, Sweep
-from dspark_sim.experiment.warnings import listed
 from dspark_sim.files.table import csv_bytes
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.studies.tuning import engine_flags
@@ -107,8 +107,8 @@ def run_tuning(
             if len(panels) > 1:
                 prefix, trials.panel_note = f"panel-{number}-", f" panel {number} of {len(panels)}"
             advice.append(advise(trials, source, points, folder, prefix))
-    warnings = [*trials.assumptions(), *_list_warnings(sweep, advice)]
-    return Tuning(sweep, source, trials.seeds, advice, list(dict.fromkeys(warnings)))
+    warnings = [*_list_warnings(sweep, advice), *trials.assumptions()]
+    return Tuning(sweep, source, trials.seeds, advice, ranked(warnings))
 
 
 def advise(

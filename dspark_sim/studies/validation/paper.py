@@ -13,15 +13,14 @@ from dspark_sim.metrics.frontier import Frontier, gain_at
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.fixed import Mtp
-from dspark_sim.profiles.costs import Floats, interpolate, verify_ms
+from dspark_sim.profiles.costs import Floats, verify_ms
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.validation.case import Case, ErrorFigure, Point, published, steady_loop
+from dspark_sim.studies.validation.v4_flash import block_pass_ms, mtp_pass_ms
 
 GAMMA = 5
-_TABLE_GAMMA = 7  # of the drafter that the published table timed
-_BACKBONE_LAYERS = 5  # against MTP's one
 _REQUESTS = 2 ** np.arange(10)
 _TOKENS = np.unique(np.rint(2 ** np.arange(0, 12.1, 0.5))).astype(np.int64)
 LOADS = (1, 2, 4, 6, 9, 12, 16, 20, 25, 32, 40, 50, 64, 80, 96, 128, 160, 192, 200, 256)
@@ -113,13 +112,11 @@ def paper_profile(model: str, mtp_accept_len: float, charge_drafts: bool = True)
 def _draft_shares(requests: NDArray[np.int64]) -> tuple[Floats, Floats]:
     """DSpark's and MTP's time over that of a target step of 2 tokens a request."""
     table = read_profile(bundled("profile")["v4-flash-b300"])
-    assert table.draft.block is not None
-    sizes = [_TABLE_GAMMA * count for count in table.draft.block.requests]  # tokens in its pass
-    block_ms, two_token_ms = (
-        interpolate(sizes, table.draft.block.ms, n * requests) for n in (GAMMA, 2)
-    )
     target_ms = verify_ms(table, 2 * requests)
-    return block_ms / target_ms, two_token_ms / _BACKBONE_LAYERS / target_ms
+    return (
+        block_pass_ms(table, GAMMA * requests) / target_ms,
+        mtp_pass_ms(table, requests) / target_ms,
+    )
 
 
 def _shapes(tokens: NDArray[Any]) -> Floats:

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dspark_sim.files.bundled import bundled
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.fixed import Fixed, NoSpeculation
+from dspark_sim.profiles.costs import interpolate
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.fitting import root_curve, weighted_errors
@@ -27,6 +29,8 @@ _ARMS = {
 _PROMPTS, _OUTPUT_CAP = 880, 512
 _OUTPUT_TOKENS = LogNormal(type="lognormal", mean=1024, std=1024, max=_OUTPUT_CAP)
 _ROUNDS = 3
+_TABLE_GAMMA = 7  # of the drafter that the published table timed
+_BACKBONE_LAYERS = 5  # against MTP's one
 
 
 class Unknowns(NamedTuple):
@@ -40,10 +44,9 @@ _SCALES = np.array(Unknowns(2.0, 2.0, 1.0, 2000.0))
 _GUESS = np.array(Unknowns(1.1, 0.5, 0.68, 400.0))
 
 
-def validate() -> Case:
+def fit() -> Unknowns:
     table = read_profile(bundled("profile")["v4-flash-b300"])
-    runs = _runs()
-    fitted = [run for run in runs if run.place != "adaptive"]
+    fitted = [run for run in _runs() if run.place != "adaptive"]
 
     def errors_at(point: Floats) -> Floats:
         unknowns = _unknowns_at(point)
@@ -52,8 +55,13 @@ def validate() -> Case:
     point = _GUESS / _SCALES
     for _ in range(_ROUNDS):
         point = descend(errors_at, linearise(errors_at, point), trials=3).point
-    found = _unknowns_at(point)
+    return _unknowns_at(point)
 
+
+def validate() -> Case:
+    table = read_profile(bundled("profile")["v4-flash-b300"])
+    runs, found = _runs(), fit()
+    fitted = [run for run in runs if run.place != "adaptive"]
     points = [
         point
         for run in runs
@@ -93,6 +101,51 @@ def validate() -> Case:
             f"{fall:.0%}; the measured fall is {measured_fall:.0%}."
         ],
     )
+
+
+def fitted_profile(table_factor: float, request_root_ms: float) -> Profile:
+    """The bundled `v4-flash-b300-fitted`."""
+    table = read_profile(bundled("profile")["v4-flash-b300"])
+    assert table.draft.block is not None
+    requests = table.draft.block.requests
+    fields = table.model_dump(exclude_unset=True)
+    fields["verify"]["ms"] = [round(ms * table_factor, 3) for ms in table.verify.ms]
+    fields["draft"]["autoregressive"] = {
+        "requests": requests,
+        "ms": mtp_pass_ms(table, np.array(requests)).round(3).tolist(),
+    }
+    fields |= {"by_requests": root_curve(request_root_ms, 1024), "pipeline_steps": 1}
+    fields["provenance"] |= {
+        "kind": "fitted",
+        "source": f"The V4-Flash case of `dspark-sim validate`: {table_factor:.2f} times the "
+        f"verify times of v4-flash-b300, plus {request_root_ms:.2f} ms × (√requests − 1). Fitted "
+        "to vLLM's published throughput and TPOT without speculation and with 7 fixed drafts, at "
+        "1 to 256 requests.",
+        "caveats": [
+            "No step was timed. The two cost terms were fitted together with an acceptance rate "
+            "and a prompt length, on assumed length distributions, and other values may fit as "
+            "well.",
+            "MTP's pass is an estimate, not a timing: one of the block drafter's five layers, on "
+            "2 tokens a request.",
+            "The shape by tokens and the block drafter's times, which are for 7 drafts, are the "
+            "start-up table's, so any error in them remains. The square root is an assumed form, "
+            "and is extrapolated past 256 requests.",
+            "There is no cost of context, and no KV size.",
+        ],
+    }
+    return Profile.model_validate(fields)
+
+
+def block_pass_ms(table: Profile, tokens: NDArray[np.int64]) -> Floats:
+    """The published drafter's time, by the tokens in its pass."""
+    assert table.draft.block is not None
+    sizes = [_TABLE_GAMMA * count for count in table.draft.block.requests]
+    return interpolate(sizes, table.draft.block.ms, tokens)
+
+
+def mtp_pass_ms(table: Profile, requests: NDArray[np.int64]) -> Floats:
+    """An estimate, since none is published: one of that drafter's layers, on 2 tokens each."""
+    return block_pass_ms(table, 2 * requests) / _BACKBONE_LAYERS
 
 
 def _unknowns_at(point: Floats) -> Unknowns:

@@ -1,0 +1,19 @@
+version: 1
+title: DeepSeek-V4-Flash on four B300s, with the confidences of its own DSpark head
+notes:
+  - >-
+    No trace of V4-Flash's MTP head is published, so mtp-1 accepts what DSpark's first draft
+    does. The cost of its pass is an estimate.
+profile: v4-flash-b300-fitted
+trace: v4-flash-dspark
+workload:
+  # Close together, because each CUDA graph puts a stair in the curves that gains are read from.
+  concurrency: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
+  input_tokens: 256
+  output_tokens: 512
+policies:
+  - {name: plain, type: none}
+  - {name: mtp-1, type: mtp, k: 1}
+  - {type: fixed, k: [1, 2, 3, 4, 5]}
+  - {type: dspark}
+baseline: mtp-1
