@@ -48,9 +48,8 @@ _ABSENCES = {
 def list_warnings(
     sweep: Sweep, outcomes: list[list[JobResult]], summary: pd.DataFrame, panels: list[Panel]
 ) -> list[str]:
-    warnings = list(_about_load(sweep, summary))
+    warnings = [*_about_absences(sweep, summary), *_about_load(sweep, summary)]
     warnings += list_assumptions(sweep.inputs, sweep.points, outcomes)
-    warnings += _about_absences(sweep, summary)
     warnings += _about_unread_gains(panels)
     warnings += _about_interpolation(panels, sweep.load_axis)
     if sweep.inputs.settings.repeats == 1:
