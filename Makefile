@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt 
 # pip compiles no bytecode, since most is never imported, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test benchmark
+.PHONY: demo test test-lowest benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/dspark-sim run v4-flash
@@ -17,6 +17,15 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -rfEs
+
+# With the lowest version that pyproject.toml allows of each dependency. TESTS picks a part.
+test-lowest: LOWEST := $(VENV)-lowest
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/python -m pip install --quiet --no-compile -c $(LOWEST)/lowest.txt \
+		--editable '.[dask]' hypothesis pytest
+	$(LOWEST)/bin/python -m pytest -rfE $(TESTS)
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/speed.py

@@ -80,19 +80,25 @@ def _open(path: Path, limit: FileLimit | None) -> Iterator[io.BufferedReader]:
         with path.open("rb") as opened:
             file: Any = opened
             file.raw.name = ""  # or xopen would trust a `.gz` that is left on an unpacked file
-            size = path.stat().st_size
-            if is_pipe:
-                content = file.read(limits.MAX_PIPE_BYTES + 1)
-                file, size = io.BufferedReader(io.BytesIO(content)), len(content)
-                check_size(path, size, FileLimit("a pipe", _SAVE_IT, limits.MAX_PIPE_BYTES))
-            if limit:
-                check_size(path, size, limit)
+            if is_pipe and limit:
+                file = _drained(path, file, limit)
+            elif limit:
+                check_size(path, path.stat().st_size, limit)
             if file.peek().startswith(b"version https://git-lfs"):
                 cause = "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
                 raise InputError(f"{path}: {cause}")
             yield file
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+
+
+def _drained(path: Path, pipe: io.BufferedReader, limit: FileLimit) -> io.BufferedReader:
+    content: Any = io.BytesIO()
+    while content.write(pipe.read(MB)):
+        check_size(path, content.tell(), limit)
+        check_size(path, content.tell(), FileLimit("a pipe", _SAVE_IT, limits.MAX_PIPE_BYTES))
+    content.seek(0)
+    return io.BufferedReader(content)
 
 
 def _decoded(

@@ -22,17 +22,19 @@ def is_parquet(path: Path) -> bool:
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, dict[bytes, bytes]]:
-    """The cells, as numbers, times, text or lists, and the file's metadata."""
+    """The cells, as numbers, times, text, lists or objects, and the file's metadata."""
     content = read_bytes(path, TABLE_FILE)
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         _check_unpacked_size(path, file, content)
         arrow = file.read(use_threads=False)
         arrow.validate(full=True)  # damage can leave text that is not UTF-8
-        cells = arrow.replace_schema_metadata().to_pandas(use_threads=False)
-    except InputError:
+        cells = arrow.replace_schema_metadata().to_pandas(
+            use_threads=False, maps_as_pydicts="strict"
+        )
+    except (InputError, MemoryError):
         raise
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         cause = str(error).split("\n")[0]
         raise InputError(f"{path}: is not a whole Parquet file ({cause}). Copy it again.") from None
     cells.columns = arrow.column_names
@@ -78,7 +80,9 @@ def _text_bytes(array: Any) -> int:
 
 
 def _as_text(cell: Any) -> Any:
-    """A list stays a list."""
+    """A list or an object stays one."""
+    if isinstance(cell, dict):
+        return cell
     if isinstance(cell, np.ndarray):
         return [_as_text(item) for item in cell] if cell.dtype == np.object_ else cell
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)

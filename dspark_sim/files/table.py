@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import check_size, first_text, text_blocks
 from dspark_sim.files.json import is_too_deep, looks_like_json, parse_json, read_records
+from dspark_sim.files.nested import folded, is_page, unwrapped, value_at
 from dspark_sim.files.parquet import is_parquet, read_parquet
 from dspark_sim.limits import MAX_COLUMNS, TABLE_FILE, FileLimit
 
@@ -49,6 +50,17 @@ class Table:
         unit = "row" if self.header_line is None else "line"
         number = self.header_line if row is None else self.cells.index[row]
         return InputError(f"{self.path}{f', {unit} {number}' if number else ''}: {cause}")
+
+    def with_nested(self, paths: Iterable[str]) -> "Table":
+        """With a column for each dotted path that leads to a value in some row."""
+        roots, found = {folded(name): name for name in self.cells.columns}, {}
+        for path in map(column_name, paths):
+            root, _, rest = folded(path).partition(".")
+            if rest and root in roots and folded(path) not in roots:
+                values = [_escape_surrogates(value_at(c, rest)) for c in self.cells[roots[root]]]
+                if any(value is not None for value in values):
+                    found[path] = pd.Series(values, self.cells.index, dtype=object)
+        return replace(self, cells=self.cells.assign(**found)) if found else self
 
     def require(self, valid: NDArray[np.bool_], column: str, rule: str) -> None:
         if not valid.all():
@@ -172,8 +184,10 @@ def _parts(path: Path, known_columns: Sequence[str], limit: FileLimit) -> Iterat
     if not (start := first_text(path)):
         raise InputError(f"{path}: is empty, and so has no header row. Save it again.")
     start = start.lstrip()
-    if start.startswith("[") and looks_like_json(start):
-        rows = {row: record.data for row, record in enumerate(read_records(path), start=1)}
+    known = {folded(name).partition(".")[0] for name in known_columns}
+    if looks_like_json(start) and (start.startswith("[") or is_page(start, known)):
+        found = (row for record in read_records(path) for row in unwrapped(record.data, known))
+        rows = dict(enumerate(found, start=1))
         yield Table(path, cells_of_objects(path, rows).rename(columns=column_name))
         return
     read = _json_line_parts if start.startswith("{") else _csv_parts
@@ -271,12 +285,12 @@ def _rows(
 
 def _find_header(path: Path, text: str, known_columns: Sequence[str]) -> tuple[int, str]:
     """The line and delimiter that name the most known columns: a title may name one too."""
-    best = (0, 0, "")
+    best, known = (0, 0, ""), {*known_columns, *(name.split(".")[0] for name in known_columns)}
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_SEARCH_LINES), start=1):
         for delimiter in ",;\t|":
             cells = line.split(delimiter, MAX_COLUMNS)
             headings = {column_name(cell.strip(' "\n')) for cell in cells}
-            named = len(headings.intersection(known_columns)) if len(headings) > 1 else 0
+            named = len(headings & known) if len(headings) > 1 else 0
             if named > best[0]:
                 best = (named, number, delimiter)
     if not best[0] and re.search(r'^\s*\{\s*"', text[:4096], re.MULTILINE):

@@ -32,6 +32,7 @@ class RequestLog:
     input_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
     hashes: BlockHashes | None = None
+    bucket_ns: NDArray[np.int64] | None = None  # [requests, 2]: if only this span of each is known
 
     def __len__(self) -> int:
         return len(self.input_tokens)

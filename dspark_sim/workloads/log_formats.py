@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.files.dates import DateOrder
 from dspark_sim.files.disk import first_text
+from dspark_sim.files.nested import folded
 from dspark_sim.files.parquet import is_parquet
 from dspark_sim.files.table import Table, column_name
 from dspark_sim.limits import MAX_SECONDS
@@ -28,9 +29,13 @@ _Cell = Annotated[str, BeforeValidator(_as_text, str | int | bool)]
 
 
 class Columns(Section):
-    """The file's own names for these, where they are not detected."""
+    """The file's own names for these, where they are not detected. `a.b` is a nested key."""
 
     time: Label | None = None
+    requests: Label | None = None
+    """If each row totals this many requests in a bucket of time."""
+    end_time: Label | None = None
+    """Of such a bucket. By default it lasts as long as the shortest gap between buckets."""
     input_tokens: Label | None = None
     output_tokens: Label | None = None
     hash_ids: Label | None = None
@@ -39,7 +44,7 @@ class Columns(Section):
 class ReadOptions(Section):
     columns: Columns = Columns()
     time_unit: TimeUnit | None = None
-    """Of times that are numbers. Known formats have their own."""
+    """Of times that are numbers. Known formats and times since 1970 have their own."""
     date_order: DateOrder | None = None
     """How to read 01/02/2024, where the file does not show it."""
     hash_block_tokens: Annotated[int, Field(ge=1, le=65_536), WHOLE] | None = None
@@ -52,6 +57,14 @@ class ReadOptions(Section):
     """The window's length. By default it runs to the end."""
 
 
+class Skip(NamedTuple):
+    """Rows that are no request to replay."""
+
+    column: str
+    cells: str  # a pattern for the whole cell, in any case
+    reason: str
+
+
 @dataclass(frozen=True)
 class Format:
     name: str
@@ -61,10 +74,16 @@ class Format:
     time_unit: TimeUnit | None = None  # of times that are numbers
     hash_block_tokens: int | None = None
     required_columns: tuple[str, ...] = ()  # beside those above
+    requests: str | None = None  # if a row totals a bucket of time
+    end_time: str | None = None
+    total_tokens: str | None = None  # if it may count tokens that the two lengths leave out
+    skips: tuple[Skip, ...] = ()
+    may_lack_lengths: bool = False  # such a row is then skipped
     hash_ids: str | None = "hash_ids"
 
 
 _GENERIC = "generic"
+NOT_A_CALL = "not model calls"
 # Bailian has all of Mooncake's keys, with other units, so it comes first.
 _FORMATS = (
     Format("Azure", "timestamp", "contexttokens", "generatedtokens"),
@@ -73,8 +92,49 @@ _FORMATS = (
     Format("BurstGPT", "timestamp", "request_tokens", "response_tokens", "s"),
     Format("Bailian", "timestamp", "input_length", "output_length", "s", 16, ("chat_id",)),
     Format("Mooncake", "timestamp", "input_length", "output_length", "ms", 512, ("hash_ids",)),
+    *(
+        Format(
+            "Langfuse",
+            "startTime",
+            f"{usage}.input",
+            f"{usage}.output",
+            required_columns=("startTime",),
+            total_tokens=f"{usage}.total",
+            skips=(Skip("type", "(?!generation$).+", NOT_A_CALL),),
+            may_lack_lengths=True,
+        )
+        for usage in ("usageDetails", "usage")
+    ),
+    Format(
+        "LiteLLM",
+        "startTime",
+        "prompt_tokens",
+        "completion_tokens",
+        required_columns=("startTime",),
+        skips=(Skip("status", "failure", "failed"), Skip("cache_hit", "true", "from its cache")),
+        may_lack_lengths=True,
+    ),
+    Format(
+        "AIPerf",
+        "metadata.request_start_ns",
+        "metrics.input_sequence_length.value",
+        "metrics.output_sequence_length.value",
+        "ns",
+        skips=(Skip("error", ".+", "failed"),),
+    ),
+    Format(
+        "OpenAI usage",
+        "start_time",
+        "input_tokens",
+        "output_tokens",
+        required_columns=("num_model_requests",),
+        requests="num_model_requests",
+        end_time="end_time",
+    ),
     Format(_GENERIC, "timestamp", "input_length", "output_length"),
     Format(_GENERIC, "time", "input_tokens", "output_tokens"),
+    Format(_GENERIC, "time", "prompt_tokens", "completion_tokens"),
+    Format(_GENERIC, "created", "usage.prompt_tokens", "usage.completion_tokens"),
 )
 _SESSION_KEYS = {
     "WEKA": ("hash_id_scope|think_time|api_time|block_size", "requests"),
@@ -84,10 +144,12 @@ _SESSION_KEYS = {
 
 def known_columns(options: ReadOptions) -> list[str]:
     """Names by which a header is recognised."""
-    names = [column_name(name) for _, name in options.columns if name]
-    for known in reversed(_FORMATS):
-        names += filter(None, (known.time, known.input_tokens, known.output_tokens))
-    return list(dict.fromkeys(names))
+    names = [name for _, name in options.columns]
+    names += ("time", "input_tokens", "output_tokens", "timestamp")  # a message lists the first
+    for known in _FORMATS:
+        names += (known.time, known.input_tokens, known.output_tokens)
+        names += (known.requests, known.end_time, known.total_tokens)
+    return list(dict.fromkeys(column_name(name) for name in names if name))
 
 
 def refuse_sessions(path: Path) -> None:
@@ -108,10 +170,10 @@ def _refuse_session_keys(path: Path, found: Collection[str]) -> None:
 def detect(table: Table, options: ReadOptions) -> Format:
     """The file's format, with the options applied and its columns as the table names them."""
     _refuse_session_keys(table.path, list(table.cells.columns))
-    names = {name.replace("_", ""): name for name in table.cells.columns}
+    names = {folded(name): name for name in table.cells.columns}
 
     def find(name: str | None) -> str | None:
-        return names.get(column_name(name or "").replace("_", ""))
+        return names.get(folded(name)) if name else None
 
     mapped = {key: name for key, name in options.columns if name}
     for name in (*mapped.values(), *options.where):
@@ -132,10 +194,16 @@ def detect(table: Table, options: ReadOptions) -> Format:
                 outputs,
                 options.time_unit or (known.time_unit if time == find(known.time) else None),
                 options.hash_block_tokens or known.hash_block_tokens,
+                requests=find(wanted.requests),
+                end_time=find(wanted.end_time),
+                total_tokens=find(known.total_tokens) if not mapped else None,
+                skips=known.skips,
+                may_lack_lengths=known.may_lack_lengths,
                 hash_ids=find(wanted.hash_ids),
             )
     raise table.error(
         None,
         f"has the columns {', '.join(table.cells.columns)}, which match no known format. Name them "
-        "with `columns: {time: ..., input_tokens: ..., output_tokens: ...}` beside `file`.",
+        "with `columns: {time: ..., input_tokens: ..., output_tokens: ...}` beside `file`. Write a "
+        "nested key as `usage.input`.",
     )

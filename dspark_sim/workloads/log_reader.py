@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,14 @@ from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
-from dspark_sim.files.table import Table, column_name, stream_table
-from dspark_sim.limits import MAX_SECONDS, MAX_TOKENS, REQUEST_LOG
+from dspark_sim.files.nested import folded
+from dspark_sim.files.table import Table, as_numbers, column_name, stream_table
+from dspark_sim.limits import MAX_REQUESTS, MAX_SECONDS, MAX_TOKENS, REQUEST_LOG
 from dspark_sim.provenance import Provenance
+from dspark_sim.workloads.buckets import Buckets
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog, positions_within
 from dspark_sim.workloads.log_formats import (
+    NOT_A_CALL,
     Format,
     ReadOptions,
     TimeUnit,
@@ -30,7 +33,11 @@ from dspark_sim.workloads.log_formats import (
 )
 
 OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS = "outside the window", "not matching", "with zero tokens"
+_IDLE, _NO_LENGTHS = "idle", "without token counts"
 _MAX_TIED_SHARE = 0.2
+_EPOCH_NS = (1.42e18, 2.2e18)  # the years 2015 to 2039
+_MAX_BUCKET_REQUESTS = 10**9
+_COUNT_COLUMNS = r"(num|n|api|total)?requests|requests?count"  # folded
 _UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _NEVER_NS = 2**62
@@ -48,6 +55,9 @@ class LogFile:
     out_of_order: int
     has_hashes: bool
     models: tuple[str, ...]
+    doubts: tuple[str, ...] = ()  # warnings from reading
+    time_column: str | None = None
+    rounding: str = ""  # a sentence, if the times have lost most of their digits
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -85,6 +95,10 @@ class LogFile:
         )
 
     def warnings(self, jittered: bool) -> Iterator[str]:
+        yield from self.doubts
+        usual = (OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS, NOT_A_CALL, _IDLE)
+        if lost := [f"{count:,} {why}" for why, count in self.skipped.items() if why not in usual]:
+            yield f"has requests that were skipped, and so add no load: {', '.join(lost)}."
         if zeros := self.skipped.get(ZERO_TOKENS):
             yield f"has rows with zero input or output tokens: {zeros:,}, which were skipped."
         if self.out_of_order:
@@ -97,28 +111,43 @@ class LogFile:
                 f"mixes requests to {' and '.join(self.models[:5])}. To keep one, set "
                 "`where: {Model: NAME}`."
             )
-        if self.log.time_ns is not None and not jittered:
+        if self.log.bucket_ns is not None:
+            yield (
+                "has only totals for buckets of time, so times and lengths within a bucket are "
+                "assumed: arrivals at random, all of its mean lengths. Real bursts and long "
+                "requests need more capacity."
+            )
+        elif self.log.time_ns is not None and not jittered:
             gaps_ns = np.diff(self.log.time_ns)
-            if gaps_ns.any() and (ties := (gaps_ns == 0).mean()) > _MAX_TIED_SHARE:
+            if len(gaps_ns) and not gaps_ns.any():
+                yield (
+                    f"has the same `{self.time_column}` for all {len(self.log):,} requests, so "
+                    f"they arrive at once.{self.rounding}"
+                )
+            elif gaps_ns.any() and (ties := (gaps_ns == 0).mean()) > _MAX_TIED_SHARE:
                 grid_s = np.median(gaps_ns[gaps_ns > 0]) / NS_PER_S
                 yield (
                     f"gives {ties:.0%} of its requests the time of the one before. If that is "
                     f"rounding, the bursts inflate queueing: set `jitter_s: {grid_s:.3g}`."
+                    f"{self.rounding}"
                 )
 
 
 class TimeReader:
     """Reads the parts of one file, in order, as nanoseconds after its first row."""
 
-    def __init__(self, column: str, unit: TimeUnit | None, order: DateOrder | None) -> None:
+    def __init__(self, unit: TimeUnit | None, options: ReadOptions) -> None:
         self.unit = unit  # None once the times have turned out to be dates
-        self._column = column
+        self.doubts: list[str] = []
+        self.rounding = ""
+        self._is_stated, order = options.time_unit is not None, options.date_order
         self._orders: list[DateOrder] = [order] if order else list(get_args(DateOrder))
         self._first_number: float | None = None
         self._first_date_ns: dict[DateOrder, int] = {}
 
-    def read(self, table: Table) -> NDArray[np.int64]:
+    def read(self, table: Table, column: str) -> NDArray[np.int64]:
         times: NDArray[Any]
+        self._column = column
         first = str(table.cells[self._column].iloc[0])
         if self._first_date_ns or (self._first_number is None and _looks_like_a_date(first)):
             self.unit, times = None, self._from_dates(table)
@@ -132,6 +161,8 @@ class TimeReader:
 
     def _from_numbers(self, table: Table) -> NDArray[np.float64]:
         values = table.numbers(self._column)
+        if self._first_number is None:
+            self._settle_unit(table, values)
         if self.unit is None:
             raise table.error(
                 None,
@@ -144,6 +175,34 @@ class TimeReader:
             offsets_ns = np.rint((values - self._first_number) * _UNIT_NS[self.unit])
         self._require_near(table, offsets_ns)
         return np.asarray(offsets_ns)
+
+    def _settle_unit(self, table: Table, values: NDArray[np.float64]) -> None:
+        """`time_unit` decides, then the column's name, then the times' size, then the format."""
+        suffix = re.search(r"_(s|ms|us|ns)$", self._column)
+        named = cast(TimeUnit, suffix[1]) if suffix and not self._is_stated else None
+        self.unit, since_1970 = named or self.unit, _epoch_unit(values)
+        if since_1970 is None:
+            return
+        if self.unit not in (None, since_1970):
+            found = f"times in `{self._column}` that look like {since_1970} since 1970"
+            if named:
+                cause = f"has {found}, but its name says {named}. Set `time_unit` beside `file`."
+                raise table.error(None, cause)
+            if self._is_stated:
+                self.doubts.append(f"has {found}, but `time_unit` reads them as {self.unit}.")
+                return
+            self.doubts.append(
+                f"has {found}, and they are read so, though its format has {self.unit}. "
+                "`time_unit` overrides that."
+            )
+        self.unit, whole = since_1970, values.astype(np.int64)
+        grid = max(10**power for power in range(19) if not (whole % 10**power).any())
+        if (grid_s := grid * _UNIT_NS[since_1970] / NS_PER_S) >= 100:
+            span = f"{grid_s / 3600:,.1f} hours" if grid_s > 3600 else f"{grid_s:,.0f} s"
+            self.rounding = (
+                f" `{self._column}` has {len(str(whole[0] // grid))} digits, which resolve only "
+                f"{span}. A spreadsheet rounds so: export the log again without one."
+            )
 
     def _from_dates(self, table: Table) -> NDArray[np.int64]:
         """Only the gaps matter, so 01/02/2024 is ambiguous only if its readings differ in them."""
@@ -169,6 +228,15 @@ class TimeReader:
         first_ns = self._first_date_ns[self._orders[0]]
         self._require_near(table, (one + first_ns).astype(np.float64) - first_ns)
         return one
+
+
+def _epoch_unit(values: NDArray[np.float64]) -> TimeUnit | None:
+    """The unit in which all are dates of our time."""
+    for unit in ("s", "ms", "us", "ns"):
+        low, high = (limit_ns / _UNIT_NS[unit] for limit_ns in _EPOCH_NS)
+        if low <= values.min() and values.max() <= high:
+            return unit
+    return None
 
 
 def _looks_like_a_date(cell: str) -> bool:
@@ -221,6 +289,7 @@ def read_log(
     scan = _scan(path, options, times, needs_hashes, origin_ns=_NEVER_NS)
     if scan.window_moved:
         scan = _scan(path, options, times, needs_hashes, scan.origin_ns)
+    totalled = scan.log_of_buckets(path) if scan.buckets else None
     if scan.rows == scan.skipped.total():
         reasons = ", ".join(f"{count:,} {why}" for why, count in scan.skipped.items() if count)
         span_s = (scan.latest_ns - scan.origin_ns) / NS_PER_S
@@ -229,7 +298,7 @@ def read_log(
             f"{path}: none of its {scan.rows:,} rows is left ({reasons}).{span} "
             "Check the file, `start_s`, `duration_s` and `where`."
         )
-    log, out_of_order = scan.sorted_log()
+    log, out_of_order = scan.sorted_log() if totalled is None else (totalled, 0)
     return LogFile(
         log,
         scan.format.name,
@@ -239,6 +308,9 @@ def read_log(
         out_of_order,
         has_hashes=scan.format.hash_ids is not None,
         models=tuple(sorted(scan.models)),
+        doubts=tuple(scan.list_doubts()),
+        time_column=scan.format.time,
+        rounding=scan.times.rounding if scan.times else "",
     )
 
 
@@ -256,17 +328,27 @@ class _Scan:
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     models: set[str] = field(default_factory=set)
+    uncounted_tokens: int = 0  # in `total_tokens`, but in neither length
+    count_column: str | None = None  # that suggests buckets, in a file that is not read so
+    buckets: list[Buckets] = field(default_factory=list)
     kept: tuple[list[NDArray[Any]], ...] = field(default_factory=lambda: ([], [], [], []))
 
     def add(self, table: Table) -> None:
         layout = self.format
+        self.rows += len(table.cells)
+        table = self._without_skips(table)
+        if table.cells.empty:
+            return
         needed = (layout.input_tokens, layout.output_tokens, self.times and layout.time)
-        for name in needed:
+        for name in (*needed, layout.requests, self.times and layout.end_time):
             if name and name not in table.cells:
                 raise table.error(0, f"has no `{name}`. Add it.")
+        if layout.requests:
+            self._add_buckets(table, layout.requests)
+            return
         inputs = table.integers(layout.input_tokens, MAX_TOKENS)
         outputs = table.integers(layout.output_tokens, MAX_TOKENS)
-        time_ns = self.times.read(table) if self.times else np.zeros(len(inputs), dtype=np.int64)
+        time_ns = self._times_in(table, layout.time)
 
         keep = np.ones(len(inputs), dtype=np.bool_)
         for why, wanted in (
@@ -276,7 +358,9 @@ class _Scan:
         ):
             self.skipped[why] += int((keep & ~wanted).sum())
             keep &= wanted
-        self.rows += len(keep)
+        if layout.total_tokens in table.cells:
+            rest = as_numbers(table.cells[layout.total_tokens]) - inputs - outputs
+            self.uncounted_tokens += int(rest[keep & (rest > 0) & (rest <= MAX_TOKENS)].sum())
 
         columns: list[Any] = [time_ns[keep], *(x[keep].astype(np.int32) for x in (inputs, outputs))]
         if self.hash_block_tokens and layout.hash_ids and keep.any():
@@ -302,14 +386,94 @@ class _Scan:
         times = time_ns[order] if self.times else None
         return RequestLog(times, inputs[order], outputs[order], hashes), out_of_order
 
+    def log_of_buckets(self, path: Path) -> RequestLog | None:
+        """None if the window holds no request."""
+        rows = Buckets(*map(np.concatenate, zip(*self.buckets, strict=True)))
+        if not (self.times and self.format.end_time):
+            gaps_ns = np.diff(np.unique(rows.start_ns)) if self.times else np.array([NS_PER_S])
+            if not len(gaps_ns):
+                cause = "has one bucket of time, of unknown length. Set `columns.end_time`."
+                raise InputError(f"{path}: {cause}")
+            rows = rows._replace(end_ns=rows.start_ns + gaps_ns.min())
+        first, stop = map(rows.sent_before, self._window_ns())
+        counts = stop - first
+        self.skipped[OUTSIDE_WINDOW] += int((counts == 0).sum())
+        if counts.sum() > MAX_REQUESTS:
+            raise InputError(
+                f"{path}: totals {counts.sum():,} requests, over the limit of {MAX_REQUESTS:,}. "
+                "Take a window with `start_s` and `duration_s`."
+            )
+        log = rows.as_log(first, counts) if counts.any() else None
+        return log if log is None or self.times else replace(log, time_ns=None)
+
+    def list_doubts(self) -> Iterator[str]:
+        yield from self.times.doubts if self.times else ()
+        if self.uncounted_tokens:
+            yield (
+                f"has {self.uncounted_tokens:,} tokens in `{self.format.total_tokens}` that are in "
+                "neither length, such as cached or reasoning tokens. They are not simulated."
+            )
+        if name := self.count_column:
+            yield (
+                f"has a column `{name}`, but each row is read as one request. If a row totals "
+                f"several, set `columns: {{requests: {name}}}`."
+            )
+
+    def _without_skips(self, table: Table) -> Table:
+        layout = self.format
+        for column, pattern, why in layout.skips:
+            if column in table.cells:
+                matching = re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
+                table = self._skip(table, _text(table, column).map(matching).notna(), why)
+        if layout.may_lack_lengths:
+            inputs, outputs = (_text(table, c) for c in (layout.input_tokens, layout.output_tokens))
+            table = self._skip(table, (inputs == "") | (outputs == ""), _NO_LENGTHS)
+        return table
+
+    def _skip(self, table: Table, unwanted: Any, why: str) -> Table:
+        self.skipped[why] += int(unwanted.sum())
+        return replace(table, cells=table.cells.loc[~np.asarray(unwanted, np.bool_)])
+
+    def _add_buckets(self, table: Table, count_column: str) -> None:
+        """The window is applied to their requests later, as it may cut through a bucket."""
+        layout, lengths = self.format, (self.format.input_tokens, self.format.output_tokens)
+        self._in_window(self._times_in(table, layout.time))  # idle buckets set its origin too
+        is_blank = [_text(table, c).str.fullmatch(r"0*([.,]0*)?") for c in (count_column, *lengths)]
+        table = self._skip(table, np.all(is_blank, axis=0), _IDLE)
+        table = self._skip(table, ~self._matches(table), FILTERED)
+        if table.cells.empty:
+            return
+        requests = table.integers(count_column, _MAX_BUCKET_REQUESTS)
+        table.require(requests > 0, count_column, "above 0 in a row that has tokens")
+        totals = [table.integers(name, MAX_TOKENS * _MAX_BUCKET_REQUESTS) for name in lengths]
+        for name, tokens in zip(lengths, totals, strict=True):
+            table.require(
+                tokens <= MAX_TOKENS * requests, name, f"at most {MAX_TOKENS:,} a request"
+            )
+        start_ns, end_ns = (self._times_in(table, name) for name in (layout.time, layout.end_time))
+        if self.times and layout.end_time:
+            table.require(end_ns > start_ns, layout.end_time, f"after `{layout.time}`")
+        keep = np.min(totals, axis=0) >= requests
+        self.skipped[ZERO_TOKENS] += int((~keep).sum())
+        self.buckets.append(Buckets(*(x[keep] for x in (start_ns, end_ns, requests, *totals))))
+
+    def _times_in(self, table: Table, column: str | None) -> NDArray[np.int64]:
+        if self.times and column:
+            return self.times.read(table, column)
+        return np.zeros(len(table.cells), dtype=np.int64)
+
+    def _window_ns(self) -> tuple[int, int]:
+        start_s, duration_s = self.options.start_s, self.options.duration_s
+        start_ns = self.origin_ns + round(start_s * NS_PER_S)
+        return start_ns, start_ns + round(duration_s * NS_PER_S) if duration_s else _NEVER_NS
+
     def _in_window(self, time_ns: NDArray[np.int64]) -> NDArray[np.bool_]:
         start_s, duration_s = self.options.start_s, self.options.duration_s
         if time_ns.min() < self.origin_ns:
             self.window_moved |= bool(self.rows and (start_s or duration_s))
             self.origin_ns = int(time_ns.min())
         self.latest_ns = max(self.latest_ns, int(time_ns.max()))
-        start_ns = self.origin_ns + round(start_s * NS_PER_S)
-        end_ns = start_ns + round(duration_s * NS_PER_S) if duration_s else _NEVER_NS
+        start_ns, end_ns = self._window_ns()
         return (time_ns >= start_ns) & (time_ns < end_ns)
 
     def _matches(self, table: Table) -> NDArray[np.bool_]:
@@ -328,7 +492,9 @@ class _Scan:
 def _scan(
     path: Path, options: ReadOptions, need: Need, needs_hashes: bool, origin_ns: int
 ) -> _Scan:
-    parts = stream_table(path, known_columns(options), REQUEST_LOG)
+    names = known_columns(options)
+    tables = stream_table(path, names, REQUEST_LOG)
+    parts = (table.with_nested([*names, *options.where]) for table in tables)
     first = next(parts)
     layout, times = detect(first, options), None
     windowed = options.start_s or options.duration_s
@@ -339,16 +505,24 @@ def _scan(
                 "has lengths, but no column of times. Name one with `columns: {time: ...}`, or "
                 "use the file as `workload.lengths`, whole, with a `rate`.",
             )
-        times = TimeReader(layout.time, layout.time_unit, options.date_order)
+        times = TimeReader(layout.time_unit, options)
     if needs_hashes and not (layout.hash_ids and layout.hash_block_tokens):
         fix = "Set `hash_block_tokens`." if layout.hash_ids else "State `prefix_hit_rate` instead."
         raise first.error(None, f"`prefix_cache` needs block hashes of a known size. {fix}")
     scan = _Scan(
         layout, options, times, layout.hash_block_tokens if needs_hashes else None, origin_ns
     )
+    counts = (name for name in first.cells.columns if re.fullmatch(_COUNT_COLUMNS, folded(name)))
+    scan.count_column = None if layout.requests else next(counts, None)
     for table in chain([first], parts):
         scan.add(table)
     return scan
+
+
+def _text(table: Table, column: str) -> "pd.Series[str]":
+    """Empty where a row, or the whole part, lacks the key."""
+    cells = table.cells.reindex(columns=[column]).iloc[:, 0]
+    return cells.astype(str).where(cells.notna(), "")
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:

@@ -211,10 +211,15 @@ def _replay(
     """When each request is due, and its row of the log."""
     assert log.time_ns is not None
     time_ns, rows = log.time_ns[: workload.requests], np.arange(workload.requests)
+    if log.bucket_ns is not None:  # Poisson arrivals, given each bucket's count
+        start_ns, end_ns = log.bucket_ns[rows].clip(0, time_ns[-1]).T
+        time_ns = start_ns + (random.random(len(rows)) * (end_ns - start_ns)).astype(int)
+        rows = np.argsort(time_ns, kind="stable")
+        time_ns = time_ns[rows]
     if workload.jitter_s:
         time_ns = time_ns + (random.random(len(rows)) * workload.jitter_s * NS_PER_S).astype(int)
-        rows = np.argsort(time_ns, kind="stable")
-        time_ns = time_ns[rows] - time_ns.min()
+        order = np.argsort(time_ns, kind="stable")
+        time_ns, rows = time_ns[order] - time_ns.min(), rows[order]
     return np.rint(time_ns / workload.speed_up).astype(np.int64), rows
 
 

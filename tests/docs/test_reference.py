@@ -225,9 +225,9 @@ def test_the_columns_of_benchmark_runs_are_ones_that_a_fit_reads():
 def test_each_format_of_arrivals():
     rows = section("reference/experiments.md#log-formats").rows("Format")
     documented = {row[0].split()[0].lower(): row for row in rows}
-    assert documented.keys() == {known.name.lower() for known in formats._FORMATS}
+    assert documented.keys() == {known.name.split()[0].lower() for known in formats._FORMATS}
     for known in formats._FORMATS:
-        *_, time, block = documented[known.name.lower()]
+        *_, time, block = documented[known.name.split()[0].lower()]
         assert known.time_unit in (None, time)
         assert known.hash_block_tokens == (int(block) if block.isdecimal() else None)
 

@@ -174,6 +174,19 @@ BAILIAN = _rows(
     (1, 0.5, 32, 4, [0, 1]),
     (2, 0.75, 20, 9, [0, 2]),
 )
+LANGFUSE = {
+    "data": _rows(
+        "type,startTime,usageDetails",
+        ("GENERATION", "2026-03-02T09:00:00Z", {"input": 30, "output": 4, "total": 34}),
+        ("SPAN", "2026-03-02T09:00:01Z", {}),
+        ("GENERATION", "2026-03-02T09:00:02Z", {"input": 12, "output": 9, "total": 25}),
+    )
+}
+OPENAI_USAGE = _rows(
+    "start_time,end_time,num_model_requests,input_tokens,output_tokens",
+    (1790000040, 1790000100, 3, 40, 12),
+    (1790000100, 1790000160, 2, 25, 9),
+)
 
 _STEP = _rows(
     "rid,prefix_len,verify_len,correct_drafts,cap_trim,confidence",

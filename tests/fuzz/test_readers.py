@@ -163,6 +163,8 @@ CASES = {
     "mooncake.csv": (seeds.MOONCAKE, as_csv, hashed_arrivals, 20),
     "mooncake.parquet": (by_column(seeds.MOONCAKE), as_parquet, hashed_arrivals, 25),
     "bailian.json": (seeds.BAILIAN, as_json, partial(run_arrivals, hashed=True), 25),
+    "langfuse.json": (seeds.LANGFUSE, as_json, run_arrivals, 25),
+    "openai-usage.csv": (seeds.OPENAI_USAGE, as_csv, run_arrivals, 25),
     "sglang-dump.json": (seeds.SGLANG_DUMP, as_json, import_trace, 30),
     "vllm-responses.jsonl": (seeds.VLLM_RESPONSES, as_json_lines, import_trace, 25),
     "plain-rows.jsonl": (seeds.PLAIN_ROWS, as_json_lines, import_trace, 25),
