@@ -1,104 +1,134 @@
-"""Benchmark results as their tools wrote them: JSON from vLLM or SGLang, or a table of runs."""
+"""Benchmark results, from any tool, as one kind of record."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
+from dspark_sim.benchmark_formats import (
+    OTHER_NAMES,
+    RATES,
+    Fields,
+    in_our_names,
+    is_printed,
+    number_in,
+    printed_records,
+)
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.files.disk import first_text
-from dspark_sim.files.json import Foreign, Record, looks_like_json, read_records
+from dspark_sim.files.disk import first_bytes, read_text
+from dspark_sim.files.json import Foreign, Record, looks_like_json, parse_records
 from dspark_sim.files.parquet import is_parquet
-from dspark_sim.files.table import read_table
+from dspark_sim.files.table import Table, stream_table
+from dspark_sim.limits import MAX_BATCH_REQUESTS, MAX_STEP_TOKENS, TABLE_FILE
 from dspark_sim.schema import WHOLE, Count, Text
 
-_TEXT_COLUMNS = {"model_id", "drafter", "backend", "ramp_up_strategy"}
+MAX_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
+_EVEN_BURSTINESS = 1e12  # gamma gaps of this shape are equal
+_KEY_COLUMNS = ["completed", "total_output_tokens", "output_throughput", "conc", "isl"]
 _LOAD_COLUMNS = {"max_concurrency", "request_rate"}
-_RATES = "spec_decode_per_position_acceptance_rates"
+_LIST_COLUMNS = {RATES, "input_lens", "output_lens"}
+_TEXT_COLUMNS = {"model_id", "drafter", "method", "backend", "model", "framework", "tag", "label"}
+_NUMBER = r"[-+]?[\d.,]+([eE][-+]?\d+)?"
+_OFF: tuple[Any, ...] = (None, "", "none", "null", "false", "no", "off", "nan", 0, [], {})
 
 
 def _unlimited_as_none(value: Any) -> Any:
-    return None if value in ("inf", "Infinity", math.inf) else value
+    return None if number_in(value) == math.inf else value
+
+
+def _even_as_number(value: Any) -> Any:
+    return _EVEN_BURSTINESS if number_in(value) == math.inf else value
 
 
 _Amount = Annotated[float, Field(ge=0, le=1e15)] | None
 _Natural = Annotated[int, Field(ge=0, le=10**15), WHOLE]
 _Count = _Natural | None
+_FROM_TEXT = BeforeValidator(number_in)  # vLLM keeps its --metadata as text
 
 
-class ServerInfo(Foreign):
-    """SGLang's settings, where its benchmark could read them."""
-
-    model_path: Text | None = None
-    speculative_num_draft_tokens: _Count = None  # the anchor included
-    max_total_num_tokens: Count | None = None
-    max_running_requests: Count | None = None
-    chunked_prefill_size: int | None = None
-    speculative_eagle_topk: int | None = None
-    speculative_adaptive: bool | None = None
-    speculative_dspark_sps_table_path: str | None = None
-    dp_size: int | None = None
-
-    @property
-    def drafts(self) -> int | None:
-        """In each round, if that is one chain of a fixed length."""
-        is_chain = (self.speculative_eagle_topk or 1) <= 1 and not self.speculative_adaptive
-        tokens = self.speculative_num_draft_tokens
-        return tokens - 1 if tokens and is_chain else None
-
-
-class BenchRun(Foreign):
+class Benchmark(Foreign):
     """One run, under vLLM's names. None stands for a figure that the file does not hold."""
 
     model_id: Text | None = None
+    backend: str | None = None
+
     request_rate: Annotated[_Amount, BeforeValidator(_unlimited_as_none)] = None  # None: unlimited
-    max_concurrency: _Count = None
-    num_prompts: _Count = None
+    # Why there is no rate: a data set's own times were replayed, or a printed table has no load.
+    unknown_rate: Literal["trace", "unprinted"] | None = None
+    burstiness: Annotated[_Amount, BeforeValidator(_even_as_number)] = None
+    max_concurrency: Annotated[_Count, BeforeValidator(_unlimited_as_none)] = None
+    num_prompts: Annotated[int, Field(ge=-1, le=10**15), WHOLE] | None = None  # -1: a whole set
     completed: _Count = None
     failed: _Count = None
-    duration: _Amount = None  # seconds
+    unfinished: _Count = None  # still running when the time was up
     total_input_tokens: _Count = None
     total_output_tokens: _Count = None
+    input_tokens: _Amount = None  # for each request, in place of the totals
+    output_tokens: _Amount = None
+    # Where no requests are counted: those two are the longest, and this share of them the least.
+    random_range_ratio: Annotated[_Amount, _FROM_TEXT] = None
+    input_lens: list[_Natural] | None = None
+    output_lens: list[_Natural] | None = None
+
+    duration: _Amount = None  # seconds
     output_throughput: _Amount = None
+    output_tput_per_gpu: _Amount = None
     mean_ttft_ms: _Amount = None
     mean_tpot_ms: _Amount = None
     median_tpot_ms: _Amount = None
-    spec_decode_acceptance_length: _Amount = Field(
-        None, validation_alias=AliasChoices("spec_decode_acceptance_length", "accept_length")
-    )
+    mean_e2el_ms: _Amount = None
+    is_cut_short: bool = False  # a printed table without its last line
+
+    spec_decode_acceptance_length: _Amount = None
     spec_decode_num_drafts: _Count = None  # rounds
     spec_decode_draft_tokens: _Count = None
     spec_decode_verified_tokens: _Count = None
     spec_decode_per_position_acceptance_rates: list[float] | None = None  # survivals
-    server_info: ServerInfo | None = None
 
-
-class Benchmark(BenchRun):
-    """A run with the further keys that fitting a profile reads."""
-
-    backend: str | None = None
-    burstiness: float | None = None
-    ramp_up_strategy: str | None = None
-    input_lens: list[_Natural] | None = None
-    output_lens: list[_Natural] | None = None
-    # The rest are for tables, or for vLLM's --metadata.
-    drafter: str | None = None
-    k: _Count = None
-    kv_tokens: Count | None = None
+    drafter: str | None = None  # any name
+    method: str | None = None  # the engine's name for its kind
+    k: Annotated[_Count, _FROM_TEXT] = None
+    gpus: Annotated[Count | None, _FROM_TEXT] = None
+    kv_tokens: Annotated[Count | None, _FROM_TEXT] = None
+    max_num_seqs: Annotated[
+        Annotated[int, Field(ge=1, le=MAX_BATCH_REQUESTS), WHOLE] | None, _FROM_TEXT
+    ] = None
+    max_num_batched_tokens: Annotated[
+        Annotated[int, Field(ge=0, le=MAX_STEP_TOKENS), WHOLE] | None, _FROM_TEXT
+    ] = None
+    fields: dict[str, Any] = {}  # all that the file says of the run, by dotted path
 
     @property
     def is_sglang(self) -> bool:
-        return (self.backend or "").strip().lower().startswith("sglang")
+        return "sglang" in (self.backend or "").lower()
+
+    def setting(self, key: str) -> Any:
+        """In lower case, or as a number. None if it is off or not stated."""
+        return _setting(self.fields, key)
+
+    @property
+    def trimmed_by(self) -> str | None:
+        """The setting under which the engine chose which drafts to verify."""
+        keys = (
+            "speculative_dspark_sps_table_path",
+            "speculative_config.enable_adaptive_verification",
+            "enable_adaptive_verification",
+        )
+        return next(filter(self.setting, keys), None)
 
 
 def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Benchmark]:
     """The runs that meet every `COLUMN=A,B` of `where`, by their place."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("a file is named twice, so its runs would count twice. Name it once.")
-    records = [record for path in paths for record in _records(path)]
+    records = []
+    for path in paths:
+        first_bytes(path)  # refuses a pipe
+        records += _records(path, "" if is_parquet(path) else read_text(path))
     for condition in where:
         records = _matching(records, condition)
     for record in records:
@@ -107,61 +137,116 @@ def read_benchmarks(paths: Sequence[Path], where: Sequence[str]) -> dict[str, Be
                 f"{record.place}: states no load. Add `max_concurrency` or `request_rate`; `inf` "
                 "means no limit."
             )
-    return {record.place: record.validate(Benchmark) for record in records}
+    return _validated(records)
 
 
-def _records(path: Path) -> list[Record]:
-    if not is_parquet(path) and looks_like_json(first_text(path)):
-        records = read_records(path)
+def parse_benchmarks(text: str, path: Path) -> dict[str, Benchmark]:
+    """All the runs of a file that has been read, whether or not they state a load."""
+    return _validated(_records(path, text))
+
+
+def holds_benchmarks(text: str, path: Path) -> bool:
+    is_table = re.search(r"spec_decode_\w+_(length|rates)|accept_length\"?[,;\t\n]", text[:65536])
+    return bool(_is_json(text, path) or is_printed(text) or is_table)
+
+
+def fixed_drafts(survival: Sequence[float], drafts_per_round: float) -> int | None:
+    """The drafts of every round, or None if they varied. The rates reach as far as any might."""
+    k = min(round(drafts_per_round), len(survival))
+    is_whole = abs(drafts_per_round - k) <= MAX_TRIMMED_SHARE * k
+    return k if k and is_whole and not any(survival[k:]) else None
+
+
+def _is_json(text: str, path: Path) -> bool:
+    return looks_like_json(text) or path.suffix.lower() in (".json", ".jsonl")
+
+
+def _records(path: Path, text: str) -> list[Record]:
+    if looks_like_json(text):
+        records = parse_records(text, path)
+    elif is_printed(text):
+        records = printed_records(text, path)
+    elif text.strip() and _is_json(text, path):
+        records = parse_records(text, path)
     else:
-        records = _table_records(path)
-    return [Record(_with_numeric_metadata(data), place) for data, place in records]
+        tables = stream_table(path, _KEY_COLUMNS, TABLE_FILE)
+        records = [record for table in tables for record in _table_records(table)]
+    runs = [run for record in records for run in in_our_names(record)]
+    return [Record(fields | _derived(fields), place) for fields, place in runs]
 
 
-def _table_records(path: Path) -> list[Record]:
+def _validated(records: Sequence[Record]) -> dict[str, Benchmark]:
+    if len({place for _, place in records}) < len(records):  # several on one line
+        records = [Record(data, f"{place}, run {n}") for n, (data, place) in enumerate(records, 1)]
+    return {
+        place: Record(data | {"fields": data}, place).validate(Benchmark) for data, place in records
+    }
+
+
+def _setting(fields: Fields, key: str) -> Any:
+    value = fields.get(key)
+    if isinstance(value, str) and (value := value.strip().lower()) not in _OFF:
+        value = number_in(value)
+    return None if value in _OFF else value
+
+
+def _derived(fields: Fields) -> Fields:
+    """`k`, which results rarely state, and a rate that is a word."""
+    found: Fields = {}
+    if (rate := fields.get("request_rate")) in ("trace", "unprinted"):
+        found = {"request_rate": None, "unknown_rate": rate}
+    rates = fields.get(RATES)
+    rounds, drafts, tokens = (
+        value if isinstance(value := _setting(fields, key), int | float) and 0 < value < 1e15 else 0
+        for key in (
+            "spec_decode_num_drafts",
+            "spec_decode_draft_tokens",
+            "speculative_num_draft_tokens",  # SGLang's, with the anchor
+        )
+    )
+    is_tree = _setting(fields, "speculative_eagle_topk") not in (None, 1)
+    if isinstance(rates, list) and rates and fields.get("k") in (None, len(rates), str(len(rates))):
+        found["k"] = (rounds and fixed_drafts(rates, drafts / rounds)) or len(rates)
+    elif fields.get("k") is None and rounds and drafts:
+        found["k"] = math.ceil(drafts / rounds - MAX_TRIMMED_SHARE)
+    elif fields.get("k") is None and tokens:
+        found["k"] = None if is_tree or _setting(fields, "speculative_adaptive") else tokens - 1
+    return found
+
+
+def _table_records(table: Table) -> list[Record]:
     """The rows, with the types that JSON would have given their cells."""
-    table = read_table(path, key_columns=["completed", "total_output_tokens"])
     unit = "row" if table.header_line is None else "line"
-    rows: list[dict[str, Any]] = [
+    rows: list[Fields] = [
         dict.fromkeys(_LOAD_COLUMNS & set(table.cells.columns)) for _ in table.cells.index
     ]
     for column in table.cells.columns:
         cells = table.cells[column].astype(object).fillna("").astype(str).tolist()
         values: list[Any] = cells
-        if column == _RATES:
+        if column in _LIST_COLUMNS:
+            values = [_listed(cell, has_fractions=column == RATES) for cell in cells]
+        elif column not in _TEXT_COLUMNS and _is_read(column):
+            is_number = [bool(re.fullmatch(_NUMBER, cell[:400])) for cell in cells]
+            found = iter(replace(table, cells=table.cells[is_number]).numbers(column).tolist())
             values = [
-                [_number(rate.replace(",", ".")) for rate in _split_rates(cell)] for cell in cells
+                next(found) if own else cell for cell, own in zip(cells, is_number, strict=True)
             ]
-        elif column in {*Benchmark.model_fields, "accept_length"} - _TEXT_COLUMNS:
-            filled = [cell.lower() not in ("", "inf", "infinity") for cell in cells]
-            found = iter(replace(table, cells=table.cells[filled]).numbers(column).tolist())
-            values = [next(found) if is_filled else "" for is_filled in filled]
         for row, value in zip(rows, values, strict=True):
             if value not in ("", []):
                 row[column] = value
-    places = (f"{path}, {unit} {number}" for number in table.cells.index)
+    places = (f"{table.path}, {unit} {number}" for number in table.cells.index)
     return list(map(Record, rows, places))
 
 
-def _with_numeric_metadata(data: dict[str, Any]) -> dict[str, Any]:
-    """vLLM keeps metadata as text, and does not state k."""
-    numbers = {key: _number(data[key]) for key in ("k", "kv_tokens") if key in data}
-    if isinstance(rates := data.get(_RATES), list):
-        numbers.setdefault("k", len(rates))
-    return data | numbers
+def _is_read(column: str) -> bool:
+    return column in Benchmark.model_fields or column in OTHER_NAMES
 
 
-def _split_rates(cell: str) -> list[str]:
+def _listed(cell: str, has_fractions: bool) -> list[Any]:
     """`0.8 0.6`, `[0.8, 0.6]` or `0,8 0,6`."""
-    cell = cell.strip("[] ")
-    return (cell.replace(",", " ") if "." in cell else cell).split()
-
-
-def _number(value: Any) -> Any:
-    try:
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
+    has_decimal_commas = has_fractions and "." not in cell and "[" not in cell
+    items = cell.strip("[] ").replace(",", "." if has_decimal_commas else " ").split()
+    return list(map(number_in, items))
 
 
 def _matching(records: list[Record], condition: str) -> list[Record]:
@@ -169,13 +254,19 @@ def _matching(records: list[Record], condition: str) -> list[Record]:
     if not (equals and column):
         raise InputError(f"--where {condition}: write it as COLUMN=A,B, such as k=0,6.")
     columns = {"k", *(key for record in records for key in record.data)}
-    if column not in columns and (column := column.lower()) not in columns:
+    if column not in columns and (column := column.lower().replace("-", "_")) not in columns:
         raise InputError(f"--where {condition}: no run has `{column}`. {suggest(column, columns)}")
     absent = {"k": 0, "request_rate": math.inf}.get(column, "")
-    values = [_number(record.data.get(column) or absent) for record in records]
-    wanted = {text: _number(text.strip()) for text in listed.split(",")}
+    values = [_comparable(record.data.get(column), absent) for record in records]
+    wanted = {text: _comparable(text.strip(), absent) for text in listed.split(",")}
     for text, value in wanted.items():
         if value not in values:
             known = {f"{v:g}" if isinstance(v, float) else str(v) for v in values}
             raise InputError(f"--where {condition}: no run has '{text}'. {suggest(text, known)}")
     return [r for r, value in zip(records, values, strict=True) if value in wanted.values()]
+
+
+def _comparable(value: Any, absent: Any) -> Any:
+    if isinstance(value, bool) or value in ("True", "False"):
+        return str(value).lower()
+    return absent if value in (None, "") else number_in(value)

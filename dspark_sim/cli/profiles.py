@@ -33,6 +33,7 @@ ProfileName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
 ProfileOut = Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")]
 Context = Annotated[int, Option(min=16, max=2**20, help="Tokens that a typical request holds.")]
 
+_UNITS = {"throughput": "tok/s", "TPOT": "TPOT ms", "TTFT": "TTFT ms"}
 _IF_UNSTATED = "For runs that do not state it"
 Setting = Annotated[int | None, Option(min=1, max=1_000_000, help=f"{_IF_UNSTATED}.")]
 
@@ -194,15 +195,13 @@ def compose(
 def fit(
     runs: Annotated[
         list[Path],
-        Argument(
-            help="Results of `vllm bench serve` or SGLang's benchmark, or CSV tables of runs."
-        ),
-    ],
-    drafter: Annotated[
-        Literal["autoregressive", "block"],
-        Option(help="A pass per draft (MTP, EAGLE, a small model), or per block (DSpark, DFlash)."),
+        Argument(help="Results from vLLM, SGLang, GuideLLM or InferenceX, or tables of runs."),
     ],
     out: ProfileOut,
+    drafter: Annotated[
+        Literal["autoregressive", "block"] | None,
+        Option(help="A pass per draft (MTP, EAGLE, a small model), or per block (DSpark, DFlash)."),
+    ] = None,
     gpus: Annotated[
         int | None, Option(min=1, max=100_000, help="Per replica [default: 1].")
     ] = None,
@@ -211,6 +210,9 @@ def fit(
     ] = None,
     k: Annotated[
         int | None, Option(min=1, max=MAX_GAMMA, help=f"Drafts per round. {_IF_UNSTATED}.")
+    ] = None,
+    accept_len: Annotated[
+        float | None, Option(min=1, help=f"Tokens per round, with the bonus. {_IF_UNSTATED}.")
     ] = None,
     kv_tokens: Annotated[int | None, Option(min=1, max=10**12, help=f"{_IF_UNSTATED}.")] = None,
     max_num_seqs: Setting = None,
@@ -222,11 +224,11 @@ def fit(
 ) -> None:
     """Find the costs with which the simulator reproduces your benchmark runs."""
     from dspark_sim.benchmark_results import read_benchmarks
-    from dspark_sim.profiles.drafters import DRAFTERS
+    from dspark_sim.profiles.drafters import BLOCK, DRAFTERS
     from dspark_sim.profiles.files import write_profile
     from dspark_sim.provenance import Provenance
     from dspark_sim.studies.fit.fitting import STAGES, finished_profile, fit_profile
-    from dspark_sim.studies.fit.runs import Assumptions, model_of, to_runs
+    from dspark_sim.studies.fit.reading import Assumptions, to_runs
 
     refuse_existing(out)
     engine = {
@@ -235,21 +237,22 @@ def fit(
         "max_num_batched_tokens": max_num_batched_tokens,
         "prefill": prefill,
     }
-    given = Assumptions(
-        DRAFTERS[drafter], k, {key: value for key, value in engine.items() if value}
-    )
-    notes = [] if gpus else ["One GPU is assumed: no --gpus was given to `profile fit`."]
+    stated = {key: value for key, value in engine.items() if value}
+    given = Assumptions(DRAFTERS[drafter] if drafter else None, k, stated, accept_len)
     benchmarks = read_benchmarks(runs, where or ())
+    gpus = gpus or next((own.gpus for own in benchmarks.values() if own.gpus), None)
+    notes = [] if gpus else ["One GPU is assumed: no --gpus was given to `profile fit`."]
     chosen = to_runs(benchmarks, given, notes.append)
+    used = next((run.policy.drafter for run in chosen if run.policy.drafter), BLOCK)
     with progress() as update:
         update("Fitting", 0, STAGES)
-        found = fit_profile(chosen, given.drafter, lambda stage: update("Fitting", stage, STAGES))
+        found = fit_profile(chosen, used, lambda stage: update("Fitting", stage, STAGES))
 
     files = ", ".join(path.name for path in runs) + "".join(f", where {c}" for c in where or ())
     provenance = Provenance(
         kind="fitted",
         source=f"dspark-sim profile fit, on {len(chosen)} runs from {files}.",
-        model=next(filter(None, map(model_of, benchmarks.values())), None),
+        model=next((own.model_id for own in benchmarks.values() if own.model_id), None),
         caveats=list(dict.fromkeys(notes)),
     )
     profile = finished_profile(chosen, found, provenance, gpus or 1)
@@ -382,13 +385,38 @@ def _load(text: str) -> int:
 
 
 def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
-    from dspark_sim.studies.fit.fitting import errors_by_metric, typical_errors
+    from dspark_sim.studies.fit.fitting import errors_by_metric, typical_errors, verdict
 
+    say(f"{verdict(runs, found)[1]}\n")
     fitted, left_out = (typical_errors(runs, own) for own in (found.predicted, found.left_out))
     residuals = (errors_by_metric(runs, own) for own in (found.predicted, found.left_out))
+    main = next(iter(fitted))
+    show_table(
+        "Runs, as they were read",
+        ["run", "k", "accepted", "concurrency", "rate", "requests", "in", "out", *_UNITS.values()],
+        (
+            [
+                Path(run.place).name,
+                str(run.policy.k),
+                f"{1 + sum(run.survival):.2f}",
+                *(
+                    f"{figure:,.6g}" if figure else ""
+                    for figure in (
+                        run.workload.concurrency,
+                        run.workload.rate,
+                        run.workload.requests,
+                        run.prompt_tokens,
+                        run.output_tokens,
+                        *map(run.figure, _UNITS),
+                    )
+                ),
+            ]
+            for run in runs
+        ),
+    )
     show_table(
         "Residuals: simulated against measured",
-        ["run", "k", "concurrency", "rate", *fitted, "throughput, left out"],
+        ["run", "k", "concurrency", "rate", *fitted, f"{main}, left out"],
         (
             [
                 Path(run.place).name,
@@ -398,13 +426,13 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
                     for load in (run.workload.concurrency, run.workload.rate)
                 ),
                 *(f"{own[name]:+.1%}" if name in own else "" for name in fitted),
-                f"{without['throughput']:+.1%}",
+                f"{without[main]:+.1%}" if main in without else "",
             ]
             for run, own, without in zip(runs, *residuals, strict=True)
         ),
     )
     show_table(
-        "Errors. Leave-one-out predicts each run from the others, and is the one to believe",
+        "Errors. Believe leave-one-out: a run predicted from the others, or its larger residual",
         ["metric", "median", "largest", "median, leave-one-out", "largest, leave-one-out"],
         ([name, *map("{:.1%}".format, fitted[name] + left_out[name])] for name in fitted),
     )

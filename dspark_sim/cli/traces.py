@@ -84,7 +84,7 @@ def synth(
     out: TraceOut,
     file: Annotated[
         Path | None,
-        Argument(help="vLLM's /metrics text or log, a `vllm bench serve` result, or a recipe."),
+        Argument(help="An engine's log or /metrics text, a benchmark's result, or a recipe."),
     ] = None,
     survival: Annotated[
         str | None, Option(metavar="A,B,…", help="Chance that the first 1, 2, … drafts survive.")
@@ -445,11 +445,12 @@ def _recipe_from_file(path: Path, gamma: int | None) -> "Recipe":
 
     if path.suffix.lower() in RECIPE_SUFFIXES:
         return read_recipe(path)
-    reported = read_reported(path)
+    reported = read_reported(path, gamma)
     figures: dict[str, Any] = {"survival": reported.survival}
     if reported.accept_len is not None:
         gamma = reported.gamma or gamma
         figures = _one_length(reported.accept_len, gamma, f"{path}: the accepted length")
+    say(f"Read {reported.source}: {reported.describe()}.")
     for caveat in (caveats := reported.caveats()):
         warn(f"{path}: {caveat}")
     source = f"Generated from {reported.source}."

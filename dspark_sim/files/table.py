@@ -23,7 +23,7 @@ from dspark_sim.files.disk import check_size, first_text, text_blocks
 from dspark_sim.files.json import is_too_deep, looks_like_json, parse_json, read_records
 from dspark_sim.files.nested import folded, is_page, unwrapped, value_at
 from dspark_sim.files.parquet import is_parquet, read_parquet
-from dspark_sim.limits import MAX_COLUMNS, TABLE_FILE, FileLimit
+from dspark_sim.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, TABLE_FILE, FileLimit
 
 _Blocks = Iterator[tuple[int, str]]  # runs of whole lines, with the number of the first
 
@@ -273,6 +273,7 @@ def _split_any_rows(
 def _rows(
     path: Path, lines: Iterator[str], first_line: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(MAX_LINE_CHARACTERS)  # a sweep writes every token's time in one cell
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:

@@ -45,6 +45,13 @@ _MAX_PASSES = 40
 _MAX_SCALE = 40.0
 _CORRECTIONS = 4  # passes that bring a trace to `accept_len_by_drafts`
 
+# DSpark's spread puts over a third of tokens near certainty, which at a low survival would tell
+# outcomes almost perfectly. So under the upper of these first survivals, the AUC falls from that
+# spread's to that of the bundled recordings of weak drafters.
+_WEAK_SURVIVALS, _WEAK_AUCS = (0.4, 0.52), (0.77, 0.93)  # over all tokens; a little less at anchors
+_MIN_SURVIVAL_FOR_AUC = 0.001
+
+_WEAK_CAVEAT = "The drafter is weak, so its AUC was lowered towards that of recorded ones, 0.75."
 _SPREAD_CAVEAT = (
     "Its confidences are generated, with the spread of DSpark's head on Qwen3-4B unless an AUC was "
     "given. Difficulty varies as in smollm2-pair. Any gain from confidences rests on both."
@@ -109,6 +116,10 @@ def synthesise(
     on_text, off_text = draw_scores(rng, responses, tokens + 3 * gamma)
     noise = rng.logistic(size=on_text.shape)
 
+    if auc is None and _is_weak(survival):
+        weak_auc = float(np.interp(survival[0], _WEAK_SURVIVALS, _WEAK_AUCS))
+        scale = _scale_for(weak_auc, on_text[:, ::32].ravel(), wanted[0], spread)
+        spread = replace(spread, scale=scale)
     outcomes = _Outcomes(spread.log_odds(on_text), noise, wanted)
     if auc is not None:
         for _ in range(2):  # the spread moves the anchors that it is judged on
@@ -136,6 +147,10 @@ def synthesise(
         dense=True,
         provenance=Provenance(kind="synthetic", source="Generated from survival by position."),
     )
+
+
+def _is_weak(survival: Sequence[float]) -> bool:
+    return _MIN_SURVIVAL_FOR_AUC <= survival[0] < _WEAK_SURVIVALS[1]
 
 
 def response_tokens(survival: Sequence[float]) -> int:
@@ -320,6 +335,8 @@ def generate(recipe: Recipe, origin: str = "the recipe") -> Trace:
         parts.append(replace(part, domains=(name,) * recipe.responses))
     given = recipe.provenance
     caveats = [*given.caveats, _SPREAD_CAVEAT]
+    if recipe.auc is None and any(_is_weak(own.as_survival()) for own in recipe.domains.values()):
+        caveats.append(_WEAK_CAVEAT)
     if any(figures.gamma and figures.gamma > 1 for figures in recipe.domains.values()):
         caveats.append(ASSUMED_RATE)
     if (recipe.overconfidence, recipe.bias) != (1, 0):

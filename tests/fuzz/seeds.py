@@ -232,6 +232,41 @@ VLLM_LOG = [
     ]
     for _ in range(2)
 ]
+SGLANG_LOG = [["Decode batch, #running-req: ", 4, ", accept len: ", 3.0, ", accept rate: ", 0.67]]
+SGLANG_METRICS = [["sglang:spec_accept_length ", 3.1], ["sglang:spec_num_draft_tokens ", 8.0]]
+LLAMA_LOG = [
+    [
+        *("draft acceptance = 0.6 (", 130, " accepted / ", 200, " generated), mean len = ", 2.3),
+        *(", acceptance rate per position = (", 0.8, ", ", 0.5, ")"),
+    ]
+]
+LLAMA_TOTALS = [
+    [
+        *("statistics mtp: #gen drafts = ", 100, ", #acc drafts = ", 80),
+        *(", #gen tokens = ", 300, ", #acc tokens = ", 140),
+    ]
+]
+PRINTED_RESULT = [
+    *(["Serving Benchmark Result"], ["Successful requests: ", 2]),
+    *(["Maximum request concurrency: ", 2], ["Mean TPOT (ms): ", 10.5]),
+    *(["Total input tokens: ", 40], ["Total generated tokens: ", 12]),
+    *(["Drafts: ", 5], ["Draft tokens: ", 10], ["Per-position acceptance (%):"]),
+    *(["Position 0: ", 80.0], ["Position 1: ", 50.0]),
+]
+GUIDELLM = {
+    "benchmarks": [
+        {
+            "config": {"strategy": {"type_": "constant", "rate": 2.0, "max_concurrency": 8}},
+            "metrics": {
+                "request_totals": {"successful": 2, "errored": 0, "incomplete": 0},
+                "prompt_token_count": {"successful": {"mean": 20}},
+                "output_token_count": {"successful": {"mean": 6}},
+                "inter_token_latency_ms": {"successful": {"mean": 8.0}},
+            },
+        }
+    ]
+}
+INFERENCEX = {"conc": 2, "isl": 20, "osl": 6, "tp": 2, "output_tput_per_gpu": 50, "mean_tpot": 0.01}
 
 RATES = "spec_decode_per_position_acceptance_rates"
 VLLM_RESULT = {

@@ -23,7 +23,7 @@ from dspark_sim.report.check import describe_comparison
 from dspark_sim.studies.check import run_check
 from dspark_sim.studies.fit import runs as fit_runs
 from dspark_sim.studies.fit.fitting import terms_for, weighted_errors
-from dspark_sim.studies.fit.runs import Assumptions, to_runs
+from dspark_sim.studies.fit.reading import Assumptions, to_runs
 from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.synthesis import read_recipe
 from tests.fuzz import harness, seeds
@@ -172,6 +172,13 @@ CASES = {
     "sts.json": (seeds.STS, as_json, calibrate, 20),
     "metrics.txt": (seeds.PROMETHEUS, as_words, synthesise, 20),
     "vllm.log": (seeds.VLLM_LOG, as_words, synthesise, 15),
+    "sglang.log": (seeds.SGLANG_LOG, as_words, synthesise, 6),
+    "sglang-metrics.txt": (seeds.SGLANG_METRICS, as_words, synthesise, 6),
+    "llama.log": (seeds.LLAMA_LOG, as_words, synthesise, 6),
+    "llama-totals.log": (seeds.LLAMA_TOTALS, as_words, synthesise, 6),
+    "printed-run.txt": (seeds.PRINTED_RESULT, as_words, start_fit, 15),
+    "guidellm.json": (seeds.GUIDELLM, as_json, start_fit, 15),
+    "inferencex.json": (seeds.INFERENCEX, as_json, start_fit, 15),
     "vllm-acceptance.json": (seeds.VLLM_RESULT, as_json, synthesise, 12),
     "sglang-acceptance.json": (seeds.SGLANG_RESULT, as_json, synthesise, 12),
     "sps.json": (seeds.SPS_TABLE, as_json, import_profile, 20),

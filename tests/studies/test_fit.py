@@ -16,7 +16,8 @@ from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, pipeline_steps
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit import solver
-from dspark_sim.studies.fit.runs import Assumptions, Engine, Run, simulate, to_runs
+from dspark_sim.studies.fit.reading import Assumptions, to_runs
+from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT
 
@@ -157,10 +158,10 @@ def test_a_table_gives_the_same_runs_as_the_result_files(dialect):
     [
         ({"model_id": "other"}, [], "different models: 'm' (1.json), 'other' (2.json)"),
         ({"failed": 3}, [], "2.json: 3 requests failed"),
-        ({"completed": 390}, [], "2.json: 10 requests failed"),
+        ({"completed": 390, "failed": None}, [], "2.json: 10 requests failed"),
         ({"max_concurrency": 1}, [], "2 distinct runs are too few"),
         ({"mean_tpot_ms": math.nan}, [], "2.json: mean_tpot_ms"),
-        ({"mean_tpot_ms": None}, [], "`mean_tpot_ms` is missing"),
+        ({"mean_tpot_ms": None, "output_throughput": None}, [], "both missing"),
         ({"total_output_tokens": 400}, [], "no TPOT"),
         ({RATES: [0.5, 0.7]}, [], "rises from 0.5 to 0.7"),
         ({"accept_length": 2.5}, [], "Give --k"),

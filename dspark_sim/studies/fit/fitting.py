@@ -14,9 +14,8 @@ from dspark_sim.metrics.summary import Metrics
 from dspark_sim.profiles.drafters import Drafter
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.provenance import Provenance
-from dspark_sim.studies.fit.runs import Run, simulate, time_error
+from dspark_sim.studies.fit.runs import METRIC_NAMES, Run, simulate, time_error
 from dspark_sim.studies.fit.solver import Floats, Linearised, descend, linearise
-from dspark_sim.workloads.lengths import mean_length
 
 _KNOTS = (1, 8, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _DISTINCT_RATIO = 1.5  # lengths closer than this cannot separate a cost that grows with them
@@ -43,13 +42,7 @@ _SPLIT_LOSS_SHARE = 0.8  # and a drafter's own pipeline steps, to this
 _PIPELINE_STEPS = (0, 1, 2)
 _TOLERANCE = 0.02  # predictions closer than this count as equally good
 _LOOSE_SHARE = 0.15  # of some run's time: a term that can move by more is undetermined
-METRIC_NAMES = {
-    "output_tok_s": "throughput",
-    "mean_tpot_ms": "TPOT",
-    "p50_tpot_ms": "TPOT",
-    "mean_ttft_ms": "TTFT",
-}
-_POOR_ERROR = 0.1
+_POOR_MEDIAN, _POOR_WORST = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -133,7 +126,7 @@ class Fit:
     profile: Profile
     terms: list[Term]
     predicted: list[Metrics]  # by run
-    left_out: list[Metrics]  # by run: what a fit to the other runs predicts
+    left_out: list[Metrics]  # by run: a fit to the other runs, or this one where it misses by more
 
 
 def fit_profile(
@@ -159,9 +152,8 @@ def fit_profile(
     }
     terms = replace(terms, most_tokens=seen["most_tokens"], most_requests=seen["most_requests"])
     on_stage(STAGES)
-    return Fit(
-        terms.profile(model.point), _described(terms, model), predicted, _left_out(runs, model)
-    )
+    left_out = no_closer_than(runs, _left_out(runs, model), predicted)
+    return Fit(terms.profile(model.point), _described(terms, model), predicted, left_out)
 
 
 def finished_profile(
@@ -173,7 +165,8 @@ def finished_profile(
         "median_and_largest_error": typical_errors(runs, fit.predicted),
         "median_and_largest_error_left_out": typical_errors(runs, fit.left_out),
     }
-    caveats = [*provenance.caveats, *limits(runs, fit)]
+    is_poor, sentence = verdict(runs, fit)
+    caveats = [sentence] * is_poor + [*provenance.caveats, *limits(runs, fit)]
     fields: dict[str, Any] = {"version": 1} | ({"gpus": gpus} if gpus else {})
     fields |= fit.profile.model_dump(exclude_unset=True)
     if sizes := [run.engine.kv_tokens for run in runs if run.engine.kv_tokens]:
@@ -186,14 +179,6 @@ def root_curve(ms: float, most_requests: int) -> dict[str, Any]:
     """A mixture of experts shows this shape: each request wakes fewer new experts than the last."""
     requests = [2**power for power in range((most_requests - 1).bit_length() + 1)]
     return {"requests": requests, "ms": [_rounded(ms * (count**0.5 - 1)) for count in requests]}
-
-
-def prompt_tokens(run: Run) -> float:
-    return mean_length(run.workload.input_tokens)
-
-
-def context_tokens(run: Run) -> float:
-    return prompt_tokens(run) + mean_length(run.workload.output_tokens) / 2
 
 
 def vary(lengths: Sequence[float]) -> bool:
@@ -209,11 +194,11 @@ def terms_for(runs: Sequence[Run], drafter: Drafter) -> Terms:
     requests = np.array([run.in_flight for run in runs])
     drafts = np.array([run.policy.k for run in runs])
     passes = np.array([drafter.passes(run.policy.k) for run in runs])
-    prompts = np.array([prompt_tokens(run) for run in runs])
-    outputs = np.array([mean_length(run.workload.output_tokens) for run in runs])
+    prompts = np.array([run.prompt_tokens for run in runs])
+    outputs = np.array([run.output_tokens for run in runs])
     prefills = requests * [1 + sum(run.survival) for run in runs] / outputs  # per step
     tokens = requests * (1 + drafts) + prefills * prompts
-    contexts = [context_tokens(run) for run in runs]
+    contexts = [run.context_tokens for run in runs]
     uses = {"step": np.ones(len(runs)), "kv_read": requests * contexts}
     if vary(contexts):
         uses["request"] = requests
@@ -273,14 +258,46 @@ def typical_errors(runs: Sequence[Run], predicted: Sequence[Metrics]) -> dict[st
     }
 
 
+def no_closer_than(
+    runs: Sequence[Run], left_out: Sequence[Metrics], fitted: Sequence[Metrics]
+) -> list[Metrics]:
+    """A linear model can promise for a run what the simulator does not give, even fitted to it."""
+    return [
+        {
+            metric: max(without[metric], own[metric], key=partial(_distance, value))
+            for metric, value in run.measured.items()
+        }
+        for run, without, own in zip(runs, left_out, fitted, strict=True)
+    ]
+
+
+def verdict(runs: Sequence[Run], fit: Fit) -> tuple[bool, str]:
+    """Whether the fit is poor, and a sentence on its errors in throughput and TPOT."""
+
+    def judged(predicted: Sequence[Metrics]) -> tuple[bool, str]:
+        errors = typical_errors(runs, predicted)
+        errors.pop("TTFT", None)
+        name = max(errors, key=lambda name: errors[name][0] + errors[name][1] / 4)
+        median, worst = errors[name]
+        is_poor = any(m > _POOR_MEDIAN or w > _POOR_WORST for m, w in errors.values())
+        return is_poor, f"{name} is off by a median {median:.1%}, and at worst {worst:.1%}"
+
+    (misses_own, own), (misses_others, others) = judged(fit.predicted), judged(fit.left_out)
+    if misses_own:
+        return True, (
+            f"The fit is poor: even on its own runs, {own}. Check the engine's limits, its KV "
+            "size and the lengths before you rely on it."
+        )
+    if misses_others:
+        return True, (
+            f"The fit predicts poorly: on a run that is left out, {others}. Check the engine's "
+            "settings, or add runs between these."
+        )
+    return False, f"The fit is good: on a run that is left out, {others}."
+
+
 def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
     found = []
-    median, worst = typical_errors(runs, fit.left_out)["throughput"]
-    if median > _POOR_ERROR / 2 or worst > 2 * _POOR_ERROR:
-        found.append(
-            f"It predicts a run that is left out poorly: throughput is off by a median {median:.0%}"
-            f", and at worst {worst:.0%}. Check the engine's settings, or add runs between these."
-        )
     if loose := [term.description for term in fit.terms if not term.is_determined]:
         found.append(f"The runs do not separate these costs from others: {'; '.join(loose)}.")
     drafts = sorted({run.policy.k for run in runs})
@@ -296,7 +313,7 @@ def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
             f"Speculation ran at {drafts[-1]} drafts alone. Other lengths assume that it has no "
             "fixed cost beyond the drafter's passes."
         )
-    contexts = [context_tokens(run) for run in runs]
+    contexts = [run.context_tokens for run in runs]
     if not vary(contexts):
         found.append(
             f"Every run had about {np.mean(contexts):,.0f} tokens of context. All cost per request "
@@ -314,6 +331,10 @@ def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
     if not any("mean_ttft_ms" in run.measured for run in runs):
         found.append("No run has a TTFT, so delays before the first token are left out.")
     return found
+
+
+def _distance(a: float, b: float) -> float:
+    return abs(a - b)
 
 
 def _rounded(ms: float) -> float:

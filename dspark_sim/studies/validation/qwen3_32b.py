@@ -7,7 +7,8 @@ from itertools import product
 from dspark_sim.benchmark_results import read_benchmarks
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE
 from dspark_sim.studies.fit.fitting import fit_profile
-from dspark_sim.studies.fit.runs import Assumptions, Run, simulate, to_runs
+from dspark_sim.studies.fit.reading import Assumptions, to_runs
+from dspark_sim.studies.fit.runs import Run, simulate
 from dspark_sim.studies.validation.case import (
     PUBLISHED,
     Case,
