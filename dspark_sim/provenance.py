@@ -13,7 +13,9 @@ _Text = Annotated[
 
 
 class Provenance(Section):
-    kind: Literal["measured", "published", "composed", "fitted", "synthetic", "unknown"] = "unknown"
+    kind: Literal[
+        "measured", "published", "composed", "fitted", "estimated", "synthetic", "unknown"
+    ] = "unknown"
     source: _Text = ""
     model: _Text | None = None
     """The target model."""

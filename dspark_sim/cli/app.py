@@ -49,6 +49,7 @@ _add_group("drafter", "Drafters for a target model that has none.", drafters.tra
 _add_group(
     "profile",
     "What a step costs.",
+    profiles.estimate,
     profiles.show,
     profiles.import_,
     profiles.export,

@@ -78,6 +78,8 @@ def list_() -> None:
     """List the bundled experiments, traces and profiles."""
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.files.bundled import bundled
+    from dspark_sim.profiles.estimate.catalogue import catalogue
+    from dspark_sim.profiles.estimate.gpus import data_sheets
     from dspark_sim.profiles.files import read_profile
     from dspark_sim.traces.files import read_trace
 
@@ -91,6 +93,8 @@ def list_() -> None:
     for title, by_name in origins.items():
         rows = [[name, o.kind, o.model or "", o.hardware or ""] for name, o in by_name.items()]
         show_table(title, ["name", "kind", "model", "hardware"], rows, numeric=False)
+    say(f"GPUs, for `profile estimate`: {', '.join(gpu.name for gpu in data_sheets())}.\n")
+    say(f"Models, for `profile estimate`: {', '.join(catalogue())}.")
 
 
 def init(

@@ -32,6 +32,10 @@ MAX_REQUESTS = 16_384
 ProfileName = Annotated[str, Argument(help="A YAML file, or a bundled name.")]
 ProfileOut = Annotated[Path, Option(metavar="FILE", help="The profile, as YAML.")]
 Context = Annotated[int, Option(min=16, max=2**20, help="Tokens that a typical request holds.")]
+KvType = Annotated[
+    Literal["auto", "bf16", "fp16", "fp8"],
+    Option(help="The KV cache's type. FP8 weights do not imply FP8 KV."),
+]
 
 _UNITS = {"throughput": "tok/s", "TPOT": "TPOT ms", "TTFT": "TTFT ms"}
 _IF_UNSTATED = "For runs that do not state it"
@@ -53,6 +57,43 @@ class Kind(StrEnum):
 class Format(StrEnum):
     additive = "sglang-additive"
     sps = "sglang-sps"
+
+
+def estimate(
+    model: Annotated[
+        str, Option(help="A name such as Qwen/Qwen3-32B, a folder, or a config file.")
+    ],
+    gpu: Annotated[str, Option(help="Such as h100, b200 or mi355x, or a data sheet in YAML.")],
+    out: ProfileOut,
+    tp: Annotated[int, Option(min=1, max=512, help="Tensor parallelism.")] = 1,
+    ep: Annotated[int, Option(min=1, max=512, help="Expert parallelism, on the same GPUs.")] = 1,
+    dp: Annotated[int, Option(min=1, max=512, help="Data-parallel attention ranks.")] = 1,
+    weights: Annotated[
+        Literal["bf16", "fp16", "fp8", "int4", "mxfp4", "nvfp4"] | None,
+        Option(help="[default: the config's]"),
+    ] = None,
+    kv: KvType = "auto",
+    engine: Annotated[
+        Literal["vllm", "sglang", "trtllm", "atom"], Option(help="The server.")
+    ] = "vllm",
+    memory_fraction: Annotated[
+        float | None, Option(help="As the engine means it [default: the engine's].")
+    ] = None,
+) -> None:
+    """Estimate a profile from a model's config and a GPU's data sheet."""
+    from dspark_sim.files.document import Document
+    from dspark_sim.profiles.estimate.deployment import Deployment
+    from dspark_sim.profiles.estimate.estimator import estimate_profile
+    from dspark_sim.profiles.files import write_profile
+
+    refuse_existing(out)
+    asked = {"model": model, "gpu": gpu, "tp": tp, "ep": ep, "dp": dp, "weights": weights}
+    asked |= {"kv": kv, "engine": engine}
+    options = Document(asked | {"memory_fraction": memory_fraction}, "profile estimate")
+    profile = estimate_profile(options.validate(Deployment))
+    write_profile(profile, out)
+    print_profile(profile, str(out))
+    say(f"Wrote {out}.")
 
 
 def show(
@@ -370,7 +411,7 @@ def _print_curves(profile: "Profile") -> None:
     for title, (unit, sizes, ms) in times.items():
         show_table(title, [unit, *map("{:,}".format, sizes)], [["ms", *map("{:.2f}".format, ms)]])
     for kind, curve in profile.draft:
-        if not (curve and any(curve.ms)):
+        if kind in ("block", "autoregressive") and not (curve and any(curve.ms)):
             say(f"Draft, one {kind} pass: {'adds nothing' if curve else 'not stated'}\n")
 
 

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from dspark_sim.metrics.service import Slo
-from dspark_sim.schema import Reference, Section, Swept, invalid
+from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
+from dspark_sim.schema import Reference, Section, invalid
+from dspark_sim.traces.survival import Figures
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
 
 Values = dict[str, Any]
@@ -34,6 +36,8 @@ def combinations(options: Options) -> Iterator[Values]:
 
 def as_cell(value: Any) -> Any:
     """A setting's value as it stands in a table."""
+    if isinstance(value, Deployment | Figures):
+        return value.name
     if not isinstance(value, Section):
         return value
     fields = value.model_dump(exclude_defaults=True)
@@ -67,8 +71,14 @@ LengthSetting = Annotated[
     ),
 ]
 References = Annotated[
-    Annotated[Reference, Tag("<one>")] | Annotated[Swept[Reference], Tag("<many>")],
-    Discriminator(lambda value: "<many>" if isinstance(value, list | tuple) else "<one>"),
+    Annotated[Reference, Tag("<one>")] | Annotated[ProfileReferences, Tag("<many>")],
+    Discriminator(
+        lambda value: "<many>" if isinstance(value, list | tuple | dict | Section) else "<one>"
+    ),
+]
+TraceReference = Annotated[
+    Annotated[Reference, Tag("<named>")] | Annotated[Figures, Tag("<generated>")],
+    Discriminator(lambda value: "<generated>" if isinstance(value, dict | Figures) else "<named>"),
 ]
 
 

@@ -1,5 +1,6 @@
 """An experiment's settings, with every file that they name."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,10 +15,13 @@ from dspark_sim.files.disk import sha256
 from dspark_sim.files.document import Document
 from dspark_sim.files.escapes import printable
 from dspark_sim.files.yaml import KeyPath, check_python_settings
+from dspark_sim.profiles.estimate.deployment import Deployment
+from dspark_sim.profiles.estimate.estimator import estimate_profile
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.files import read_trace
-from dspark_sim.traces.trace import Trace
+from dspark_sim.traces.survival import Figures
+from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.workloads.log import RequestLog
 from dspark_sim.workloads.log_reader import LogFile, read_log
 
@@ -40,14 +44,29 @@ class Inputs:
     name: str
     document: Document
     settings: Experiment
-    files: dict[tuple[str, Path], InputFile] = field(default_factory=dict)
+    files: dict[tuple[str, Path | str], InputFile] = field(default_factory=dict)
     script_digests: dict[str, str] = field(default_factory=dict)  # by the name in the experiment
+    deployments: dict[str, Deployment] = field(init=False)  # by the name of their profile
 
-    def trace(self, reference: str, named_at: KeyPath) -> Trace:
-        return self._read("trace", reference, named_at, read_trace)
+    def __post_init__(self) -> None:
+        self.deployments = self.settings.deployments
 
-    def profile(self, reference: str, named_at: KeyPath) -> Profile:
-        return self._read("profile", reference, named_at, read_profile)
+    def trace(self, reference: str | Figures, named_at: KeyPath) -> Trace:
+        if isinstance(reference, str):
+            return self._read("trace", reference, named_at, read_trace)
+        from dspark_sim.traces.synthesis import Recipe, generate  # SciPy is slow to load
+
+        recipe = Recipe(version=1, domains={DEFAULT_DOMAIN: reference})
+        return self._make("trace", reference, named_at, lambda: generate(recipe))
+
+    def profile(self, reference: str | Deployment, named_at: KeyPath) -> Profile:
+        own = (
+            self.deployments.get(reference, reference) if isinstance(reference, str) else reference
+        )
+        if isinstance(own, str):
+            return self._read("profile", own, named_at, read_profile)
+        folder = self.document.folder_of((*named_at, "model"))
+        return self._make("profile", own, named_at, lambda: estimate_profile(own, folder))
 
     def script(self, reference: Any, named_at: KeyPath) -> user_code.Named | user_code.Given:
         try:
@@ -81,6 +100,21 @@ class Inputs:
 
     def name_of(self, content: Trace | Profile) -> str:
         return next(file.name for file in self.files.values() if file.content is content)
+
+    def _make(
+        self, kind: Kind, asked: Figures | Deployment, at: KeyPath, make: Callable[[], Content]
+    ) -> Content:
+        """An input that the experiment describes in place."""
+        key = kind, asked.model_dump_json()
+        if key not in self.files:
+            try:
+                content = make()
+            except InputError as error:  # a search over layouts tells them by their type
+                raise type(error)(str(self.document.error(at, str(error)))) from None
+            text = content.model_dump_json() if isinstance(content, Profile) else key[1]
+            digest = hashlib.sha256(text.encode()).hexdigest()
+            self.files[key] = InputFile(kind, asked.name, digest, content)
+        return self.files[key].content  # type: ignore[return-value]
 
     def _read(
         self, kind: Kind, reference: str, named_at: KeyPath, read: Callable[[Path], Content]

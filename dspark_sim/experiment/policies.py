@@ -14,8 +14,10 @@ from dspark_sim.policies.fixed import Mtp
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.python import PythonPolicy, name_of
 from dspark_sim.policies.table import POLICY_TYPES
+from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.replay import replayable_domains
+from dspark_sim.traces.survival import Figures
 from dspark_sim.traces.trace import Trace
 
 _IN_DEFAULT_NAMES = ("k", "threshold", "mode", "lag")
@@ -30,12 +32,15 @@ class PolicyVariant:
     policy: Policy
     trace: Trace
     planner_profile: Profile | None  # None for the profile that steps are charged by
+    profile: Profile | None = None  # None for the experiment's
 
     def cells(self, columns: list[str]) -> Values:
         return {key: _as_cell(self.values.get(key)) for key in columns}
 
     def resolved(self, inputs: Inputs) -> Values:
-        planner = self.planner_profile
+        planner = self.planner_profile or self.profile
+        settings = inputs.settings
+        shared = settings.profile if isinstance(settings.profile, str) else settings.profiles
         values = {
             key: _as_cell(value)
             for key, value in self.values.items()
@@ -44,7 +49,7 @@ class PolicyVariant:
         return values | {
             "name": self.name,
             "trace": inputs.name_of(self.trace),
-            "planner_profile": inputs.name_of(planner) if planner else inputs.settings.profile,
+            "planner_profile": inputs.name_of(planner) if planner else shared,
         }
 
 
@@ -84,19 +89,24 @@ def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> P
     planner = None
     if values["planner_profile"]:
         planner = inputs.profile(values["planner_profile"], (*at, "planner_profile"))
+    profile = inputs.profile(values["profile"], (*at, "profile")) if values["profile"] else None
 
     policy = POLICY_TYPES[values["type"]].build(values, trace.gamma)
     name = values["name"] or policy.default_name(values)
     values = values | policy.resolved()
     unnamed = [key for key in swept if values["name"] or key not in _IN_DEFAULT_NAMES]
     shown = describe(
-        {key.removeprefix(PARAM_PREFIX): values[key] for key in unnamed if values[key] is not None}
+        {
+            key.removeprefix(PARAM_PREFIX): _shown(values[key])
+            for key in unnamed
+            if values[key] is not None
+        }
     )
     label = f"{name} ({shown})" if shown else name
     if isinstance(policy, PythonPolicy):
         policy = _with_user_code(inputs, (*at, "policy"), replace(policy, label=label), values)
     _check_trace_serves(inputs, at, policy, trace)
-    return PolicyVariant(name, label, values, policy, trace, planner)
+    return PolicyVariant(name, label, values, policy, trace, planner, profile)
 
 
 def _with_user_code(inputs: Inputs, at: KeyPath, policy: PythonPolicy, values: Values) -> Policy:
@@ -114,7 +124,12 @@ def _with_user_code(inputs: Inputs, at: KeyPath, policy: PythonPolicy, values: V
     return replace(policy, factory=factory, reads_confidence=reads_confidence)
 
 
+def _shown(value: Any) -> Any:
+    return value.name if isinstance(value, Deployment | Figures) else value
+
+
 def _as_cell(value: Any) -> Any:
+    value = _shown(value)
     if value is None or isinstance(value, str | int | float):
         return value
     return str(value) if isinstance(value, list | tuple | dict) else name_of(value)

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, create_model, model_validator
 
-from dspark_sim.experiment.grid import Options, options_of
+from dspark_sim.experiment.grid import Options, TraceReference, options_of
 from dspark_sim.policies.table import POLICY_TYPES
-from dspark_sim.schema import Label, Reference, Section, Swept, invalid
+from dspark_sim.profiles.estimate.deployment import ProfileReferences
+from dspark_sim.schema import Label, Section, Swept, invalid
 
 PARAM_PREFIX = "params."
 # Result columns and labels list swept keys in this order. Any other key follows these.
@@ -24,7 +25,9 @@ else:
 class _CommonKeys(Section):
     name: Label | None = None
     type: _TypeName
-    trace: Swept[Reference] | None = None
+    trace: Swept[TraceReference] | None = None
+    profile: ProfileReferences | None = None
+    """In place of the experiment's."""
 
 
 def _all_keys() -> Any:

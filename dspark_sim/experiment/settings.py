@@ -1,11 +1,18 @@
 """The experiment format."""
 
 import os
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from dspark_sim.experiment.grid import Domains, LengthSetting, References, SloSetting
+from dspark_sim.experiment.grid import (
+    Domains,
+    LengthSetting,
+    References,
+    SloSetting,
+    TraceReference,
+)
 from dspark_sim.experiment.policy_settings import PolicyEntry
 from dspark_sim.limits import (
     MAX_BATCH_REQUESTS,
@@ -17,6 +24,7 @@ from dspark_sim.limits import (
     MAX_STEP_TOKENS,
 )
 from dspark_sim.metrics.service import Slo
+from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
 from dspark_sim.profiles.profile import Milliseconds
 from dspark_sim.schema import WHOLE, Count, Label, Reference, Section, Swept, Unswept, invalid
 from dspark_sim.sim.routers import RouterName
@@ -168,7 +176,7 @@ class ClusterSettings(Section):
     """Data-parallel attention ranks in a replica. The profile and `engine` then describe one."""
     prefill_replicas: Swept[Annotated[int, Field(ge=0, le=MAX_REPLICAS), WHOLE]] = [0]
     """Above 0, prompts are computed in a pool of their own."""
-    prefill_profile: Swept[Reference] | None = None
+    prefill_profile: ProfileReferences | None = None
     """The default is `profile`."""
     prefill_dp_ranks: Swept[_Ranks] | None = None
     """The default is `dp_ranks`."""
@@ -241,7 +249,7 @@ class Experiment(Section):
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS), WHOLE] = 3
     profile: References
     """A list is swept."""
-    trace: Reference
+    trace: TraceReference
     workload: WorkloadSettings
     measure: Literal["steady", "whole-run"] = "steady"
     engine: EngineSettings = EngineSettings()
@@ -257,7 +265,9 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        engine, workload = self.engine, self.workload
+        engine, workload, names = self.engine, self.workload, self.profiles
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise invalid(f"two of them are named '{twice[0]}'. Remove or rename one.", "profile")
         if any(engine.prefix_cache) and workload.arrivals is None:
             cause = "needs `workload.arrivals` with block hashes. Or state `prefix_hit_rate`."
             raise invalid(cause, "engine", "prefix_cache")
@@ -272,6 +282,15 @@ class Experiment(Section):
 
     @property
     def profiles(self) -> list[str]:
+        """Their names. That of an estimate is a key of `deployments`."""
+        return [own if isinstance(own, str) else own.name for own in self._profile_references]
+
+    @property
+    def deployments(self) -> dict[str, Deployment]:
+        return {own.name: own for own in self._profile_references if isinstance(own, Deployment)}
+
+    @property
+    def _profile_references(self) -> list[Any]:
         return [self.profile] if isinstance(self.profile, str) else self.profile
 
     @property

@@ -22,8 +22,12 @@ from dspark_sim.experiment.sizing import (
     check_sweep_tokens,
     workloads,
 )
+from dspark_sim.profiles.drafters import Drafter
+from dspark_sim.profiles.estimate.deployment import Deployment
+from dspark_sim.profiles.estimate.estimator import DoesNotFitError
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import PrefillPool, Scenario
+from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
 
 _COLUMN_NAMES = {"output_tokens": "workload.output_tokens"}  # a metric has the short name
@@ -74,6 +78,7 @@ def expand(inputs: Inputs) -> Sweep:
     points, tokens = [], 0.0
     for values in combinations(options):
         panel = panel_of(values, [key for key in swept if key != load_axis])
+        panel |= _deployment_cells(inputs, values["profile"])
         points += make_points(inputs, variants, values, panel)
         tokens += len(variants) * settings.repeats * points[-1].tokens
         check_sweep_tokens(inputs, tokens)
@@ -96,6 +101,16 @@ def shared_options(inputs: Inputs) -> Options:
 
 def panel_of(values: Values, keys: list[str]) -> Values:
     return {_COLUMN_NAMES.get(key, key): as_cell(values[key]) for key in keys}
+
+
+def _deployment_cells(inputs: Inputs, profile: str) -> Values:
+    """The keys in which the experiment's estimated profiles differ."""
+    every = [
+        inputs.deployments[name] for name in inputs.settings.profiles if name in inputs.deployments
+    ]
+    own = inputs.deployments.get(profile)
+    swept = (key for key in Deployment.model_fields if len({getattr(d, key) for d in every}) > 1)
+    return {key: getattr(own, key, None) or "" for key in swept}
 
 
 def policy_columns(inputs: Inputs) -> list[str]:
@@ -121,7 +136,7 @@ def make_points(
         load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
     for variant in variants:
-        scenario = _scenario(inputs, variant, values, profile, workload)
+        scenario = _scenario(inputs, variant, values, variant.profile or profile, workload)
         overload_probe = None if probe is None else replace(scenario, workload=probe)
         check_memory(inputs, overload_probe or scenario)
         points.append(Point(variant, load, panel, scenario, overload_probe, tokens))
@@ -141,33 +156,65 @@ def _scenario(
         max_num_seqs=values["max_num_seqs"],
         max_num_batched_tokens=values["max_num_batched_tokens"],
         block_size=values["block_size"],
-        kv_tokens=_kv_tokens(inputs, values, profile),
+        kv_tokens=_kv_tokens(inputs, values, profile, workload, variant.policy.drafter),
         replicas=values["replicas"],
         router=values["router"],
-        dp_ranks=values["dp_ranks"],
+        dp_ranks=_dp_ranks(inputs, profile, "dp_ranks", values["dp_ranks"]),
         max_queue=values["max_queue"],
         prefix_cache=values["prefix_cache"],
         prefix_hit_rate=values["prefix_hit_rate"],
-        prefill_pool=_prefill_pool(inputs, values, profile) if values["prefill_replicas"] else None,
+        prefill_pool=_prefill_pool(inputs, values, profile, workload)
+        if values["prefill_replicas"]
+        else None,
         speed_floors=tuple((slo and slo.user_tok_s) or 0.0 for slo in inputs.settings.slos),
     )
 
 
-def _prefill_pool(inputs: Inputs, values: Values, profile: Profile) -> PrefillPool:
+def _prefill_pool(
+    inputs: Inputs, values: Values, profile: Profile, workload: Workload
+) -> PrefillPool:
     if values["prefill_profile"]:
         profile = inputs.profile(values["prefill_profile"], ("cluster", "prefill_profile"))
     return PrefillPool(
         profile,
         values["prefill_replicas"],
-        _kv_tokens(inputs, values, profile),
-        values["prefill_dp_ranks"] or values["dp_ranks"],
+        _kv_tokens(inputs, values, profile, workload),
+        _dp_ranks(
+            inputs, profile, "prefill_dp_ranks", values["prefill_dp_ranks"] or values["dp_ranks"]
+        ),
         values["kv_transfer_ms"] or 0.0,
         values["kv_transfer_ms_per_token"] or 0.0,
     )
 
 
-def _kv_tokens(inputs: Inputs, values: Values, profile: Profile) -> int | None:
-    kv_tokens: int | None = values["kv_tokens"] or profile.kv_tokens
+def _dp_ranks(inputs: Inputs, profile: Profile, key: str, ranks: int) -> int:
+    if profile.dp_ranks == 1:
+        return ranks
+    if key in inputs.settings.cluster.model_fields_set and ranks != profile.dp_ranks:
+        cause = f"the profile '{inputs.name_of(profile)}' is for {profile.dp_ranks}. Remove this."
+        raise inputs.document.error(("cluster", key), cause)
+    return profile.dp_ranks
+
+
+def _kv_tokens(
+    inputs: Inputs,
+    values: Values,
+    profile: Profile,
+    workload: Workload,
+    drafter: Drafter | None = None,
+) -> int | None:
+    context = 1.0
+    if profile.kv_bytes:
+        input_tokens, output_tokens = map(mean_length, workload.overall_lengths())
+        context = input_tokens + output_tokens / 2
+    curve = drafter.curve(profile) if drafter else None
+    kv_tokens: int | None = values["kv_tokens"] or profile.kv_tokens_at(context, curve)
+    if kv_tokens == 0 and curve and drafter:
+        cause = (
+            f"in {inputs.name_of(profile)}, the {drafter.method} drafter leaves no room for a KV "
+            "pool. Raise `tp`, or remove its policies."
+        )
+        raise DoesNotFitError(str(inputs.document.error(("profile",), cause)))
     if kv_tokens is not None and kv_tokens < values["block_size"]:
         cause = f"{kv_tokens} KV tokens are less than one block. Raise it, or lower `block_size`."
         if values["kv_tokens"]:

@@ -29,6 +29,7 @@ _KIND_WARNINGS = {
     "synthetic": "is synthetic, not measured.",
     "fitted": "was fitted to benchmark results, not measured.",
     "composed": "was composed from kernel timings, not measured as a whole.",
+    "estimated": "was estimated from a config and a data sheet, not measured.",
 }
 _MAX_SPEED_UP = 2
 _FAR_BEYOND = 2  # times a profile's last size

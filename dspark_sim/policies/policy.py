@@ -16,8 +16,9 @@ from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.policies.budget import Buckets, new_buckets
 from dspark_sim.profiles.costs import Batch, Costs, costs_of, tabulate
 from dspark_sim.profiles.drafters import BLOCK, DRAFTERS, Drafter
+from dspark_sim.profiles.estimate.deployment import ProfileReferences
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.schema import WHOLE, Reference, Section, Swept
+from dspark_sim.schema import WHOLE, Section, Swept
 from dspark_sim.traces.trace import Trace
 
 MAX_LAG = 8
@@ -87,7 +88,7 @@ class ConfidenceKeys(LengthKeys):
 
 
 class PlannerKeys(LengthKeys):
-    planner_profile: Swept[Reference] | None = None
+    planner_profile: ProfileReferences | None = None
     """The costs that the policy believes. Steps are still charged by `profile`."""
 
 

@@ -38,6 +38,9 @@ class Costs(NamedTuple):
     catch_up_ms_per_token: float = 0.0
     kv_read_ms_per_token: float = 0.0
     prefill_attention_ms_per_pair: float = 0.0
+    window_tokens: int = 0
+    window_read_ms_per_token: float = 0.0
+    window_attention_ms_per_pair: float = 0.0
 
 
 class StepCost(NamedTuple):
@@ -65,6 +68,15 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
     catch_up_ms = (costs.catch_up_ms_per_token if passes else 0.0) * batch.unread_tokens
     kv_read_ms = costs.kv_read_ms_per_token * batch.context_tokens
     attention_ms = costs.prefill_attention_ms_per_pair * batch.prefill_pairs
+    if costs.window_tokens:  # as if every request had the batch's mean context
+        most_read = costs.window_tokens * batch.requests
+        most_pairs = costs.window_tokens * (batch.base_tokens - batch.decodes)
+        read = batch.context_tokens
+        read = read - (read - most_read) * (read > most_read)  # `min`, for arrays too
+        pairs = batch.prefill_pairs
+        pairs = pairs - (pairs - most_pairs) * (pairs > most_pairs)
+        kv_read_ms = kv_read_ms + costs.window_read_ms_per_token * read
+        attention_ms = attention_ms + costs.window_attention_ms_per_pair * pairs
 
     by_tokens_ms = verify_ms + reading_ms + catch_up_ms
     by_requests_ms = host_ms + passes_ms + kv_read_ms + attention_ms
@@ -83,6 +95,7 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
 def costs_of(profile: Profile, drafter: Drafter | None = None, k: int = 1) -> Costs:
     """With a drafter that makes up to `k` drafts. Kernels need it tabulated."""
     curve = drafter.curve(profile) if drafter else None
+    window = profile.window
     return Costs(
         _Curve(partial(verify_ms, profile)),
         _Curve(partial(_host_ms, profile)),
@@ -92,6 +105,9 @@ def costs_of(profile: Profile, drafter: Drafter | None = None, k: int = 1) -> Co
         float(drafter.catch_up_ms_per_token(profile, k)) if drafter else 0.0,
         float(profile.kv_read_ms_per_token),
         float(profile.prefill_attention_ms_per_pair),
+        window.tokens if window else 0,
+        float(window.kv_read_ms_per_token) if window else 0.0,
+        float(window.prefill_attention_ms_per_pair) if window else 0.0,
     )
 
 

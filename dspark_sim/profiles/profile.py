@@ -54,11 +54,57 @@ class DraftCurve(RequestCurve):
     """Once a step, for each token in it: a drafter has to read what the target processed."""
     pipeline_steps: PipelineSteps | None = None
     """In place of the profile's, where the engine plans differently with this drafter."""
+    kv_share: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """Of `kv_tokens`, once this drafter's weights and its own KV have taken their room."""
 
 
 class DraftCurves(Section):
     block: DraftCurve | None = None
     autoregressive: DraftCurve | None = None
+    eagle: DraftCurve | None = None
+    """For that `method`, in place of `autoregressive`."""
+    draft_model: DraftCurve | None = None
+    """For that `method`, in place of `autoregressive`."""
+
+
+class Window(Section):
+    """Layers that attend to only so many tokens: a sliding window, or sparse attention."""
+
+    tokens: Count
+    kv_read_ms_per_token: Milliseconds = 0.0
+    prefill_attention_ms_per_pair: Milliseconds = 0.0
+
+
+_Bytes = Annotated[int, Field(ge=0, le=10**15), WHOLE]
+
+
+class KvBytes(Section):
+    """On one GPU. With windows or states, the tokens that a pool holds depend on their context."""
+
+    context_tokens: Count
+    """Of a request, at which `kv_tokens` is stated."""
+    per_token: _Bytes
+    per_window_token: _Bytes = 0
+    per_request: _Bytes = 0
+
+    def mean_per_token(self, context: float, window: int) -> float:
+        fixed = self.per_request + self.per_window_token * min(context, window)
+        return max(1.0, self.per_token + fixed / context)
+
+
+class ErrorBand(Section):
+    """How much shorter and longer real steps may be, as shares of the profile's."""
+
+    low: Annotated[float, Field(gt=-1, le=0)]
+    high: Annotated[float, Field(ge=0, le=100)]
+
+    def __str__(self) -> str:
+        return f"{-self.low:.0%} shorter to {self.high:.0%} longer"
+
+
+# What docs/validation.md found for each kind.
+_USUAL_BAND = ErrorBand(low=-0.1, high=0.1)
+_BANDS = {"composed": ErrorBand(low=-0.11, high=0.69), "estimated": ErrorBand(low=-0.25, high=0.4)}
 
 
 class Profile(Section):
@@ -66,6 +112,8 @@ class Profile(Section):
 
     version: Literal[1]
     gpus: Count = 1
+    dp_ranks: Annotated[int, Field(ge=1, le=512), WHOLE] = 1
+    """The profile is one of this many data-parallel ranks. It sets `cluster.dp_ranks`."""
     verify: VerifyCurve
     graph_limit: Count | None = None
     """Listed sizes up to this are CUDA graphs: a step pads up to the next one."""
@@ -78,11 +126,17 @@ class Profile(Section):
     """Per token of context that the step's requests already hold."""
     prefill_attention_ms_per_pair: Milliseconds = 0.0
     """Per pair of a prefilled token and a token that it attends to."""
+    window: Window | None = None
     pipeline_steps: PipelineSteps = 0
     """Steps that a busy engine has planned ahead: a new request cannot join them."""
     frontend_ms: Milliseconds = 0.0
     """From sending a request to its reaching the scheduler: network, parsing and tokenising."""
     kv_tokens: Count | None = None
+    kv_bytes: KvBytes | None = None
+    max_context: Count | None = None
+    """A request with more tokens, input and output together, is rejected."""
+    error_band: ErrorBand | None = None
+    """The default is that of its kind."""
     provenance: Provenance = Provenance()
 
     @model_validator(mode="after")
@@ -90,6 +144,20 @@ class Profile(Section):
         if self.graph_limit is not None and self.graph_limit < self.verify.tokens[0]:
             raise invalid("is below every size in `verify`. Raise it or remove it.", "graph_limit")
         return self
+
+    @property
+    def band(self) -> ErrorBand:
+        return self.error_band or _BANDS.get(self.provenance.kind, _USUAL_BAND)
+
+    def kv_tokens_at(self, context: float, curve: DraftCurve | None = None) -> int | None:
+        """The pool for requests that hold this many tokens, beside the drafter of `curve`."""
+        if self.kv_tokens is None:
+            return None
+        share, window = curve.kv_share if curve else 1.0, self.window.tokens if self.window else 0
+        if size := self.kv_bytes:
+            stated = size.mean_per_token(size.context_tokens, window)
+            share *= stated / size.mean_per_token(context, window)
+        return int(self.kv_tokens * share)
 
     def warnings(self) -> list[str]:
         """What a reader of results should know about this profile's own figures."""

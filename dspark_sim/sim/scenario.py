@@ -168,6 +168,8 @@ def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> Array
     for field in ("due_ns", "input_tokens", "output_tokens", "request_class"):
         requests[field] = getattr(traffic, field)
     requests["rejected"] = traffic.full_tokens > engine.kv_blocks * engine.block_size
+    if max_context := scenario.profile.max_context:
+        requests["rejected"] |= traffic.input_tokens + traffic.output_tokens > max_context
     if scenario.prefix_hit_rate:
         cached = np.rint(scenario.prefix_hit_rate * traffic.input_tokens)
         requests["cached_tokens"] = np.minimum(cached, traffic.input_tokens - 1)

@@ -19,15 +19,14 @@ from scipy.special import expit, ndtri
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.document import Document
-from dspark_sim.limits import MAX_GAMMA, MAX_SYNTHETIC_CONFIDENCES
+from dspark_sim.limits import MAX_SYNTHETIC_CONFIDENCES
 from dspark_sim.provenance import Provenance
 from dspark_sim.schema import WHOLE, Label, Section, invalid
 from dspark_sim.traces.statistics import Floats, area_under_curve
 from dspark_sim.traces.survival import (
     ASSUMED_RATE,
+    Figures,
     check_survival,
-    survival_from_conditional,
-    survival_from_length,
 )
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace, join
 
@@ -56,10 +55,6 @@ _SPREAD_CAVEAT = (
     "Its confidences are generated, with the spread of DSpark's head on Qwen3-4B unless an AUC was "
     "given. Difficulty varies as in smollm2-pair. Any gain from confidences rests on both."
 )
-
-_Rates = Annotated[list[float], Field(min_length=1, max_length=MAX_GAMMA)]
-_Length = Annotated[float, Field(ge=1, le=MAX_GAMMA + 1)]
-_Lengths = Annotated[list[_Length], Field(min_length=1, max_length=MAX_GAMMA)]
 
 
 @dataclass(frozen=True)
@@ -255,41 +250,6 @@ def _scale_for(auc: float, score: Floats, rate: float, spread: Spread) -> float:
     if excess(_MAX_SCALE) < 0:
         raise InputError(f"an AUC of {auc:g} is out of reach at this survival. Lower it.")
     return 0.0 if excess(0.0) >= -1e-9 else brentq(excess, 0.0, _MAX_SCALE, xtol=1e-3)
-
-
-class Figures(Section):
-    survival: _Rates | None = None
-    conditional: _Rates | None = None
-    accept_len: float | None = None
-    """With `gamma`. One conditional rate is assumed at every position."""
-    gamma: Annotated[int, Field(ge=1, le=MAX_GAMMA), WHOLE] | None = None
-    accept_len_by_drafts: _Lengths | None = None
-    """From separate runs that verified 1, 2, … drafts."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        kinds = ("survival", "conditional", "accept_len", "accept_len_by_drafts")
-        if sum(getattr(self, kind) is not None for kind in kinds) != 1:
-            raise invalid(f"needs exactly one of {', '.join(kinds)}.")
-        if (self.gamma is None) != (self.accept_len is None):
-            raise invalid("`gamma` and `accept_len` go together. Give both or neither.")
-        try:
-            self.as_survival()
-        except InputError as error:
-            raise invalid(str(error)) from None
-        return self
-
-    def as_survival(self) -> list[float]:
-        if self.conditional:
-            return survival_from_conditional(self.conditional, "conditional")
-        if self.accept_len is not None and self.gamma:
-            return survival_from_length(self.accept_len, self.gamma, "accept_len")
-        if self.survival:
-            check_survival(self.survival, "survival")
-            return self.survival
-        gains: list[float] = np.diff(self.accept_len_by_drafts or [], prepend=1).round(12).tolist()
-        check_survival(gains, "the gain from each further draft")
-        return gains
 
 
 class Recipe(Section):

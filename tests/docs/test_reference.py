@@ -30,6 +30,10 @@ from tests.docs.manual import PAGES, code_in, read_page, section
 # The section of the reference whose table has each model's keys.
 KEY_TABLES = {
     "experiments.md#top-level": ["Experiment"],
+    "experiments.md#profiles-and-traces-in-place": ["Deployments", "Deployment"],
+    "formats.md#windows": ["Window"],
+    "formats.md#kv-bytes": ["KvBytes"],
+    "formats.md#error-band": ["ErrorBand"],
     "experiments.md#workload": ["WorkloadSettings"],
     "experiments.md#lengths": ["Uniform", "LogNormal", "Exponential", "Choice"],
     "experiments.md#engine": ["EngineSettings"],

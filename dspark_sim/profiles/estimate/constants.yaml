@@ -1,0 +1,2 @@
+shared: {}
+engines: {vllm: {}, sglang: {}, trtllm: {}, atom: {}}
