@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dspark_sim.errors import InputError
+from dspark_sim.errors import InputError, is_out_of_memory
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
 from dspark_sim.experiment.inputs import Inputs
@@ -102,8 +102,9 @@ def _simulating(
         runner = Runner(options.workers, options.scheduler, store, options.inform, options.warn)
         try:
             yield runner, folder
-        except KeyboardInterrupt:
-            if store is not None:
+        except (KeyboardInterrupt, Exception) as error:
+            was_stopped = isinstance(error, KeyboardInterrupt) or is_out_of_memory(error)
+            if was_stopped and store is not None:
                 options.inform("What has finished is stored: the same command goes on from there.")
             raise
     if runner.reused:

@@ -13,10 +13,15 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-from dspark_sim.errors import InputError
+from dspark_sim.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 
 BAD_INPUT = 2
+NO_MEMORY = 3
 INTERRUPTED = 130
+_NO_MEMORY_MESSAGE = (
+    f"error: dspark-sim {OUT_OF_MEMORY}. Give it more, or ask for less: fewer --workers, fewer "
+    "requests, a window of a large log, or no --records."
+)
 _OBJECTS_PER_COLLECTION = 100_000  # Python's default collects again and again during imports
 
 
@@ -73,7 +78,7 @@ def guarded_streams() -> Iterator[GuardedStream]:
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 a failed check or no feasible plan, 2 bad input, 130 interrupted."""
+    """Exit status: 0 done, 1 a failed check or plan, 2 bad input, 3 no memory, 130 interrupted."""
     was_interrupted = False
 
     def interrupt(*_: object) -> None:
@@ -92,6 +97,9 @@ def main() -> None:
         # A library that is interrupted while it loads raises an error of its own instead.
         if was_interrupted or isinstance(error, KeyboardInterrupt):
             sys.exit(INTERRUPTED)
+        if isinstance(error, Exception) and is_out_of_memory(error):
+            print(_NO_MEMORY_MESSAGE, file=sys.stderr)  # the console may be what failed to load
+            sys.exit(NO_MEMORY)
         raise
     finally:
         if handles_ctrl_c:
@@ -110,8 +118,10 @@ def _run_command() -> None:
                 output.raise_if_any_was_lost()
                 raise
         except InputError as error:
+            if is_out_of_memory(error):
+                raise
             show_error(str(error))
-            sys.exit(BAD_INPUT)
+            sys.exit(NO_MEMORY if OUT_OF_MEMORY in str(error) else BAD_INPUT)
 
 
 def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:

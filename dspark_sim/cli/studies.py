@@ -168,6 +168,8 @@ def arrivals(
     for assignment in overrides or ():
         options.override(assignment)
     content = read_log(file, options.validate(ReadOptions), times="optional")
+    for warning in options.warnings():
+        warn(warning)
     for warning in content.warnings(jittered=False):
         warn(f"The file {warning}")
     say(json.dumps(content.facts) if as_json else content.describe())

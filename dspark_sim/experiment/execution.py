@@ -1,28 +1,32 @@
 """Running jobs: from the store if they are there, and otherwise here, in a pool or on Dask."""
 
 import io
+import logging
 import os
 import pickle
 import signal
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 import cloudpickle
 
-from dspark_sim.errors import InputError
+from dspark_sim.errors import OUT_OF_MEMORY, InputError
 from dspark_sim.experiment.jobs import Failure, Job, JobResult, attempt
 from dspark_sim.experiment.store import INPUT_TYPES, Fingerprints, Store, code_version
+from dspark_sim.experiment.user_code import Dependency, dependencies_of, load_afresh
 from dspark_sim.workloads.traffic import Workload
 
 _IDLE_S = 20  # then a worker leaves, as it must if its parent has been killed
 _JOBS_PER_WORKER = 2  # one runs while the next is on its way
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _DIED = Failure("its process died, perhaps for want of memory. Shrink the run.")
+_KILLED = Failure(f"its process died of SIGKILL, so it probably {OUT_OF_MEMORY}. Shrink the run.")
 Progress = Callable[[int, int], None]  # done, total
 
 _TOKENS_TO_REPAY_A_WORKER = 20_000_000  # about what one process simulates while another starts
@@ -110,7 +114,7 @@ class Processes:
         """A worker's death takes every running job with it, so those are tried again alone."""
         suspects = []
         for job, result in self._run(jobs, at_once=_JOBS_PER_WORKER * self._workers):
-            if result is _DIED:
+            if result is _DIED or result is _KILLED:
                 suspects.append(job)
             else:
                 yield job, result
@@ -138,8 +142,10 @@ class Processes:
                 job, error = running.pop(future), future.exception()
                 if error is None:
                     yield job, future.result()
+                elif isinstance(error, BrokenExecutor):
+                    yield job, _KILLED if "SIGKILL" in str(error) else _DIED
                 else:
-                    yield job, _DIED if isinstance(error, BrokenExecutor) else Failure.of(error)
+                    yield job, Failure.of(error)
 
     def _submit(self, job: Job) -> "Future[JobResult | Failure]":
         from joblib.externals import loky
@@ -171,39 +177,70 @@ class DaskWorkers:
             raise InputError(
                 "--scheduler needs Dask. In a checkout of dspark-sim, run `pip install '.[dask]'`."
             ) from None
-        self._distributed = distributed
+        self._distributed, self._address = distributed, address
+        self._exit = ExitStack()
+        self._exit.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
         try:
-            self._client = distributed.Client(
-                address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False
-            )
+            with warnings.catch_warnings(action="ignore"):  # of versions, which each job checks
+                self._client = distributed.Client(
+                    address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False
+                )
         except (OSError, ValueError, TypeError) as error:
+            self._exit.close()
             raise InputError(
                 f"--scheduler {address}: no Dask scheduler answers there ({error}). "
                 "Start one with `dask scheduler`, and give the address that it prints."
             ) from None
+        self._exit.callback(self._client.close)
         self._fingerprints = Fingerprints()
+        self._digests = cache(Dependency.digests)
         self._inputs: dict[str, Any] = {}  # futures of their bytes, by fingerprint
 
     @property
     def threads(self) -> int:
-        return int(sum(self._client.nthreads().values()))
+        with self._connected():
+            return int(sum(self._client.nthreads().values()))
 
     def run(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
-        futures = {self._submit(job): job for job in jobs}
-        for future in self._distributed.as_completed(futures, loop=self._client.loop):
-            try:
-                result = future.result()
-            except Exception as error:  # such as a job that has killed worker after worker
-                result = Failure.of(error)
-            yield futures.pop(future), result
+        with self._connected():
+            futures = {self._submit(job): job for job in jobs}
+            for future in self._distributed.as_completed(futures, loop=self._client.loop):
+                yield futures.pop(future), self._result(future)
 
     def close(self) -> None:
-        self._client.close()
+        self._exit.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, CancelledError, self._distributed.client.ClosedClientError):
+            raise InputError(
+                f"--scheduler {self._address}: the connection was lost. Start the scheduler again, "
+                "and repeat the command: runs that it has stored are not simulated again."
+            ) from None
+
+    def _result(self, future: Any) -> JobResult | Failure:
+        try:
+            result: JobResult | Failure = future.result()
+        except self._distributed.KilledWorker:
+            return _DIED
+        except CancelledError:
+            raise
+        except Exception as error:  # a job's own errors come back as a Failure
+            cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+            return Failure(
+                f"Dask could not run it ({cause}). Install the same dspark-sim and Dask, and what "
+                "the policy imports, on the scheduler and on every worker."
+            )
+        return result
 
     def _submit(self, job: Job) -> Any:
         needed = {}
+        expected: dict[Dependency, dict[str, str]] = {}
 
         def set_aside(value: Any) -> str | None:
+            expected.update((own, self._digests(own)) for own in dependencies_of(value))
             if not isinstance(value, INPUT_TYPES):
                 return None
             key = self._fingerprints.of(value)
@@ -216,9 +253,17 @@ class DaskWorkers:
         class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             persistent_id = staticmethod(set_aside)
 
-        Packer(packed := io.BytesIO()).dump(job)
+        try:
+            Packer(packed := io.BytesIO()).dump(job)
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputError(
+                f"--scheduler {self._address}: a policy cannot be sent to Dask ({error}). Give its "
+                "class, so that each worker makes its own."
+            ) from None
+        # As bytes, so that a worker of another version says so before it meets unknown classes.
+        contents = pickle.dumps(expected), packed.getvalue()
         return self._client.submit(
-            _simulate_on_worker, code_version(), packed.getvalue(), needed, pure=False
+            _simulate_on_worker, code_version(), *contents, needed, pure=False
         )
 
 
@@ -264,12 +309,24 @@ def _compile_kernels(job: Job) -> None:
     attempt(Job(scenario, None, 0, 0, (None,)))
 
 
-def _simulate_on_worker(code: str, packed: bytes, inputs: dict[str, bytes]) -> JobResult | Failure:
+def _simulate_on_worker(
+    code: str, expected: bytes, packed: bytes, inputs: dict[str, bytes]
+) -> JobResult | Failure:
     if code != code_version():
         return Failure(
             "its Dask worker has another version of dspark-sim, numba, numpy, scipy or simpy. "
             "Install the same ones there."
         )
+    for dependency, wanted in pickle.loads(expected).items():
+        found = dependency.digests()
+        for name in (name for name in wanted | found if found.get(name) != wanted.get(name)):
+            fault = "has a different copy of" if name in found else "cannot find"
+            return Failure(
+                f"its Dask worker {fault} {name}, which the policy reads. Copy yours to every "
+                "worker, or run without --scheduler."
+            )
+        if found and not dependency.is_data:  # the worker may have imported an earlier copy
+            load_afresh(dependency.location, dependency.text)
     loaded = {key: pickle.loads(content) for key, content in inputs.items()}
 
     class Unpacker(pickle.Unpickler):

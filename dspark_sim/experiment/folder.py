@@ -7,10 +7,12 @@ that is interrupted leaves no manifest, and the next run rebuilds the files from
 import json
 import os
 import platform
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from dspark_sim import __version__
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.store import LIBRARIES, STORE, Store, is_store
+from dspark_sim.files.disk import read_bytes
 from dspark_sim.files.writing import (
     LOCK,
     PARTIAL_SUFFIX,
@@ -27,9 +30,12 @@ from dspark_sim.files.writing import (
     write_errors,
     write_files,
 )
+from dspark_sim.limits import REQUEST_LOG
 
 TOOL = "dspark-sim"
 _MANIFEST = "manifest.json"
+_COMMANDS = {"summary.csv": "run", "plan.csv": "plan", "tune.csv": "tune"}  # by what only it writes
+_KEPT = re.compile(rf"earlier-({'|'.join(_COMMANDS.values())})(-\d+)?")
 _DESKTOP_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}  # left by looking at a folder
 
 
@@ -63,17 +69,29 @@ def manifest_of(inputs: Inputs, resolved: dict[str, Any], warnings: list[str]) -
 class ResultsFolder:
     path: Path
     store: Store
+    warn: Callable[[str], None]
 
     def save(self, files: Mapping[str, bytes], manifest: dict[str, Any]) -> None:
         """Replaces all earlier results: an old figure must not stand beside new numbers."""
         names = {_MANIFEST, STORE, *files}
-        obsolete = sorted(_earlier_results(self.path) - names)
+        earlier = _earlier_results(self.path)
+        obsolete = sorted(earlier - names)
+        for name in _COMMANDS.keys() & obsolete if _MANIFEST in earlier else ():
+            self._keep(earlier, _COMMANDS[name])
         text = json.dumps(manifest | {"files": sorted(names)}, indent=2, ensure_ascii=False) + "\n"
         # A file's name may hold bytes that are not UTF-8, and these become JSON's own escapes.
         files = {**files, _MANIFEST: text.encode(errors="backslashreplace")}
         self.store.rewrite()
         write_files(self.path, files, obsolete)
         remove_partials(self.path)
+
+    def _keep(self, names: set[str], command: str) -> None:
+        """Another command's results are copied whole before any of them is replaced."""
+        places = (self.path / f"earlier-{command}{f'-{n}' * (n > 1)}" for n in count(1))
+        place = next(place for place in places if not os.path.lexists(place))
+        in_order = [*sorted(names - {_MANIFEST}), _MANIFEST]
+        write_files(place, {name: read_bytes(self.path / name, REQUEST_LOG) for name in in_order})
+        self.warn(f"{self.path}: held the results of `{command}`, which are now in {place}.")
 
 
 @contextmanager
@@ -86,13 +104,14 @@ def open_results_folder(path: Path, warn: Callable[[str], None]) -> Iterator[Res
                 warn(f"{path}: is incomplete, as a run stopped while saving. This run replaces it.")
             else:
                 remove_partials(path)
-        yield ResultsFolder(path, Store(path, warn))
+        yield ResultsFolder(path, Store(path, warn), warn)
 
 
 def _earlier_results(folder: Path) -> set[str]:
     """Their names. Anything else in the folder is an error."""
     with write_errors(folder):
         present = [path for path in folder.iterdir() if not is_partial(path.name)]
+    present = [path for path in present if not (_KEPT.fullmatch(path.name) and path.is_dir())]
     listed = _listed_in(folder / _MANIFEST) or _listed_by_interrupted_saves(folder)
     has_store = is_store(folder / STORE)
     earlier = {path.name for path in present if path.name in listed and path.is_file()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dspark_sim.errors import InputError
+from dspark_sim.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 from dspark_sim.metrics.service import (
     Service,
     Slo,
@@ -57,6 +57,8 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        if is_out_of_memory(error):
+            return cls(f"it {OUT_OF_MEMORY}. Lower --workers or the requests, or give it more.")
         is_worded = isinstance(error, InputError)
         return cls(str(error) if is_worded else f"{type(error).__name__}: {error}")
 

@@ -10,6 +10,7 @@ from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.policy_settings import PARAM_PREFIX
 from dspark_sim.experiment.sizing import check_point_count
 from dspark_sim.files.yaml import KeyPath
+from dspark_sim.policies.ema import SLOT_PREFIX
 from dspark_sim.policies.fixed import Mtp
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.python import PythonPolicy, name_of
@@ -94,7 +95,8 @@ def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> P
     policy = POLICY_TYPES[values["type"]].build(values, trace.gamma)
     name = values["name"] or policy.default_name(values)
     values = values | policy.resolved()
-    unnamed = [key for key in swept if values["name"] or key not in _IN_DEFAULT_NAMES]
+    named = [key for key in swept if key in _IN_DEFAULT_NAMES or key.startswith(SLOT_PREFIX)]
+    unnamed = [key for key in swept if values["name"] or key not in named]
     shown = describe(
         {
             key.removeprefix(PARAM_PREFIX): _shown(values[key])
@@ -155,6 +157,7 @@ def _check_trace_serves(inputs: Inputs, at: KeyPath, policy: Policy, trace: Trac
     domains = replayable_domains(trace)
     workload = inputs.settings.workload
     mixes = {("classes", i): kind.domains for i, kind in enumerate(workload.classes or ())}
+    mixes |= {("schedule", i): period.domains for i, period in enumerate(workload.schedule or ())}
     for owner, mix in [((), workload.domains), *mixes.items()]:
         for domain in mix or ():
             if domain not in domains:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, create_model, model_validator
 
 from dspark_sim.experiment.grid import Options, TraceReference, options_of
+from dspark_sim.policies.ema import swept_slot_settings
 from dspark_sim.policies.table import POLICY_TYPES
 from dspark_sim.profiles.estimate.deployment import ProfileReferences
 from dspark_sim.schema import Label, Section, Swept, invalid
@@ -44,12 +45,21 @@ def _all_keys() -> Any:
 
 
 class PolicySettings(_all_keys()):  # type: ignore[misc]
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_types_keys(cls, data: Any) -> Any:
+        """Before their values are judged, since mending one would be of no use."""
+        name = data.get("type") if isinstance(data, dict) else None
+        if isinstance(name, str) and name in POLICY_TYPES:
+            own = _CommonKeys.model_fields | POLICY_TYPES[name].keys.model_fields
+            for key in cls.model_fields:
+                if data.get(key) is not None and key not in own:
+                    raise invalid(f"has no effect on a policy of type {name}. Remove it.", key)
+        return data
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         policy = POLICY_TYPES[self.type]
-        for key, value in self:
-            if value is not None and key not in _CommonKeys.model_fields | policy.keys.model_fields:
-                raise invalid(f"has no effect on a policy of type {self.type}. Remove it.", key)
         for key, example in policy.required.items():
             if getattr(self, key) is None:
                 raise invalid(f"a {self.type} policy needs `{key}`, such as {example}.")
@@ -60,6 +70,7 @@ class PolicySettings(_all_keys()):  # type: ignore[misc]
     def options(self) -> Options:
         """The values of each setting, every parameter being a setting of its own."""
         params = {PARAM_PREFIX + name: values for name, values in (self.params or {}).items()}
+        params |= swept_slot_settings(self.slots or {})
         return options_of(self) | {"params": [None], "policy": [self.policy]} | params
 
 

@@ -57,6 +57,8 @@ def _as_section(value: Any) -> Any:
 class PeriodSettings(Section):
     duration_s: Annotated[float, Field(ge=1e-9, le=MAX_SECONDS / 1000)]
     rate: Annotated[float, Field(ge=0, le=1e9)]
+    domains: Domains | None = None
+    """Replaces the workload's for requests that arrive in this period. A class's own come first."""
 
 
 class ClassSettings(Section):
@@ -129,6 +131,10 @@ class WorkloadSettings(Section):
         for index, kind in enumerate(classes):
             if kind.name in [other.name for other in classes[:index]]:
                 raise invalid(f"two classes are named '{kind.name}'. Rename one.", "classes", index)
+        for index, period in enumerate(self.schedule or ()):
+            if period.domains and classes and all(kind.domains for kind in classes):
+                cause = "has no effect, because every class has its own. Remove it."
+                raise invalid(cause, "schedule", index, "domains")
         for key in ("input_tokens", "output_tokens") if from_file else ():
             cause = "has no effect, because the file gives the lengths. Remove it."
             if len(getattr(self, key)) > 1:

@@ -81,7 +81,9 @@ def _traffic(inputs: Inputs, values: Values) -> Workload:
         requests=0,
         domains=values["domains"],
         burstiness=values["burstiness"] or 1.0,
-        schedule=tuple(Period(p.duration_s, p.rate * multiplier) for p in values["schedule"] or ()),
+        schedule=tuple(
+            Period(p.duration_s, p.rate * multiplier, p.domains) for p in values["schedule"] or ()
+        ),
         arrivals=log if arrivals else None,
         speed_up=multiplier if arrivals else 1.0,
         jitter_s=arrivals.jitter_s if arrivals else 0.0,

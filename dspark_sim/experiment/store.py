@@ -10,7 +10,7 @@ import inspect
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
 from importlib.metadata import version
@@ -23,7 +23,7 @@ from pydantic import BaseModel
 
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.jobs import Job, JobResult
-from dspark_sim.experiment.user_code import Factory, is_users
+from dspark_sim.experiment.user_code import Factory, files_in, is_users
 from dspark_sim.files.disk import read_bytes, sha256
 from dspark_sim.files.writing import write_bytes, write_errors
 from dspark_sim.profiles.profile import Profile
@@ -76,17 +76,8 @@ class Fingerprints:
         if inspect.isfunction(value):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return _digest(_source(value), self.of([value.__defaults__, cells]))
-        files = map(self._of_file, _files_in(value.params)) if isinstance(value, Factory) else ()
+        files = map(self._of_file, files_in(value.params)) if isinstance(value, Factory) else ()
         return _digest(*map(_source, type(value).__mro__[:-1]), self.of(_state(value)), *files)
-
-
-def _files_in(params: Any) -> Iterator[str]:
-    """A policy's parameter that names a file, from the current folder, may be read by it."""
-    if isinstance(params, Mapping | list | tuple):
-        for item in params.values() if isinstance(params, Mapping) else params:
-            yield from _files_in(item)
-    elif isinstance(params, str) and os.path.isfile(params):  # noqa: PTH113 (it never raises)
-        yield params
 
 
 def _file_digest(name: str) -> str:

@@ -5,6 +5,7 @@ import copy
 import hashlib
 import importlib
 import inspect
+import os
 import site
 import sys
 import sysconfig
@@ -19,7 +20,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from dspark_sim.errors import InputError, suggest
-from dspark_sim.files.disk import read_text
+from dspark_sim.files.disk import read_text, sha256
 from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.policies.protocol import DraftPolicy
 from dspark_sim.policies.python import describe, name_of
@@ -154,6 +155,48 @@ class Factory:
             policy = SimpleNamespace(choose=lambda step: definition(step, **params))
         own: DraftPolicy = policy
         return own
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """Code or a file that a policy reads where it runs, so another machine has its own copy."""
+
+    location: str
+    text: str | None = None  # of a policy's file, which travels with it
+    is_data: bool = False
+
+    def digests(self) -> dict[str, str]:
+        """Of this machine's copies, by what a message calls them."""
+        if self.is_data:
+            found = {f"the file '{self.location}'": Path(self.location)}
+            return {name: sha256(path) for name, path in found.items() if path.is_file()}
+        importlib.invalidate_caches()
+        sources = _sources(self.location, self.text).items()
+        return {f"the module '{name}'": hashlib.sha256(own).hexdigest() for name, own in sources}
+
+
+def dependencies_of(value: Any) -> list[Dependency]:
+    """Of one object in a job, and not of those that it holds."""
+    if isinstance(value, Factory):
+        return [Dependency(name, is_data=True) for name in files_in(value.params)]
+    if isinstance(value, Named):
+        return [Dependency(value.module, value.text)]
+    if inspect.isclass(value) or inspect.isfunction(value):
+        is_sent_by_name = "<" not in value.__qualname__
+        value = sys.modules.get(value.__module__) if is_sent_by_name else None
+    if not inspect.ismodule(value) or value.__name__.partition(".")[0] == "dspark_sim":
+        return []
+    is_users_own = not (getattr(value, "__file__", None) or _LIBRARIES[0]).startswith(_LIBRARIES)
+    return [Dependency(value.__name__)] if is_users_own else []
+
+
+def files_in(params: Any) -> Iterator[str]:
+    """A policy's parameter that names a file, from the current folder, may be read by it."""
+    if isinstance(params, Mapping | list | tuple):
+        for item in params.values() if isinstance(params, Mapping) else params:
+            yield from files_in(item)
+    elif isinstance(params, str) and os.path.isfile(params):  # noqa: PTH113 (it never raises)
+        yield params
 
 
 def find(reference: Any, folder: Path) -> Named | Given:

@@ -62,7 +62,8 @@ def list_assumptions(
     inputs: Inputs, points: list[Point], outcomes: list[list[JobResult]]
 ) -> list[str]:
     """Their ranks are kept, so that the caller can add its own before it calls `ranked`."""
-    texts = [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
+    texts = [major(text) for text in inputs.document.warnings()]
+    texts += [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
     texts += about_ranges(inputs, points, outcomes)
     texts += _about_settings(inputs, points)
     # In turns, so that one file's many caveats do not bury another's first.
@@ -114,7 +115,7 @@ def _about_file(inputs: Inputs, file: InputFile) -> Iterator[str]:
     if isinstance(content, LogFile):
         subject, arrivals = f"The file '{file.name}'", inputs.settings.workload.arrivals
         jittered = arrivals is None or arrivals.jitter_s > 0
-        yield from (f"{subject} {warning}" for warning in content.warnings(jittered))
+        yield from (major(f"{subject} {warning}") for warning in content.warnings(jittered))
         if arrivals and content.has_hashes and content.log.hashes is None:
             yield f"{subject} has block hashes, which only `engine.prefix_cache: true` uses."
         return

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from dspark_sim.errors import InputError
 from dspark_sim.files.disk import read_text
-from dspark_sim.files.yaml import KeyPath, parse_yaml
+from dspark_sim.files.yaml import KeyPath, grouped_numbers, parse_yaml
 from dspark_sim.limits import MAX_LEVELS, SETTINGS_FILE
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -26,11 +26,21 @@ class Document:
     folder: Path = Path()
     lines: dict[KeyPath, int] = field(default_factory=dict)
     overrides: dict[KeyPath, str] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)  # its YAML, by flag. The file's has none.
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        data, lines = parse_yaml(read_text(path, SETTINGS_FILE), str(path))
-        return cls(data, str(path), path.parent, lines)
+        text = read_text(path, SETTINGS_FILE)
+        data, lines = parse_yaml(text, str(path))
+        return cls(data, str(path), path.parent, lines, texts={"": text})
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{flag or f'Line {line}'}: {number} is read as {float(number):g}. If the point "
+            f"separates thousands, write {number.replace('.', '')}."
+            for flag, text in self.texts.items()
+            for line, number in grouped_numbers(text)
+        ]
 
     def override(self, assignment: str) -> None:
         """Apply `a.b=VALUE`. An item of a list is picked by index, `name`, or else `type`."""
@@ -42,7 +52,7 @@ class Document:
             raise InputError(f"{flag}: is over the limit of {MAX_LEVELS} levels. Check the key.")
         value, _ = parse_yaml(text, flag)
         self.data, path = _replaced(self.data, dotted.strip().split("."), value, flag)
-        self.overrides[path] = flag
+        self.overrides[path], self.texts[flag] = flag, text
         for end in range(1, len(path)):  # sections that the file does not have are the flag's too
             if self.lines and path[:end] not in self.lines:
                 self.overrides.setdefault(path[:end], flag)

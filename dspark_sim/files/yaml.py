@@ -1,7 +1,7 @@
 """YAML without its silent surprises, and the line of every value."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -21,6 +21,7 @@ _SCALARS = {
     "float": r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf|\.nan",
     "merge": r"<<",
 }
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d\d0")  # a decimal has no need of that last zero
 _LONG_NUMBER = f"has a number over the limit of {MAX_DIGITS} digits. Correct it."
 
 
@@ -111,6 +112,13 @@ def parse_yaml(text: str, origin: str) -> tuple[Any, dict[KeyPath, int]]:
         line = text.count("\n", 0, text.index("\xa0")) + 1
         fix += f", and the no-break space on line {line}, which YAML does not take for a space"
     raise InputError(f"{place}: is not valid YAML: {cause}. {fix}.")
+
+
+def grouped_numbers(text: str) -> Iterator[tuple[int, str]]:
+    """Decimals of valid YAML, with their lines, whose point may be a thousands separator."""
+    for token in yaml.scan(text, yaml.SafeLoader) if _GROUPED.search(text) else ():
+        if isinstance(token, yaml.ScalarToken) and token.plain and _GROUPED.fullmatch(token.value):
+            yield token.start_mark.line + 1, token.value
 
 
 def _index(

@@ -131,9 +131,15 @@ def _against_slo(records: Records, served: Service, chosen: Flags) -> Metrics:
 def _tok_s_of(records: Records, served: Service, chosen: Flags) -> float:
     """A steady window holds other requests too, so its throughput is shared out by tokens."""
     (duration_s, output_tok_s), tokens = _window(records), _sum(served, "generated", chosen)
-    if len(records.requests) == len(served.requests):
-        return _ratio(tokens, duration_s)
-    return output_tok_s * tokens / max(1, _sum(served, "generated", np.ones_like(chosen)))
+    total, timed_out = _sum(served, "generated", np.ones_like(chosen)), served.requests["timed_out"]
+    if len(records.requests) != len(served.requests):
+        return output_tok_s * tokens / total if total else output_tok_s * float(chosen.mean())
+    # A step that outlasts the last time-out is in the window only in part.
+    late = total - records.window_counts["output_tokens"]
+    own_share = _sum(served, "generated", chosen & timed_out) / max(
+        1, _sum(served, "generated", timed_out)
+    )
+    return _ratio(tokens - late * own_share, duration_s)
 
 
 def _sum(served: Service, field: str, chosen: Flags) -> int:

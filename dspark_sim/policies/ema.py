@@ -2,31 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from dspark_sim.jit import Array, Float64, Int64, Record, inner_kernel, new_records
 from dspark_sim.limits import MAX_BATCH_REQUESTS, MAX_GAMMA
 from dspark_sim.policies.engines import sglang_batch_sizes
-from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, StepTotals
+from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, StepTotals, Values
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, Drafter
-from dspark_sim.schema import Section, invalid
+from dspark_sim.schema import Section, Swept, invalid
 
+SLOT_PREFIX = "slots."
 _MAX_BATCHES = 2**62
+
+T = TypeVar("T")
+_Sweepable = Annotated[
+    Annotated[T, Tag("<one>")] | Annotated[Swept[T], Tag("<many>")],
+    Discriminator(lambda value: "<one>" if np.isscalar(value) or value is None else "<many>"),
+]
 
 
 class EmaSlot(Section):
     """SGLang's adaptive settings for a range of batch sizes, under its names."""
 
     candidate_steps: Annotated[list[Annotated[int, Field(ge=0, le=MAX_GAMMA)]], Field(min_length=1)]
-    ema_alpha: Annotated[float, Field(gt=0, le=1)] = 0.2
-    warmup_batches: Annotated[int, Field(ge=0)] = 10
-    update_interval: Annotated[int, Field(ge=1)] = 5
-    up_hysteresis: float = 0.0
-    down_hysteresis: float = -0.25
-    ceiling_coeff: Annotated[float, Field(ge=0, le=1e300)] = 0.0
+    ema_alpha: _Sweepable[Annotated[float, Field(gt=0, le=1)]] = 0.2
+    warmup_batches: _Sweepable[Annotated[int, Field(ge=0)]] = 10
+    update_interval: _Sweepable[Annotated[int, Field(ge=1)]] = 5
+    up_hysteresis: _Sweepable[float] = 0.0
+    down_hysteresis: _Sweepable[float] = -0.25
+    ceiling_coeff: _Sweepable[Annotated[float, Field(ge=0, le=1e300)]] = 0.0
 
 
 DEFAULT_SLOTS = {
@@ -38,11 +45,16 @@ DEFAULT_SLOTS = {
 
 
 def _with_shared_settings(config: Any) -> Any:
-    """SGLang's file also has settings beside its slots, which hold for all of them."""
+    """SGLang's file also has settings beside its slots, which hold for all of them.
+
+    Such settings alone apply to the default slots.
+    """
     if not isinstance(config, dict):
         return config
     slots = {str(key): slot for key, slot in config.items() if str(key).isdecimal()}
     shared = {key: value for key, value in config.items() if not str(key).isdecimal()}
+    if shared and not slots:
+        return {key: dict(slot) | shared for key, slot in DEFAULT_SLOTS.items()}
     return {key: shared | slot if isinstance(slot, dict) else slot for key, slot in slots.items()}
 
 
@@ -50,6 +62,24 @@ def _starting_at_one(slots: dict[str, EmaSlot]) -> dict[str, EmaSlot]:
     if min(map(int, slots), default=0) != 1:
         raise invalid("must start with a slot for batch size 1. Add one.")
     return slots
+
+
+def swept_slot_settings(slots: Mapping[str, EmaSlot]) -> dict[str, list[Any]]:
+    """By the name of their result column."""
+    return {column: getattr(slots[size], key) for (size, key), column in _columns(slots).items()}
+
+
+def _columns(slots: Mapping[str, EmaSlot]) -> dict[tuple[str, str], str]:
+    """By slot and key, for each list. Slots that have the same list move through it together."""
+    columns = {}
+    for key in EmaSlot.model_fields:
+        settings = {size: getattr(slot, key) for size, slot in slots.items()}
+        lists = {size: tuple(own) for size, own in settings.items() if isinstance(own, list)}
+        first_with = {own: size for size, own in reversed(lists.items())}
+        for size, own in lists.items() if key != "candidate_steps" else ():
+            slot = f"{first_with[own]}." if len(first_with) > 1 else ""
+            columns[size, key] = f"{SLOT_PREFIX}{slot}{key}"
+    return columns
 
 
 class _Keys(DrafterKeys):
@@ -133,6 +163,18 @@ class Ema(Policy):
     drafter: Drafter | None = AUTOREGRESSIVE
     slots: Mapping[str, EmaSlot] = field(default_factory=lambda: DEFAULT_SLOTS, hash=False)
     """By the least batch size that each serves. Candidates above `k` become `k`."""
+
+    @classmethod
+    def build(cls, values: Values, gamma: int) -> Self:
+        slots = dict(values.get("slots") or {})
+        for (size, key), column in _columns(slots).items():
+            slots[size] = slots[size].model_copy(update={key: values[column]})
+        return super().build({**values, "slots": slots or None}, gamma)
+
+    def name_stem(self, values: Values) -> str:
+        swept = swept_slot_settings(values.get("slots") or {})
+        parts = (f"-{key.removeprefix(SLOT_PREFIX)}{values[key]}" for key in swept)
+        return self.type_name + "".join(parts).replace("ema_", "")
 
     def memory(self) -> Array[_Slot]:
         by_size = {int(size): slot for size, slot in self.slots.items()}

@@ -23,6 +23,10 @@ def _check_curve(key: str, sizes: list[int], ms: list[float]) -> None:
             raise invalid(f"{size} follows {before}. List sizes in increasing order.", key, index)
 
 
+# Launching a model's kernels takes longer than these.
+_MIN_LIKELY_STEP_MS, _MIN_LIKELY_PASS_MS = 0.2, 0.02
+
+
 class VerifyCurve(Section):
     """The target's forward pass, by tokens in the step, prefill included."""
 
@@ -164,7 +168,24 @@ class Profile(Section):
         warnings = (
             [] if "gpus" in self.model_fields_set else ["does not state `gpus`; 1 is assumed."]
         )
+        warnings[:0] = self._about_units()
         points = pairwise(zip(self.verify.tokens, self.verify.ms, strict=True))
         if falls := [f"{low} to {high}" for (low, ms), (high, less) in points if less < ms]:
             warnings.append(f"gets cheaper with more tokens ({', '.join(falls[:5])}).")
         return warnings
+
+    def _about_units(self) -> list[str]:
+        step_ms = self.verify.ms[0] + self.host_ms_per_step + self.host_ms_per_request
+        step_ms += self.by_requests.ms[0] if self.by_requests else 0.0
+        if step_ms < _MIN_LIKELY_STEP_MS:
+            return [
+                f"has {self.verify.ms[0]:g} ms a step in `verify.ms`, which looks like seconds "
+                f"({1000 * self.verify.ms[0]:g} ms). If so, speeds are 1,000 times too high: "
+                "write every time in ms."
+            ]
+        return [
+            f"has at most {max(curve.ms):g} ms a pass in `draft.{kind}.ms`, which looks like "
+            f"seconds ({1000 * max(curve.ms):g} ms). Write it in ms."
+            for kind, curve in self.draft
+            if curve and 0 < max(curve.ms) < _MIN_LIKELY_PASS_MS
+        ]

@@ -23,7 +23,7 @@ from dspark_sim.sim.statistics import new_tally
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.replay import Replay, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
-from dspark_sim.workloads.traffic import Traffic, Workload, generate, random_stream
+from dspark_sim.workloads.traffic import Traffic, Workload, generate, own_domains, random_stream
 
 _UNBOUNDED_QUEUE = 2**62
 
@@ -175,11 +175,10 @@ def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> Array
         requests["cached_tokens"] = np.minimum(cached, traffic.input_tokens - 1)
 
     place_cursors(requests, scenario.trace, replay, workload.domains, traffic.text_draws)
-    for number, kind in enumerate(workload.classes):
-        if kind.domains is not None:
-            members = requests[chosen := traffic.request_class == number]
-            place_cursors(members, scenario.trace, replay, kind.domains, traffic.text_draws[chosen])
-            requests[chosen] = members
+    for domains, chosen in own_domains(workload, traffic):
+        members = requests[chosen]
+        place_cursors(members, scenario.trace, replay, domains, traffic.text_draws[chosen])
+        requests[chosen] = members
     return requests
 
 

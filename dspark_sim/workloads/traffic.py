@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -29,6 +29,7 @@ OPEN_LOOP_REQUESTS = 2000  # random arrivals need more requests for the same pre
 class Period(NamedTuple):
     duration_s: float
     rate: float
+    domains: Mapping[str, float] | None = None  # None for the workload's
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,20 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
     )
 
 
+def own_domains(
+    workload: Workload, traffic: Traffic
+) -> Iterator[tuple[Mapping[str, float], slice | NDArray[np.bool_]]]:
+    """The weights that replace the workload's, each with its requests. A later one overrides."""
+    ends_ns = np.cumsum([period.duration_s for period in workload.schedule]) * NS_PER_S
+    edges = [0, *np.searchsorted(traffic.due_ns, ends_ns[:-1]), None]
+    for number, period in enumerate(workload.schedule):
+        if period.domains is not None:
+            yield period.domains, slice(edges[number], edges[number + 1])
+    for number, kind in enumerate(workload.classes):
+        if kind.domains is not None:
+            yield kind.domains, traffic.request_class == number
+
+
 def _draw_arrivals(workload: Workload, random: np.random.Generator) -> NDArray[np.int64]:
     def gaps(count: int) -> NDArray[np.float64]:
         """Of mean 1."""
@@ -196,7 +211,7 @@ def _draw_arrivals(workload: Workload, random: np.random.Generator) -> NDArray[n
     due_ns = np.zeros(count, dtype=np.int64)
     if workload.schedule:
         # The schedule's expected count is spread over it, each period's share by its rate.
-        durations_s, rates = np.transpose(((0, 0), *workload.schedule))
+        durations_s, rates = np.transpose([(0, 0), *(own[:2] for own in workload.schedule)])
         expected, passed = np.cumsum(durations_s * rates), np.cumsum(gaps(count + 1))
         shares = passed[:-1] / max(passed[-1], np.finfo(float).tiny)
         due_ns[:] = np.interp(shares * expected[-1], expected, np.cumsum(durations_s)) * NS_PER_S

@@ -260,3 +260,23 @@ def test_a_file_that_a_policys_params_name_is_in_its_key():
             assert run(overrides=policy).summary.verify_len[0] == drafts + 1
     with pytest.warns(UserWarning, match="nothing else that it reads was checked"):
         run(overrides=policy)
+
+
+def test_the_results_of_another_command_are_kept_whole(cli):
+    def files(folder):
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+    def write(command):
+        line = (command, "e.yaml", "--out", "both", "--no-report", "--set", "slo.ttft_ms=1e6")
+        result = cli(*line, "--workers", 1)
+        assert result.status == 0
+        return " ".join(result.err.split())
+
+    write("run")
+    before = files("both")
+    assert "earlier" not in write("run")
+    assert "held the results of `run`, which are now in both/earlier-run." in write("plan")
+    kept = files("both/earlier-run")
+    assert kept.pop("points.jsonl") and before.pop("points.jsonl") and kept == before
+    assert "both/earlier-plan." in write("run") and "both/earlier-run-2." in write("plan")
+    assert "plan.csv" in files("both") and "summary.csv" not in files("both")

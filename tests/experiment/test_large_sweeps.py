@@ -225,15 +225,43 @@ def dask_cluster(tmp_path_factory):
         assert address.startswith("tcp://127.0.0.1:")
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=240)
-        yield address, processes[1:]
+        yield address, processes[1:], folder
     finally:
         for process in processes:
             process.kill()
             process.wait()
 
 
+def check_stale_copies(address, workers_folder):
+    """A helper module gives some of the drafts, and a file that `params` names the rest."""
+    Path("helped.py").write_text(
+        "import helper, pathlib\n"
+        "def some(step, file):\n"
+        "    return step.offered * 0 + helper.DRAFTS + int(pathlib.Path(file).read_text())\n"
+    )
+    policy = {"type": "python", "policy": "helped.py:some", "params": {"file": "more.txt"}}
+
+    def verified(here, there):
+        for folder, files in ((Path(), here), (workers_folder, there)):
+            for name, text in zip(("helper.py", "more.txt"), files, strict=False):
+                (folder / name).write_text(text)
+        return dspark_sim.run(experiment(policies=[policy]), scheduler=address).summary.verify_len[
+            0
+        ]
+
+    old, new = ("DRAFTS = 1", "0"), ("DRAFTS = 2", "1")
+    with pytest.raises(dspark_sim.InputError, match="cannot find the file"):
+        verified(old, ())
+    assert verified(old, old) == 2
+    with pytest.raises(dspark_sim.InputError, match="different copy of the module 'helper'"):
+        verified((new[0], old[1]), old)
+    with pytest.raises(dspark_sim.InputError, match=r"different copy of the file 'more\.txt'"):
+        verified(new, (new[0], old[1]))
+    assert verified(new, new) == 4
+
+
 def test_dask_gives_the_same_bytes_though_a_worker_is_killed(dask_cluster, monkeypatch, simulated):
-    address, workers = dask_cluster
+    address, workers, folder = dask_cluster
     write_long_sweep()
     run(out="here")
     put = store.Store.put
@@ -255,6 +283,8 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed(dask_cluster, monke
     monkeypatch.setattr(store.Store, "put", put)
     results = dspark_sim.run(experiment(policies=policies), scheduler=address)
     assert results.summary.verify_len.tolist() == [3, 2]
+
+    check_stale_copies(address, folder)
 
     monkeypatch.setattr("dspark_sim.experiment.execution.code_version", lambda: "another")
     with pytest.raises(dspark_sim.InputError, match="another version"):
