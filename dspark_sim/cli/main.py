@@ -121,7 +121,9 @@ def _run_command() -> None:
             if is_out_of_memory(error):
                 raise
             show_error(str(error))
-            sys.exit(NO_MEMORY if OUT_OF_MEMORY in str(error) else BAD_INPUT)
+            if OUT_OF_MEMORY in str(error):  # a point that failed
+                sys.exit(NO_MEMORY)
+            sys.exit(BAD_INPUT)
 
 
 def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:

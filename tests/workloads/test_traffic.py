@@ -117,7 +117,7 @@ def test_rejections_count_against_the_slo_and_are_told_apart():
     assert (row.rejected, row.queue_full, row.timed_out, row.slo_attainment) == (3, 1, 1, 0.25)
     assert row.goodput_tok_s == approx(5 / 0.101)
     assert results.requests.status.tolist() == ["completed", "timed_out", "queue_full", "too_long"]
-    assert sum("were rejected" in warning for warning in results.warnings) == 3
+    assert sum("per repeat were rejected" in warning for warning in results.warnings) == 3
 
 
 def test_caches_and_pools_from_the_settings():
