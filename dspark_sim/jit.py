@@ -59,7 +59,7 @@ def dtype_of(record: type) -> np.dtype[Any]:
     return np.dtype(sorted(fields, key=lambda field: -field[1].alignment), align=True)
 
 
-def new_records(record: type[Item], shape: int | tuple[int, int], **values: Any) -> Array[Item]:
+def new_records(record: type[Item], shape: int | tuple[int, ...], **values: Any) -> Array[Item]:
     """Zeros, but for the fields named."""
     records = np.zeros(shape, dtype_of(cast(type, record)))
     for name, value in values.items():

@@ -121,14 +121,20 @@ def _spare_folder(cause: str | None) -> Path:
 
 
 def kernel_sources() -> list[Path]:
-    """The files that can define kernels, at any depth, and those that they take constants from."""
-    root, found = Path(__file__).parents[1], set()
+    """The files that can define kernels, at any depth, and all that they import from."""
+    root = Path(__file__).parents[1]
+    imports = {}
     for path in (root / "dspark_sim").rglob("*.py"):
-        source = path.read_bytes()
-        if b"from dspark_sim.jit import" in source:
-            imported = re.findall(r"^from (dspark_sim\.\S+) import", source.decode(), re.MULTILINE)
-            found |= {path, *(root / f"{name.replace('.', '/')}.py" for name in imported)}
-    return sorted(filter(Path.is_file, found))
+        pairs = re.findall(rb"\nfrom (dspark_sim\S*) import (.*)", path.read_bytes())
+        imports[path] = {
+            root / f"{name.decode().replace('.', '/')}.py"
+            for module, members in pairs
+            for name in (module, *(b"%s.%s" % (module, own) for own in members.split(b", ")))
+        }
+    found = [path for path, own in imports.items() if root / "dspark_sim/jit.py" in own]
+    for path in found:
+        found += (imports[path] & imports.keys()) - {*found}
+    return sorted(found)
 
 
 @cache

@@ -74,11 +74,11 @@ def log_of(arrivals, block_tokens=4):
     due_ms, prompts, outputs = zip(*arrivals, strict=True)
     inputs, hashes = prompts, None
     if isinstance(prompts[0], str):
-        blocks = np.array([len(prompt) for prompt in prompts])
+        blocks = np.array([len(prompt) for prompt in prompts], dtype=np.int64)
         prefixes = [prompt[: end + 1] for prompt in prompts for end in range(len(prompt))]
         numbers = np.unique(prefixes, return_inverse=True)[1].astype(np.int32)
         inputs = blocks * block_tokens
-        hashes = BlockHashes(numbers, np.cumsum(blocks) - blocks, block_tokens)
+        hashes = BlockHashes(numbers, np.cumsum(blocks) - blocks, blocks, blocks < 0, block_tokens)
     time_ns = np.rint(np.multiply(due_ms, 1e6)).astype(np.int64)
     return RequestLog(time_ns, np.int32(inputs), np.int32(outputs), hashes)
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.ema import Ema
-from dspark_sim.policies.fixed import Fixed, Mtp, NoSpeculation
+from dspark_sim.policies.fixed import NoSpeculation, fixed_length
 from dspark_sim.policies.threshold import Threshold
+from dspark_sim.profiles.drafters import METHODS
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.routers import ROUTERS
 from dspark_sim.sim.scenario import PrefillPool
@@ -20,7 +21,10 @@ STEPPED = {
     "version": 1,
     "graph_limit": 16,
     "verify": {"tokens": [2, 4, 8, 16, 32, 64], "ms": [2, 2.5, 3.5, 5, 20, 24]},
-    "draft": {"block": {"requests": [1, 8], "ms": [0.5, 1]}},
+    "draft": {
+        "block": {"requests": [1, 8], "ms": [0.5, 1]},
+        "autoregressive": {"requests": [1], "ms": [0.25]},
+    },
     "host_ms_per_step": 0.25,
     "kv_read_ms_per_token": 0.015625,
 }
@@ -32,10 +36,10 @@ TRACES = [
     constant_trace(accepted=0, confidence=0.0),
 ]
 
-drafts = st.integers(1, 4)
+drafts, drafters = st.integers(1, 4), st.sampled_from(list(METHODS.values()))
 policies = st.one_of(
-    st.builds(Dspark, drafts, lag=st.integers(0, 3)),
-    st.builds(Mtp, drafts) | st.builds(Fixed, drafts),
+    st.builds(Dspark, drafts, drafters, lag=st.integers(0, 3)),
+    st.builds(fixed_length, drafters, drafts),
     st.builds(Threshold, drafts, threshold=st.sampled_from([0.0, 0.5, 1.0])),
     st.just(NoSpeculation()),
 )
@@ -57,15 +61,17 @@ def scenarios(
     workload = Workload(
         *draw(loads), draw(lengths), draw(lengths), draw(st.integers(1, 25)), *padding
     )
+    policy = draw(policies)
+    min_budget = 1 + (policy.drafter.extra_budget if policy.drafter else 0)
     return scenario(
         draw(st.sampled_from([FLAT, SLOPED, STEPPED])) | draw(delays),
         draw(st.sampled_from(TRACES)),
         planner_profile=Profile.model_validate(draw(st.sampled_from([SLOPED, STEPPED]))),
-        policy=draw(policies),
+        policy=policy,
         workload=workload,
         prefill=draw(st.sampled_from(["chunked", "none"])),
         max_num_seqs=draw(st.integers(1, 10)),
-        max_num_batched_tokens=draw(st.integers(1, 80)),
+        max_num_batched_tokens=draw(st.integers(min_budget, 80)),
         block_size=draw(st.sampled_from([1, 4, 16])),
         kv_tokens=draw(st.none() | st.integers(48, 160)),
         replicas=draw(st.integers(*replicas)),
@@ -105,6 +111,7 @@ def shaped_scenarios(draw):
         workload=workload,
         policy=draw(st.just(run.policy) | adaptive_lengths),
         prefill=draw(st.sampled_from(["chunked", "first"])),
+        preset=draw(st.sampled_from([None, "sglang"])),
         router=draw(st.sampled_from(list(ROUTERS))),
         dp_ranks=draw(st.integers(1, 2)),
         max_queue=draw(st.none() | st.integers(1, 4)),

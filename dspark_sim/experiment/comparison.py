@@ -179,7 +179,9 @@ def _reported(settings: Experiment, outcome: JobResult) -> Metrics:
     wanted = {
         "queue_full": engine.max_queue,
         "timed_out": settings.workload.timeout_s,
-        "cached_fraction": any(engine.prefix_cache) or any(engine.prefix_hit_rate),
+        "cached_fraction": any(engine.prefix_cache)
+        or any(engine.prefix_hit_rate)
+        or bool(engine.caches_by_default and settings.workload.arrivals),
     }
     return outcome.metrics | {k: v for k, v in outcome.optional_metrics.items() if wanted[k]}
 

@@ -23,7 +23,7 @@ from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.survival import Figures
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.workloads.log import RequestLog
-from dspark_sim.workloads.log_reader import LogFile, read_log
+from dspark_sim.workloads.log_reader import LogFile, Need, read_log
 
 Content = TypeVar("Content", Trace, Profile)
 Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
@@ -90,7 +90,11 @@ class Inputs:
         if (kind, path) not in self.files:
             if not os.path.isfile(path):  # noqa: PTH113 (as in `locate`)
                 raise self.document.error(named_at, f"no file at '{path}'. Check the path.")
-            hashed = any(self.settings.engine.prefix_cache)
+            engine = self.settings.engine
+            by_default: Need = (
+                "optional" if engine.caches_by_default and workload.arrivals else "unused"
+            )
+            hashed: Need = "required" if any(engine.prefix_cache) else by_default
             content = read_log(path, options, "required" if workload.arrivals else "unused", hashed)
             self.files[kind, path] = InputFile(kind, options.file, sha256(path), content)
         return self.log_files()[0][1].log

@@ -27,6 +27,7 @@ from dspark_sim.metrics.service import Slo
 from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
 from dspark_sim.profiles.profile import Milliseconds
 from dspark_sim.schema import WHOLE, Count, Label, Reference, Section, Swept, Unswept, invalid
+from dspark_sim.sim.presets import Preset
 from dspark_sim.sim.routers import RouterName
 from dspark_sim.workloads.log_formats import ReadOptions
 
@@ -150,6 +151,8 @@ _Price = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class EngineSettings(Section):
+    preset: Swept[Preset] | None = None
+    """That engine's own defaults, for the keys that are not set."""
     prefill: Swept[Literal["first", "chunked", "none"]] = ["chunked"]
     """`chunked` is vLLM's rule and `first` SGLang's. With `none`, prompts arrive computed."""
     max_num_seqs: Swept[Annotated[int, Field(ge=1, le=MAX_BATCH_REQUESTS), WHOLE]] = [1024]
@@ -163,6 +166,12 @@ class EngineSettings(Section):
     """Reuse the KV of prompts' beginnings, by the block hashes in `workload.arrivals`."""
     prefix_hit_rate: Swept[Annotated[float, Field(ge=0, le=1)]] = [0.0]
     """The share of every prompt that needs no computing."""
+
+    @property
+    def caches_by_default(self) -> bool:
+        """Both engines do, though it shows only with block hashes."""
+        is_open = "prefix_cache" not in self.model_fields_set and not any(self.prefix_hit_rate)
+        return bool(self.preset) and is_open
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -277,7 +286,9 @@ class Experiment(Section):
         if any(engine.prefix_cache) and workload.arrivals is None:
             cause = "needs `workload.arrivals` with block hashes. Or state `prefix_hit_rate`."
             raise invalid(cause, "engine", "prefix_cache")
-        if "prefix-affine" in self.cluster.router and not any(engine.prefix_cache):
+        if "prefix-affine" in self.cluster.router and not (
+            any(engine.prefix_cache) or (engine.caches_by_default and workload.arrivals)
+        ):
             raise invalid("prefix-affine needs `engine.prefix_cache: true`.", "cluster", "router")
         if engine.max_queue and not workload.is_open:
             cause = "a closed loop would use up its requests on rejections at once. Set a `rate`."

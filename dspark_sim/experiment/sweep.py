@@ -26,6 +26,7 @@ from dspark_sim.profiles.drafters import Drafter
 from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.estimate.estimator import DoesNotFitError
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.sim.presets import preset_defaults, refusal
 from dspark_sim.sim.scenario import PrefillPool, Scenario
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.traffic import Workload
@@ -136,11 +137,26 @@ def make_points(
         load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
     for variant in variants:
-        scenario = _scenario(inputs, variant, values, variant.profile or profile, workload)
+        own = _with_preset_defaults(inputs, values, variant, workload)
+        scenario = _scenario(inputs, variant, own, variant.profile or profile, workload)
+        if cause := refusal(scenario):
+            raise inputs.document.error(("engine",), f"with {variant.label}, {cause}")
         overload_probe = None if probe is None else replace(scenario, workload=probe)
         check_memory(inputs, overload_probe or scenario)
         points.append(Point(variant, load, panel, scenario, overload_probe, tokens))
     return points
+
+
+def _with_preset_defaults(
+    inputs: Inputs, values: Values, variant: PolicyVariant, workload: Workload
+) -> Values:
+    if not values["preset"]:
+        return values
+    engine, log = inputs.settings.engine, workload.arrivals
+    defaults = preset_defaults(values["preset"], variant.policy, values["dp_ranks"])
+    if engine.caches_by_default and values["prefill"] != "none":
+        defaults["prefix_cache"] = log is not None and log.hashes is not None
+    return values | {key: defaults[key] for key in defaults.keys() - engine.model_fields_set}
 
 
 def _scenario(
@@ -166,6 +182,7 @@ def _scenario(
         prefill_pool=_prefill_pool(inputs, values, profile, workload)
         if values["prefill_replicas"]
         else None,
+        preset=values["preset"],
         speed_floors=tuple((slo and slo.user_tok_s) or 0.0 for slo in inputs.settings.slos),
     )
 

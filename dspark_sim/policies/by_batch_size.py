@@ -7,8 +7,10 @@ from pydantic import AfterValidator, Field
 
 from dspark_sim.jit import Array, Int64, Record, inner_kernel, new_records
 from dspark_sim.limits import MAX_BATCH_REQUESTS, MAX_GAMMA
-from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, StepTotals, Values
+from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, Values
+from dspark_sim.profiles.costs import Costs
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, Drafter
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.schema import WHOLE, Unswept, invalid
 
 Schedule = tuple[tuple[int, ...], ...]  # from, to, drafts
@@ -40,21 +42,14 @@ class _Range(Record):
 
     min_requests: Int64
     drafts: Int64
-    current: Int64  # in the first record: the range of the latest step
 
 
 @inner_kernel
-def _draft_length(ranges: Array[_Range], rule: Rule) -> int:
-    return ranges[ranges[0].current].drafts
-
-
-@inner_kernel
-def _observe(ranges: Array[_Range], totals: StepTotals) -> int:
+def _draft_length(ranges: Array[_Range], rule: Rule, planned_requests: int) -> int:
     current = 0
-    while current + 1 < len(ranges) and ranges[current + 1].min_requests <= totals.requests:
+    while current + 1 < len(ranges) and ranges[current + 1].min_requests <= planned_requests:
         current += 1
-    ranges[0].current = current
-    return 0
+    return ranges[current].drafts
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,8 @@ class ByBatchSize(Policy):
     type_name = "by-batch-size"
     keys = _Keys
     required = {"schedule": "[[1, 16, 5], [17, 128, 1]]"}
-    kernels = Kernels(_Range, draft_length=_draft_length, observe=_observe)
+    kernels = Kernels(_Range, draft_length=_draft_length)
+    pads_admissions = False
 
     drafter: Drafter | None = AUTOREGRESSIVE
     schedule: Schedule = ()
@@ -70,6 +66,15 @@ class ByBatchSize(Policy):
     @classmethod
     def build(cls, values: Values, gamma: int) -> Self:
         return super().build(values, max(drafts for *_, drafts in values["schedule"]))
+
+    def costs(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
+        """A length of 0 is not free: the drafter keeps its KV up to date."""
+        assert self.drafter is not None
+        return (
+            super()
+            .costs(profile, max_tokens, max_requests)
+            ._replace(always_reads=True, min_passes=int(not self.drafter.is_parallel))
+        )
 
     def memory(self) -> Array[_Range]:
         ranges = [own for own in self.schedule if own[0] <= MAX_BATCH_REQUESTS]

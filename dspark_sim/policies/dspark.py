@@ -54,7 +54,7 @@ def _choose(memory: Array[Scheduling], rule: Rule, batch: Batch, decodes: Decode
     survival, drafts = decodes.survival[: count * rule.k], decodes.drafts[:count]
     _fill_survival(decodes, decodes.lagged_row if rule.lag else decodes.row, count, rule.k)
     if own.ignores_prefill:
-        batch = Batch(count, rule.k, 0, 0, 0, count, count, count)
+        batch = Batch(count, rule.k, 0, 0, 0, count, count, count, 0)
     price = _price(rule.planner, batch, decodes)
     budget = choose_budget(survival, batch.certain_tokens, price, own.early_stop, decodes.buckets)
     graph, largest_graph = _graph_for(own, count + budget), _graph_for(own, count * (rule.k + 1))
@@ -124,6 +124,7 @@ class Dspark(PrefixScheduled):
 
     @classmethod
     def check(cls, entry: Any) -> None:
+        super().check(entry)
         if entry.lag is not None and entry.mode == ["sync"]:
             raise invalid("has no effect with `mode: sync`. Remove one of them.", "lag")
 

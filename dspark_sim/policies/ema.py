@@ -114,7 +114,7 @@ class _Slot(Record):
 
 
 @inner_kernel
-def _draft_length(slots: Array[_Slot], rule: Rule) -> int:
+def _draft_length(slots: Array[_Slot], rule: Rule, planned_requests: int) -> int:
     slot = slots[slots[0].current]
     return slot.candidates[slot.index]
 
@@ -124,7 +124,7 @@ def _observe(slots: Array[_Slot], totals: StepTotals) -> int:
     if not totals.decodes:
         return 0
     slot = slots[slots[0].current]
-    if slot.candidates[slot.index]:
+    if totals.draft_length:
         slot.ema += slot.ema_alpha * (totals.accepted_drafts / totals.decodes - slot.ema)
     slot.batches += 1
     past_warm_up = slot.batches - slot.warmup_batches

@@ -1,7 +1,7 @@
 """The prefix scheduler with the cost tables and CUDA graphs of SGLang 1.0.1 and vLLM 0.35.0."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.schema import WHOLE, Swept
 
 SGLANG_GRAPH_REQUESTS = 256  # on GPUs of 60 to 160 GiB, below four-way tensor parallelism
+_MAX_GRAPH_REQUESTS = 4096
 _PROBE_TOKENS = 64  # SGLang's profiler rounds a step's tokens to multiples of this
 _VLLM_GRAPH_TOKENS = 512
 _NO_HOST_TIME = {"host_ms_per_step": 0.0, "host_ms_per_request": 0.0}
@@ -31,23 +32,29 @@ class _SglangKeys(LagKeys):
     """Which of SGLang's cost tables is made from the planner's profile."""
     align: Swept[bool] | None = None
     """Fill the spare slots of SGLang's CUDA graph with drafts."""
-    graph_requests: Swept[Annotated[int, Field(ge=1, le=4096), WHOLE]] | None = None
-    """The largest batch that SGLang captures. The default is 256."""
+    graph_requests: Swept[Annotated[int, Field(ge=1, le=_MAX_GRAPH_REQUESTS), WHOLE]] | None = None
+    """The largest batch that SGLang captures. The default is `engine.max_num_seqs`."""
 
 
 @dataclass(frozen=True)
 class Sglang(PrefixScheduled):
     type_name = "sglang"
     keys = _SglangKeys
+    drafter_kinds = ("block",)
 
     lag: int = 2
     table: str = "exported"
     align: bool = False
-    graph_requests: int = SGLANG_GRAPH_REQUESTS
+    graph_requests: int | None = None
+
+    def with_max_requests(self, max_requests: int) -> Self:
+        """Its graphs reach the cap on running requests."""
+        usual = min(max_requests, _MAX_GRAPH_REQUESTS)
+        return replace(self, graph_requests=self.graph_requests or usual)
 
     @property
     def _graph_tokens(self) -> NDArray[np.int64]:
-        return (self.k + 1) * sglang_batch_sizes(self.graph_requests)
+        return (self.k + 1) * sglang_batch_sizes(self.graph_requests or SGLANG_GRAPH_REQUESTS)
 
     def memory(self) -> Array[Scheduling]:
         graphs = len(self._graph_tokens)
@@ -84,6 +91,7 @@ class Sglang(PrefixScheduled):
 class Vllm(PrefixScheduled):
     type_name = "vllm"
     keys = LagKeys
+    drafter_kinds = ("block",)
 
     lag: int = 1
 

@@ -19,6 +19,7 @@ class NoSpeculation(Policy):
 @dataclass(frozen=True)
 class Fixed(Policy):
     type_name = "fixed"
+    drafter_kinds = ("block",)
 
     def default_name(self, values: Values) -> str:
         return f"{self.type_name}-{self.k}"
@@ -27,6 +28,7 @@ class Fixed(Policy):
 @dataclass(frozen=True)
 class Mtp(Fixed):
     type_name = "mtp"
+    drafter_kinds = ("autoregressive",)
 
     k: int = 1
     drafter: Drafter | None = AUTOREGRESSIVE

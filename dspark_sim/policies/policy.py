@@ -15,10 +15,10 @@ from dspark_sim.jit import Array, inner_kernel, new_integers
 from dspark_sim.limits import MAX_GAMMA
 from dspark_sim.policies.budget import Buckets, new_buckets
 from dspark_sim.profiles.costs import Batch, Costs, costs_of, tabulate
-from dspark_sim.profiles.drafters import BLOCK, DRAFTERS, Drafter
+from dspark_sim.profiles.drafters import BLOCK, DRAFTERS, METHODS, Drafter
 from dspark_sim.profiles.estimate.deployment import ProfileReferences
 from dspark_sim.profiles.profile import Profile
-from dspark_sim.schema import WHOLE, Section, Swept
+from dspark_sim.schema import WHOLE, Section, Swept, invalid
 from dspark_sim.traces.trace import Trace
 
 MAX_LAG = 8
@@ -29,8 +29,9 @@ Values = Mapping[str, Any]  # one value for each key of a policy's entry, or Non
 
 if TYPE_CHECKING:
     DrafterName = str
+    Method = str
 else:
-    DrafterName = Literal[tuple(DRAFTERS)]
+    DrafterName, Method = Literal[tuple(DRAFTERS)], Literal[tuple(METHODS)]
 
 
 class Rule(NamedTuple):
@@ -40,13 +41,14 @@ class Rule(NamedTuple):
     k: int  # the most drafts for a request
     lag: int  # how many steps back `Decodes.lagged_row` looks
     planner: Costs  # what the policy believes that a step costs
-    memory: NDArray[np.uint8]  # its records: a row for each rank, or one that all share
+    memory: NDArray[np.uint8]  # its records: a row for each rank
 
 
 class Decodes(NamedTuple):
     """One slot for each decoding request of the batch in hand, and space for the scheduler."""
 
     confidence: NDArray[np.float32]  # the trace's, by row
+    place: Array[int]  # in the step's plan
     row: Array[int]  # of the request's current drafts
     lagged_row: Array[int]  # of its drafts `lag` steps back, or NO_HISTORY
     offered: Array[int]  # drafts that the token budget has room for
@@ -59,7 +61,7 @@ class Decodes(NamedTuple):
 class StepTotals(NamedTuple):
     """What came of a rank's step."""
 
-    requests: int
+    draft_length: int
     decodes: int
     accepted_drafts: int
     step_ns: int
@@ -69,17 +71,19 @@ class Kernels(NamedTuple):
     """A policy's inner kernels, each optional. The first argument is the rank's `memory`."""
 
     memory: type  # a `Record`
-    draft_length: Callable[[Any, Rule], int] | None = None
-    """Drafts to make for each request, before the batch is formed. The default is k."""
+    draft_length: Callable[[Any, Rule, int], int] | None = None
+    """Drafts for each request of the next plan, given the size of the last. The default is k."""
     choose: Callable[[Any, Rule, Batch, Decodes], int] | None = None
     """Fills `drafts`, and returns the tokens of padding. The default is to verify all."""
     observe: Callable[[Any, StepTotals], int] | None = None
-    """Hears the outcome, and returns 0. A policy that has it gets a memory for each rank."""
+    """Hears the outcome, and returns 0."""
 
 
 class LengthKeys(Section):
     k: Swept[Annotated[int, Field(ge=1, le=MAX_GAMMA), WHOLE]] | None = None
     """Drafts per request. The default is 1 for `mtp`, and otherwise the trace's whole block."""
+    method: Swept[Method] | None = None
+    """The kind of drafter, as vLLM names it. The default is `mtp` or `dspark`, by the type."""
 
 
 class ConfidenceKeys(LengthKeys):
@@ -105,6 +109,8 @@ class Policy:
     keys: ClassVar[type[Section]] = LengthKeys  # those of its entry, besides `name` and `trace`
     required: ClassVar[Mapping[str, str]] = {}  # keys that it needs, each with an example
     kernels: ClassVar[Kernels | None] = None
+    drafter_kinds: ClassVar[tuple[str, ...]] = ()  # the one that it must have, if any
+    pads_admissions: ClassVar[bool] = True  # under vLLM's batching, a last token to 1 + k
     is_bound: ClassVar[bool] = False  # it sees outcomes, so no engine could run it
     prominence: ClassVar[int] = 0  # a report features the policy that has the most
 
@@ -116,6 +122,12 @@ class Policy:
     @classmethod
     def check(cls, entry: Any) -> None:
         """Raise `invalid` if keys of its entry contradict each other."""
+        for method in entry.method or ():
+            kinds = entry.drafter or cls.drafter_kinds
+            if kinds and any(METHODS[method].kind != kind for kind in kinds):
+                fitting = [name for name, own in METHODS.items() if own.kind == kinds[0]]
+                cause = f"{method} is not of the kind {' and '.join(kinds)}."
+                raise invalid(f"{cause} Choose from: {', '.join(fitting)}.", "method")
 
     @classmethod
     def build(cls, values: Values, gamma: int) -> Self:
@@ -123,6 +135,8 @@ class Policy:
         given = {f.name: values[f.name] for f in fields(cls) if values.get(f.name) is not None}
         if "drafter" in given:
             given["drafter"] = DRAFTERS[given["drafter"]]
+        if values.get("method"):
+            given["drafter"] = METHODS[values["method"]]
         given.setdefault("k", getattr(cls, "k", gamma))
         return cls(**given)
 
@@ -151,11 +165,16 @@ class Policy:
         return replace(trace, accepted=trace.replayed, censored=None).uncalibrated()
 
     def costs(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
-        return tabulate(costs_of(profile, self.drafter, self.k), max_tokens, max_requests)
+        costs = costs_of(profile, self.drafter, self.k, self.needs_confidence)
+        return tabulate(costs, max_tokens, max_requests)
 
     def planner(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
         """What it believes that steps cost, given that profile."""
         return self.costs(profile, max_tokens, max_requests)
+
+    def with_max_requests(self, max_requests: int) -> Self:
+        """On an engine that runs no more than that many."""
+        return self
 
     def planner_tokens(self, profile: Profile) -> int:
         """How far `planner` tabulates that profile, if that may be past the token budget."""
@@ -167,10 +186,18 @@ class Policy:
 
 
 def new_decodes(slots: int, k: int, confidence: NDArray[np.float32]) -> Decodes:
-    row, lagged_row, offered, drafts = new_integers(4, slots)
+    place, row, lagged_row, offered, drafts = new_integers(5, slots)
     survival, buckets = np.zeros(slots * k), new_buckets(slots * k)
     return Decodes(
-        confidence, row, lagged_row, offered, drafts, survival, np.zeros(slots * k + 1), buckets
+        confidence,
+        place,
+        row,
+        lagged_row,
+        offered,
+        drafts,
+        survival,
+        np.zeros(slots * k + 1),
+        buckets,
     )
 
 

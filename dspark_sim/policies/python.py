@@ -58,7 +58,7 @@ class Callbacks(Record):
 
 
 @inner_kernel
-def _draft_length(memory: Array[Callbacks], rule: Rule) -> int:
+def _draft_length(memory: Array[Callbacks], rule: Rule, planned_requests: int) -> int:
     return call_python(memory[0].draft_length, ()) if memory[0].draft_length else rule.k
 
 

@@ -47,7 +47,7 @@ _KERNELS = list(dict.fromkeys(policy.kernels for policy in POLICY_TYPES.values()
 def new_rule(policy: Policy, planner: Costs, ranks: int = 1) -> Rule:
     records = policy.memory()
     row = np.zeros(0, np.uint8) if records is None else records.view(np.uint8)
-    memory = np.tile(row, (ranks if policy.kernels and policy.kernels.observe else 1, 1))
+    memory = np.tile(row, (ranks, 1))
     return Rule(_KERNELS.index(policy.kernels), policy.k, policy.lag, planner, memory)
 
 
@@ -56,12 +56,12 @@ def _branch(number: int, name: str, otherwise: Callable[..., int]) -> Callable[.
     kernels = _KERNELS[number]
     if kernels is None or (own_kernel := getattr(kernels, name)) is None:
         return otherwise
-    dtype, is_per_rank = dtype_of(kernels.memory), kernels.observe is not None
+    dtype = dtype_of(kernels.memory)
 
     @inlined
     def call(rule: Rule, rank: int, arguments: Any) -> Any:
         if rule.kernels == number:
-            return own_kernel(rule.memory[rank * is_per_rank].view(dtype), *arguments)
+            return own_kernel(rule.memory[rank].view(dtype), *arguments)
         return otherwise(rule, rank, arguments)
 
     return call
@@ -80,7 +80,7 @@ def _dispatch(name: str) -> Callable[[Callable[..., int]], Callable[[Rule, int, 
 
 
 @_dispatch("draft_length")
-def draft_length(rule: Rule, rank: int, arguments: tuple[Rule]) -> int:
+def draft_length(rule: Rule, rank: int, arguments: tuple[Rule, int]) -> int:
     return rule.k
 
 
@@ -124,12 +124,12 @@ def ask_rule(
 @kernel
 def lone_step(rule: Rule, decodes: Decodes, prefills: int, accepted: NDArray[np.int64]) -> int:
     """Returns the tokens of padding."""
-    count, length = len(accepted), draft_length(rule, 0, (rule,))
+    count, size = len(accepted), len(accepted) + prefills
+    length, accepted_drafts = draft_length(rule, 0, (rule, size)), 0
     for slot in range(count):
         decodes.offered[slot] = min(decodes.offered[slot], length)
-    size, accepted_drafts = count + prefills, 0
-    padding = choose(rule, 0, (rule, Batch(size, length, 0, 0, 0, count, size, size), decodes))
+    padding = choose(rule, 0, (rule, Batch(size, length, 0, 0, 0, count, size, size, 0), decodes))
     for slot in range(count):
         accepted_drafts += min(accepted[slot], decodes.drafts[slot])
-    observe(rule, 0, (StepTotals(size, count, accepted_drafts, 0),))
+    observe(rule, 0, (StepTotals(length, count, accepted_drafts, 0),))
     return padding

@@ -25,6 +25,7 @@ class Batch(NamedTuple):
     decodes: int = 0  # requests that are past their prefill: only they have drafts
     base_tokens: int = 0  # anchors and prefill chunks
     certain_tokens: int = 0  # requests that emit a token whatever is verified
+    skips_passes: int = 0  # 1 if nobody could use new drafts, so the drafter only reads
 
 
 class Costs(NamedTuple):
@@ -41,6 +42,8 @@ class Costs(NamedTuple):
     window_tokens: int = 0
     window_read_ms_per_token: float = 0.0
     window_attention_ms_per_pair: float = 0.0
+    always_reads: bool = False  # the drafter never falls behind, even at a length of 0
+    min_passes: int = 0
 
 
 class StepCost(NamedTuple):
@@ -61,11 +64,14 @@ class StepCost(NamedTuple):
 @inner_kernel
 def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
     """Of the batch with `tokens` in all. From Python, its counts may be arrays."""
-    passes = min(batch.draft_length, costs.max_passes)
+    passes = max(min(batch.draft_length, costs.max_passes), costs.min_passes)
+    reads = passes > 0 or costs.always_reads
     verify_ms, host_ms = costs.verify_ms[tokens], costs.host_ms[batch.requests]
-    passes_ms = passes * costs.draft_pass_ms[batch.requests]
-    reading_ms = (costs.draft_ms_per_token if passes else 0.0) * tokens
-    catch_up_ms = (costs.catch_up_ms_per_token if passes else 0.0) * batch.unread_tokens
+    passes_ms = (0 if batch.skips_passes else passes) * costs.draft_pass_ms[batch.requests]
+    reading_ms = (costs.draft_ms_per_token if reads else 0.0) * tokens
+    catch_up_ms = (
+        costs.catch_up_ms_per_token if passes and not costs.always_reads else 0.0
+    ) * batch.unread_tokens
     kv_read_ms = costs.kv_read_ms_per_token * batch.context_tokens
     attention_ms = costs.prefill_attention_ms_per_pair * batch.prefill_pairs
     if costs.window_tokens:  # as if every request had the batch's mean context
@@ -92,13 +98,15 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
     )
 
 
-def costs_of(profile: Profile, drafter: Drafter | None = None, k: int = 1) -> Costs:
+def costs_of(
+    profile: Profile, drafter: Drafter | None = None, k: int = 1, by_confidence: bool = False
+) -> Costs:
     """With a drafter that makes up to `k` drafts. Kernels need it tabulated."""
     curve = drafter.curve(profile) if drafter else None
     window = profile.window
     return Costs(
         _Curve(partial(verify_ms, profile)),
-        _Curve(partial(_host_ms, profile)),
+        _Curve(partial(_host_ms, profile, by_confidence)),
         _Curve(partial(_ms_by_requests, curve)),
         drafter.passes(k) if drafter else 0,
         float(curve.ms_per_token) if curve else 0.0,
@@ -146,8 +154,10 @@ class _Curve:
         return self._ms_at(np.asarray(counts))
 
 
-def _host_ms(profile: Profile, requests: NDArray[np.int64]) -> Floats:
+def _host_ms(profile: Profile, by_confidence: bool, requests: NDArray[np.int64]) -> Floats:
     linear_ms = profile.host_ms_per_step + profile.host_ms_per_request * requests
+    if by_confidence and (scheduling := profile.scheduling):
+        linear_ms = linear_ms + scheduling.ms_per_step + scheduling.ms_per_request * requests
     return linear_ms + _ms_by_requests(profile.by_requests, requests)
 
 

@@ -11,17 +11,24 @@ class Drafter:
     kind: DraftKind  # the curve of a profile that prices one of its passes
     is_parallel: bool  # one pass makes all of a request's drafts, and not just one
     extra_lookahead: int = 0  # KV slots that it needs beyond one for each draft
+    extra_budget: int = 0  # tokens of vLLM's budget that it takes for each request
+    reads_next_token: bool = False  # its KV at a position depends on the token after it
 
     def passes(self, drafts: int) -> int:
         return min(drafts, 1) if self.is_parallel else drafts
 
+    def lookahead(self, drafts: int) -> int:
+        """KV slots that a request holds for it."""
+        return drafts + self.extra_lookahead
+
     def tokens_per_pass(self, drafts: int) -> int:
         """For each request."""
-        return drafts + self.extra_lookahead if self.is_parallel else 1
+        return self.lookahead(drafts) if self.is_parallel else 1
 
     def curve(self, profile: Profile) -> DraftCurve | None:
-        curve: DraftCurve | None = getattr(profile.draft, self.kind)
-        return curve
+        """The method's own, or else that of its kind."""
+        own: DraftCurve | None = getattr(profile.draft, self.method, None)
+        return own or getattr(profile.draft, self.kind)
 
     def catch_up_ms_per_token(self, profile: Profile, drafts: int) -> float:
         """Its time to read a token. Unless stated, that of one more token in its own pass."""
@@ -31,14 +38,22 @@ class Drafter:
         return curve.ms_per_token or max(0.0, curve.ms[-1] - curve.ms[0]) / tokens
 
 
-BLOCK = Drafter("dspark", "block", is_parallel=True)
-AUTOREGRESSIVE = Drafter("mtp", "autoregressive", is_parallel=False)
+METHODS = {
+    drafter.method: drafter
+    for drafter in (
+        Drafter("dspark", "block", is_parallel=True),
+        Drafter("dflash", "block", is_parallel=True, extra_lookahead=1),
+        Drafter("mtp", "autoregressive", is_parallel=False, reads_next_token=True),
+        Drafter("eagle", "autoregressive", is_parallel=False, reads_next_token=True),
+        Drafter("draft_model", "autoregressive", is_parallel=False, extra_budget=1),
+    )
+}
+BLOCK, AUTOREGRESSIVE = METHODS["dspark"], METHODS["mtp"]
+DRAFTERS = {"block": BLOCK, "autoregressive": AUTOREGRESSIVE}  # the usual one of each kind
 
-# By the name that a policy's `drafter` gives.
-DRAFTERS = {"block": BLOCK, "autoregressive": AUTOREGRESSIVE}
 
-
-def pipeline_steps(profile: Profile, drafter: Drafter | None) -> int:
+def pipeline_steps(profile: Profile, drafter: Drafter | None, unstated: int = 0) -> int:
     curve = drafter.curve(profile) if drafter else None
-    own = curve.pipeline_steps if curve else None
-    return profile.pipeline_steps if own is None else own
+    if curve and curve.pipeline_steps is not None:
+        return curve.pipeline_steps
+    return profile.pipeline_steps if "pipeline_steps" in profile.model_fields_set else unstated

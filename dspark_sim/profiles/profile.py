@@ -111,6 +111,13 @@ _USUAL_BAND = ErrorBand(low=-0.1, high=0.1)
 _BANDS = {"composed": ErrorBand(low=-0.11, high=0.69), "estimated": ErrorBand(low=-0.25, high=0.4)}
 
 
+class SchedulingCost(Section):
+    """What choosing drafts by confidence adds to a step."""
+
+    ms_per_step: Milliseconds = 0.0
+    ms_per_request: Milliseconds = 0.0
+
+
 class Profile(Section):
     """What one replica's step costs."""
 
@@ -126,13 +133,15 @@ class Profile(Section):
     """Any cost that grows with requests, but not in proportion, whatever is drafted."""
     host_ms_per_step: Milliseconds = 0.0
     host_ms_per_request: Milliseconds = 0.0
+    scheduling: SchedulingCost | None = None
+    """Paid by policies that read confidences."""
     kv_read_ms_per_token: Milliseconds = 0.0
     """Per token of context that the step's requests already hold."""
     prefill_attention_ms_per_pair: Milliseconds = 0.0
     """Per pair of a prefilled token and a token that it attends to."""
     window: Window | None = None
     pipeline_steps: PipelineSteps = 0
-    """Steps that a busy engine has planned ahead: a new request cannot join them."""
+    """Steps that a busy engine has planned ahead. 1 is asynchronous scheduling."""
     frontend_ms: Milliseconds = 0.0
     """From sending a request to its reaching the scheduler: network, parsing and tokenising."""
     kv_tokens: Count | None = None

@@ -12,29 +12,24 @@ from dspark_sim.sim.state import (
     Cache,
     Engine,
     Rank,
-    RankState,
     Request,
     Segment,
     known_tokens,
+    planned_tokens,
 )
 
 
 @inner_kernel
-def next_tokens(engine: Engine, request: Request, budget: int, k: int) -> int:
-    """Its anchor and drafts, or the rest of its prefill, as far as the budget and the pool go."""
-    wanted = 1 + k if request.decoding else known_tokens(request) - request.computed
-    return int(min(wanted, budget, engine.kv_blocks * engine.block_size - request.computed))
-
-
-@inner_kernel
-def hold_blocks(own: RankState, engine: Engine, request: Request, tokens: int) -> bool:
-    """Grow a request's KV to `tokens`. False if the blocks are not there."""
+def hold_blocks(rank: Rank, engine: Engine, request: Request, tokens: int) -> bool:
+    """Grow a request's KV to `tokens` past those planned. False if the blocks are not there."""
+    tokens += planned_tokens(request)
     if tokens > request.kv_blocks * engine.block_size:
         extra = blocks_for(engine, tokens) - request.kv_blocks
-        if extra > own.free_blocks:
+        if extra > rank.own.free_blocks:
             return False
-        own.free_blocks -= extra
+        rank.own.free_blocks -= extra
         request.kv_blocks += extra
+        _evict(rank)
     return True
 
 
@@ -55,43 +50,50 @@ def new_cache(prefixes: NDArray[np.int32] | None = None, segment_blocks: int = 0
 
 
 @inner_kernel
-def blocks_in_use_by_others(rank: Rank, request: Request) -> int:
-    """The part of a waiting request's prompt that would take no free blocks."""
-    segments = 0
-    while segments < request.segments:
-        copy = _find(rank, request.first_segment + segments)
-        if copy == NONE or not rank.cache.segments[copy].users:
-            break
-        segments += 1
-    return segments * rank.cache.segment_blocks
+def find_prefix(rank: Rank, engine: Engine, request: Request) -> tuple[int, int]:
+    """A waiting request's hit in tokens, and the blocks of it that other requests are using.
 
-
-@inner_kernel
-def take_prefix(rank: Rank, engine: Engine, request: Request) -> None:
-    """Start an admitted request from what is computed. Its last token is always run again."""
+    A hit is whole blocks, and leaves at least one token to compute.
+    """
     if engine.prompts_arrive_computed:
-        request.computed = 0 if request.generated else request.input_tokens - 1
-    elif not request.segments:
-        request.computed = request.cached_tokens  # from a stated hit rate
-    else:
-        evict(rank)
-        while request.shared_segments < request.segments:
-            copy = _find(rank, request.first_segment + request.shared_segments)
-            if copy == NONE:
-                break
-            _use(rank, copy)
-            request.shared_segments += 1
-        request.kv_blocks = request.shared_segments * rank.cache.segment_blocks
-        request.computed = min(request.kv_blocks * engine.block_size, known_tokens(request) - 1)
-        if not request.preemptions:
-            request.cached_tokens = request.computed
+        return 0 if request.generated else request.input_tokens - 1, 0
+    if not request.segments:
+        return request.cached_tokens, 0  # from a stated hit rate
+    cache, max_blocks = rank.cache, (known_tokens(request) - 1) // engine.block_size
+    found = in_use = 0
+    while found < request.segments and found * cache.segment_blocks < max_blocks:
+        copy = _find(rank, request.first_segment + found)
+        if copy == NONE:
+            break
+        found += 1
+        in_use += cache.segments[copy].users > 0
+    blocks = found * cache.segment_blocks
+    if found and engine.hash_covers_next_token and cache.segment_blocks > 1:
+        blocks -= 1  # a segment of one block has the next token in its `prefix` already
+    return min(blocks, max_blocks) * engine.block_size, in_use * cache.segment_blocks
 
 
 @inner_kernel
-def share_computed_segments(rank: Rank, engine: Engine, request: Request) -> None:
+def take_prefix(rank: Rank, engine: Engine, request: Request, hit_tokens: int) -> None:
+    request.computed = hit_tokens
+    if request.segments:
+        while request.kv_blocks * engine.block_size < hit_tokens:
+            _use(rank, _find(rank, request.first_segment + request.shared_segments))
+            request.shared_segments += 1
+            request.kv_blocks += rank.cache.segment_blocks
+        if not request.preemptions:
+            request.cached_tokens = hit_tokens
+
+
+@inner_kernel
+def cache_segments(rank: Rank, engine: Engine, request: Request, tokens: int) -> None:
+    """Let others hit the full segments among its first `tokens`. Equal ones are merged."""
     cache = rank.cache
     segment_tokens = cache.segment_blocks * engine.block_size
-    while request.shared_segments < min(request.segments, request.computed // segment_tokens):
+    while (
+        request.shared_segments < request.segments
+        and (request.shared_segments + 1) * segment_tokens <= tokens
+    ):
         own = request.first_segment + request.shared_segments
         copy = _find(rank, own)
         if copy == NONE:
@@ -119,7 +121,7 @@ def release_blocks(rank: Rank, request: Request) -> None:
 
 
 @inner_kernel
-def evict(rank: Rank) -> None:
+def _evict(rank: Rank) -> None:
     """Forget the idle segments whose blocks have been given to requests."""
     cache = rank.cache
     while rank.own.idle_segments * cache.segment_blocks > rank.own.free_blocks:

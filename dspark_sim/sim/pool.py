@@ -1,7 +1,7 @@
 """Equal replicas as SimPy sees them: they take requests, run steps, and report who has left."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -18,10 +18,12 @@ from dspark_sim.sim.state import (
     Cache,
     Counts,
     Engine,
+    Plan,
     PoolState,
     RankState,
     Replica,
     Request,
+    Scheduled,
 )
 from dspark_sim.sim.step import Setup, run_steps
 
@@ -100,7 +102,7 @@ class Pool:
     def close(self) -> None:
         """Let go of Python policies. Left to the cycle collector, their files can lose data."""
         self.callbacks.clear()
-        self.next_step_ns = NEVER_NS
+        del self._run_steps  # it would call them
 
     def _end_step(self, replica: int) -> None:
         for request_id in self.state.leaving[replica][: self._leaving[replica]].tolist():
@@ -120,7 +122,11 @@ def _new_state(
         **dict.fromkeys(("first_waiting", "last_waiting", "oldest_idle", "newest_idle"), NONE),
     )
     slots = min(engine.max_seqs, len(requests))
-    running, drafts = new_integers(2, len(ranks), slots)
+    running, ring = new_integers(len(ranks), slots), (len(ranks), engine.pipeline_steps + 1)
+    plans: Any = new_records(Plan, ring)
+    scheduled: Any = new_records(Scheduled, (*ring, slots))
     leaving = new_integers(replicas, dp_ranks * slots)
     counts, agenda = new_records(Counts, (replicas, 2)), new_agenda(replicas)
-    return PoolState(records, counts, leaving, agenda, ranks, running, drafts, requests, cache)
+    return PoolState(
+        records, counts, leaving, agenda, ranks, running, plans, scheduled, requests, cache
+    )

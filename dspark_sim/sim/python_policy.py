@@ -41,18 +41,19 @@ class PythonRank:
 
     def _choose(self, *counts: int) -> int:
         batch, decodes, state = Batch(*counts), self._setup.decodes, self._state
-        start = state.ranks["batch_start"][self._number]
-        members = state.running[self._number][start : start + batch.requests].astype(np.int64)
-        ids, rows = members[self._field["decoding"][members]], decodes.row[: batch.decodes]
+        entries = state.scheduled[self._number][state.ranks["first_plan"].item(self._number)]
+        ids = entries["request"][decodes.place[: batch.decodes]].astype(np.int64)
+        rows = decodes.row[: batch.decodes]
         offered = np.array(decodes.offered[: batch.decodes], np.int64)
         step = self._view(batch, ids, rows, offered.copy())
         drafts = decodes.drafts[: batch.decodes] = self._policy.choose(step, offered)
         self._latest = ids, drafts, np.minimum(self._setup.replay.accepted[rows], drafts)
         return 0
 
-    def _observe(self, requests: int, decodes: int, accepted_drafts: int, step_ns: int) -> int:
+    def _observe(self, draft_length: int, rounds: int, accepted_drafts: int, step_ns: int) -> int:
         ids, drafts, accepted = self._latest
-        finished = ids[self._field["finish_ns"][ids] != NONE]
+        has_ended = self._field["finish_ns"][ids] != NONE
+        finished = ids[has_ended & (self._field["steps_in_flight"][ids] == 0)]  # not shown again
         self._policy.observe(Outcome(drafts, accepted, step_ns / NS_PER_MS, finished))
         return 0
 
@@ -64,6 +65,7 @@ class PythonRank:
         else:
             confidence = np.full((batch.decodes, batch.draft_length), np.nan)
         classes, caught_up = field["request_class"][ids], batch._replace(unread_tokens=0)
+        generated = field["generated"][ids].astype(np.int64)
         tokens = np.arange(batch.base_tokens + batch.decodes * rule.k + 1)
         drafting = step_cost(rule.planner, Batch(batch.requests, rule.k), batch.base_tokens)
         return Step(
@@ -74,8 +76,8 @@ class PythonRank:
             speed_floor=self._speed_floors[classes],
             age_ms=(now_ns - field["sent_ns"][ids]) / NS_PER_MS,
             decoding_ms=(now_ns - field["first_token_ns"][ids]) / NS_PER_MS,
-            generated_tokens=field["generated"][ids].astype(np.int64),
-            context_tokens=field["computed"][ids].astype(np.int64),
+            generated_tokens=generated,
+            context_tokens=field["input_tokens"][ids] + generated - 1,
             rounds=field["rounds"][ids].astype(np.int64),
             number=self._policy.steps + 1,
             now_ms=now_ns / NS_PER_MS,

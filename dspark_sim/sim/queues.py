@@ -5,8 +5,8 @@ from typing import cast
 import numpy as np
 
 from dspark_sim.jit import Array, inner_kernel, kernel
-from dspark_sim.sim.kv_cache import release_blocks, take_prefix
-from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, Rank, rank_of
+from dspark_sim.sim.kv_cache import release_blocks
+from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, Rank, Request, rank_of
 
 _ROOT = 1  # of the agenda
 
@@ -18,9 +18,6 @@ def enqueue(pool: PoolState, engine: Engine, number: int, request_id: int, now_n
     rank, request = rank_of(pool, replica, number), pool.requests[request_id]
     if rank.own.waiting >= engine.max_queue:
         return NONE
-    end_ns = rank.replica.end_ns
-    busy = now_ns < end_ns or (now_ns == end_ns and _any_running(pool, replica))
-    request.earliest_turn = rank.replica.turn + engine.pipeline_steps if busy else 0
     request.rank, request.enqueued_ns = number, now_ns
     _join_queue(rank, request_id, False)
     book_next_step(pool, replica, now_ns)
@@ -33,48 +30,46 @@ def abort(pool: PoolState, request_id: int, now_ns: int) -> tuple[bool, int]:
     number = pool.requests[request_id].rank
     replica = number % len(pool.replicas)
     rank = rank_of(pool, replica, number)
-    found = _leave_queue(rank, request_id)
-    for place in range(rank.own.running):
-        if rank.running[place] == request_id:
-            _stop_running(rank, place)
-            found = True
-            break
+    found = _remove(rank, request_id)
     book_next_step(pool, replica, now_ns)
     return found, next_step(pool)[0]
 
 
 @inner_kernel
-def skip_empty_turns(pool: PoolState, engine: Engine, replica: int) -> None:
-    """Steps that were planned ahead are dropped if no request could run in them."""
-    own = pool.replicas[replica]
-    for number in range(replica, len(pool.ranks), len(pool.replicas)):
-        rank = pool.ranks[number]
-        if rank.running:
-            return
-        if rank.waiting and pool.requests[rank.first_waiting].earliest_turn <= own.turn:
-            return
-    own.turn += engine.pipeline_steps
-
-
-@inner_kernel
-def someone_is_due(rank: Rank) -> bool:
-    """Whether the head of the queue came before this step was planned."""
-    if not rank.own.waiting:
-        return False
-    return bool(rank.requests[rank.own.first_waiting].earliest_turn <= rank.replica.turn)
-
-
-@inner_kernel
-def admit_first_waiting(rank: Rank, engine: Engine, now_ns: int) -> None:
+def admit_first_waiting(rank: Rank) -> None:
     own, request_id = rank.own, rank.own.first_waiting
-    request = rank.requests[request_id]
-    _leave_queue(rank, request_id)
+    leave_queue(rank, request_id)
     rank.running[own.running] = request_id
+    rank.requests[request_id].is_running = True
     own.running += 1
-    take_prefix(rank, engine, request)
-    if request.enqueued_ns != NONE:
-        request.queue_ns += now_ns - request.enqueued_ns
-        request.enqueued_ns = NONE
+
+
+@inner_kernel
+def _remove(rank: Rank, request_id: int) -> bool:
+    """Returns whether it was there. The steps that it is planned in still run its tokens."""
+    if not rank.requests[request_id].is_running:
+        return leave_queue(rank, request_id)
+    stop_running(rank, rank.requests[request_id])
+    forget_stopped(rank)
+    return True
+
+
+@inner_kernel
+def stop_running(rank: Rank, request: Request) -> None:
+    """It stays in `rank.running` until `forget_stopped`."""
+    release_blocks(rank, request)
+    request.computed = request.tokens_in_flight = 0
+    request.is_running = request.decoding = False
+
+
+@inner_kernel
+def forget_stopped(rank: Rank) -> None:
+    staying = 0
+    for place in range(rank.own.running):
+        request_id = rank.running[np.uint32(place)]
+        rank.running[np.uint32(staying)] = request_id
+        staying += rank.requests[np.uint32(request_id)].is_running
+    rank.own.running = staying
 
 
 @inner_kernel
@@ -82,9 +77,11 @@ def preempt(rank: Rank, place: int, to_front: bool) -> None:
     """It loses its KV and queues again, to recompute its prompt and its output so far."""
     request_id = rank.running[place]
     request = rank.requests[request_id]
-    _stop_running(rank, place)
-    request.computed = request.rounds = 0
-    request.decoding = False
+    stop_running(rank, request)
+    rank.own.running -= 1
+    for later in range(place, rank.own.running):
+        rank.running[later] = rank.running[later + 1]
+    request.rounds = 0
     request.preemptions += 1
     _join_queue(rank, request_id, to_front)
 
@@ -104,7 +101,7 @@ def _join_queue(rank: Rank, request_id: int, at_front: bool) -> None:
 
 
 @inner_kernel
-def _leave_queue(rank: Rank, request_id: int) -> bool:
+def leave_queue(rank: Rank, request_id: int) -> bool:
     own, before, current = rank.own, NONE, rank.own.first_waiting
     while current != request_id:
         if current == NONE:
@@ -120,22 +117,6 @@ def _leave_queue(rank: Rank, request_id: int) -> bool:
     return True
 
 
-@inner_kernel
-def _stop_running(rank: Rank, place: int) -> None:
-    release_blocks(rank, rank.requests[rank.running[place]])
-    rank.own.running -= 1
-    for later in range(place, rank.own.running):
-        rank.running[later] = rank.running[later + 1]
-
-
-@inner_kernel
-def _any_running(pool: PoolState, replica: int) -> bool:
-    running = 0
-    for number in range(replica, len(pool.ranks), len(pool.replicas)):
-        running += pool.ranks[number].running
-    return running > 0
-
-
 def new_agenda(replicas: int) -> Array[int]:
     return cast(Array[int], np.full((2 * replicas, 2), NEVER_NS, dtype=np.int64))
 
@@ -148,10 +129,10 @@ def next_step(pool: PoolState) -> tuple[int, int]:
 
 @inner_kernel
 def book_next_step(pool: PoolState, replica: int, now_ns: int) -> None:
-    """A replica that has requests goes on as soon as its latest step has ended."""
+    """A replica that has work goes on as soon as its latest step has ended."""
     start_ns = NEVER_NS
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
-        if pool.ranks[number].running or pool.ranks[number].waiting:
+        if pool.ranks[number].running or pool.ranks[number].waiting or pool.ranks[number].plans:
             start_ns = max(now_ns, pool.replicas[replica].end_ns)
 
     tree, node = pool.agenda, len(pool.replicas) + replica

@@ -59,6 +59,7 @@ class Scenario:
     prefix_cache: bool = False  # from the block hashes of `workload.arrivals`
     prefix_hit_rate: float = 0.0
     prefill_pool: PrefillPool | None = None  # the replicas above then only decode
+    preset: str | None = None  # the engine whose defaults hold where the profile is silent
     speed_floors: tuple[float, ...] = ()  # by class, in tok/s: what a policy is shown of the SLO
 
     @property
@@ -80,13 +81,28 @@ class Scenario:
             max_batched_tokens=budget,
             block_size=self.block_size,
             kv_blocks=(self.kv_tokens or UNLIMITED_KV_TOKENS) // self.block_size,
-            extra_lookahead=drafter.extra_lookahead if drafter else 0,
+            lookahead=drafter.lookahead(k) if drafter else 0,
+            extra_budget=drafter.extra_budget if drafter else 0,
+            hash_covers_next_token=bool(drafter and drafter.reads_next_token),
+            pads_admissions=self.policy.pads_admissions and prefill == "chunked",
+            min_free_slots=self._min_free_slots,
             prompts_arrive_computed=prefill == "none",
-            pipeline_steps=pipeline_steps(self.profile, drafter),
+            pipeline_steps=pipeline_steps(
+                self.profile, drafter, unstated=int(self.preset is not None)
+            ),
             prefill_first=prefill == "first",
             prefill_only=prefill == "only",
             max_queue=self.max_queue or _UNBOUNDED_QUEUE,
         )
+
+    @property
+    def _min_free_slots(self) -> int:
+        """SGLang's delay of admissions under a block drafter, which gathers prefills."""
+        drafter, cap = self.policy.drafter, self.max_num_seqs
+        is_delayed = self.preset == "sglang" and self.prefill == "first" and not self.prefill_pool
+        if is_delayed and drafter and drafter.is_parallel and cap >= 8:
+            return min(4, max(2, (cap + 5) // 6))
+        return 1
 
 
 def build_cluster(
@@ -141,7 +157,7 @@ def _new_pool(
     cache: Cache,
     step_statistics: bool,
 ) -> Pool:
-    engine, policy = scenario.engine, scenario.policy
+    engine, policy = scenario.engine, scenario.policy.with_max_requests(scenario.max_num_seqs)
     limits = (engine.max_batched_tokens, engine.max_seqs)
     ranks = scenario.replicas * scenario.dp_ranks
     costs = policy.costs(scenario.profile, *limits)
@@ -188,7 +204,10 @@ def _new_cache(scenario: Scenario, traffic: Traffic, requests: Array[Request]) -
     if not scenario.prefix_cache or log is None or log.hashes is None:
         return new_cache()
     segment_tokens = math.lcm(log.hashes.block_tokens, scenario.block_size)
-    segments = traffic.input_tokens // segment_tokens
+    segments = traffic.full_tokens // segment_tokens
     requests["segments"], requests["first_segment"] = segments, np.cumsum(segments) - segments
-    prefixes = log.hashes.prefixes_of(traffic.log_rows, segments, segment_tokens)
+    with_next_token = (
+        scenario.engine.hash_covers_next_token and segment_tokens == scenario.block_size
+    )
+    prefixes = log.hashes.prefixes_of(traffic.log_rows, segments, segment_tokens, with_next_token)
     return new_cache(prefixes, segment_tokens // scenario.block_size)

@@ -1,28 +1,21 @@
-"""Who runs in a rank's step, by vLLM's rules or by SGLang's, and what the policy is shown."""
+"""Planning a rank's next step, by the rules of vLLM 0.35.0 or of SGLang 1.0.1.
+
+With asynchronous scheduling, a step is planned while others are in flight. Their drafts then count
+as accepted for KV, and as rejected for the output's length.
+"""
 
 import numpy as np
 
-from dspark_sim.jit import inner_kernel
-from dspark_sim.policies.policy import NO_HISTORY, Decodes
-from dspark_sim.profiles.costs import Batch
+from dspark_sim.jit import Array, inner_kernel
 from dspark_sim.sim.kv_cache import (
     blocks_for,
-    blocks_in_use_by_others,
-    evict,
+    cache_segments,
+    find_prefix,
     hold_blocks,
-    next_tokens,
+    take_prefix,
 )
-from dspark_sim.sim.queues import admit_first_waiting, preempt, skip_empty_turns, someone_is_due
-from dspark_sim.sim.state import (
-    BEFORE_LATEST_STEP,
-    TOTAL,
-    Engine,
-    PoolState,
-    Rank,
-    RankState,
-    Request,
-    known_tokens,
-)
+from dspark_sim.sim.queues import admit_first_waiting, preempt
+from dspark_sim.sim.state import Engine, Rank, Request, Scheduled, known_tokens, planned_tokens
 
 # SGLang's admission keeps KV free for a share of the output that running requests still owe.
 FIRST_RESERVE_RATIO = 0.7
@@ -33,183 +26,196 @@ _TOKENS_AFTER_RETRACTION = 20
 
 
 @inner_kernel
-def begin_step(pool: PoolState, engine: Engine, replica: int) -> None:
-    """Once for the replica, before its ranks form their batches."""
-    if engine.pipeline_steps:
-        skip_empty_turns(pool, engine, replica)
-    pool.counts[replica, BEFORE_LATEST_STEP] = pool.counts[replica, TOTAL]
-    pool.counts[replica, TOTAL].steps += 1
-    pool.replicas[replica].step_ns = pool.replicas[replica].leaving = 0
-
-
-@inner_kernel
-def form_batch(rank: Rank, engine: Engine, lag: int, decodes: Decodes, now_ns: int) -> Batch:
-    """The batch is `batch_size` requests of `rank.running`, from `batch_start` on."""
+def plan_step(rank: Rank, engine: Engine, k: int) -> bool:
+    """Add a plan with up to k drafts a request to the rank's plans. An empty one is dropped."""
+    own = rank.own
+    place = own.first_plan + own.plans
+    place -= len(rank.plans) * (place >= len(rank.plans))
     if engine.prefill_first:
-        budget = _schedule_as_sglang(rank, engine, rank.own.draft_length, now_ns)
+        size, budget = _plan_as_sglang(rank, engine, rank.scheduled[place], k)
     else:
-        budget = _schedule_as_vllm(rank, engine, rank.own.draft_length, now_ns)
-    evict(rank)
-    rank.own.held_blocks = engine.kv_blocks - rank.own.free_blocks
-    if someone_is_due(rank):
-        _count_waits(rank, engine, budget)
-    return _describe(rank, lag, decodes)
-
-
-@inner_kernel
-def _count_waits(rank: Rank, engine: Engine, budget: int) -> None:
-    if rank.own.running == engine.max_seqs:
-        rank.counts.waits_for_slot += rank.own.waiting
-    elif not budget:
-        rank.counts.waits_for_budget += rank.own.waiting
+        size, budget = _plan_as_vllm(rank, engine, rank.scheduled[place], k)
+    if not size:
+        return False
+    rank.plans[place].size, rank.plans[place].draft_length = size, k
+    own.plans += 1
+    own.planned_requests, own.held_blocks = size, engine.kv_blocks - own.free_blocks
+    if own.running + engine.min_free_slots > engine.max_seqs:
+        rank.counts.waits_for_slot += own.waiting
+    elif budget <= engine.extra_budget:
+        rank.counts.waits_for_budget += own.waiting
     else:
-        rank.counts.waits_for_kv += rank.own.waiting
+        rank.counts.waits_for_kv += own.waiting
+    return True
 
 
 @inner_kernel
-def _describe(rank: Rank, lag: int, decodes: Decodes) -> Batch:
-    """Sum up the scheduled requests, and show the policy each decode's drafts."""
-    start, size, length = rank.own.batch_start, rank.own.batch_size, rank.own.draft_length
-    count = base_tokens = certain_tokens = context_tokens = prefill_pairs = unread_tokens = 0
-    for place in range(start, start + size):
-        request = rank.requests[np.uint32(rank.running[np.uint32(place)])]
-        context_tokens += request.computed
-        if request.unread:
-            unread = min(request.unread, request.computed)  # a preemption may have dropped them
-            unread_tokens += unread
-            request.unread = 0 if length else unread
-        if request.decoding:
-            decodes.row[count] = request.row
-            decodes.offered[count] = request.scheduled - 1
-            if lag:
-                turn = np.uint32(request.rounds) % np.uint32(lag)
-                earlier = request.recent_rows[turn]
-                decodes.lagged_row[count] = earlier if request.rounds >= lag else NO_HISTORY
-                request.recent_rows[turn] = request.row
-            count += 1
-            base_tokens += 1
-            certain_tokens += 1
-        else:
-            chunk = request.scheduled
-            base_tokens += chunk
-            certain_tokens += request.computed + chunk == known_tokens(request)
-            prefill_pairs += chunk * request.computed + chunk * (chunk + 1) // 2
-    return Batch(
-        size,
-        length,
-        context_tokens,
-        prefill_pairs,
-        unread_tokens,
-        count,
-        base_tokens,
-        certain_tokens,
-    )
+def _plan_as_vllm(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) -> tuple[int, int]:
+    """Running requests, then waiting ones, with chunks beside decodes.
 
-
-@inner_kernel
-def _schedule_as_vllm(rank: Rank, engine: Engine, k: int, now_ns: int) -> int:
-    """Running requests, then waiting ones, with chunks beside decodes. Returns the budget left."""
-    own = rank.own
-    budget = engine.max_batched_tokens
-    size = 0
-    preempted = False
-    while size < own.running and budget > 0:
-        request = rank.requests[np.uint32(rank.running[size])]
-        if _schedule(own, engine, request, budget, k):
-            budget -= request.scheduled
+    Returns the number of requests scheduled, and the token budget that is left.
+    """
+    own, budget, extra = rank.own, engine.max_batched_tokens, engine.extra_budget
+    size = place = 0
+    preempted = has_prefills = False
+    while place < own.running and budget > extra:
+        request_id = rank.running[np.uint32(place)]
+        request = rank.requests[np.uint32(request_id)]
+        tokens = _next_tokens(engine, request, budget - extra, k)
+        if tokens:
+            if not hold_blocks(rank, engine, request, tokens + engine.lookahead):
+                preempt(rank, own.running - 1, True)
+                preempted = True
+                continue
+            has_prefills |= not request.decoding
+            _schedule(plan[np.uint32(size)], request_id, request, tokens, 0)
+            if request.segments:
+                cache_segments(rank, engine, request, _hashable_tokens(engine, request))
+            budget -= tokens + extra
             size += 1
-        else:
-            preempt(rank, own.running - 1, True)
-            preempted = True
+        place += 1
 
-    while someone_is_due(rank) and own.running < engine.max_seqs and budget and not preempted:
-        request = rank.requests[own.first_waiting]
-        blocks = blocks_for(engine, known_tokens(request) + k + engine.extra_lookahead)
-        if blocks - blocks_in_use_by_others(rank, request) > own.free_blocks:
-            break
-        admit_first_waiting(rank, engine, now_ns)
-        _schedule(own, engine, request, budget, k)
-        budget -= request.scheduled
-        size += 1
-    own.batch_start, own.batch_size = 0, size
-    return budget
-
-
-@inner_kernel
-def _schedule(own: RankState, engine: Engine, request: Request, budget: int, k: int) -> bool:
-    """Give a request its tokens for this step, and KV with lookahead. False if there is none."""
-    request.scheduled = next_tokens(engine, request, budget, k)
-    lookahead = k + engine.extra_lookahead
-    return hold_blocks(own, engine, request, request.computed + request.scheduled + lookahead)
-
-
-@inner_kernel
-def _schedule_as_sglang(rank: Rank, engine: Engine, k: int, now_ns: int) -> int:
-    """Prefills if there are any, and otherwise decodes. Returns the budget that prefills leave."""
-    own = rank.own
-    budget = _schedule_prefills(rank, engine, now_ns)
-    if own.running and own.batch_start == own.running:
-        _schedule_decodes(rank, engine, k)
-        own.batch_start = 0
-    own.batch_size = own.running - own.batch_start
-    return budget
-
-
-@inner_kernel
-def _schedule_prefills(rank: Rank, engine: Engine, now_ns: int) -> int:
-    """They are the end of `rank.running`, where an unfinished one can only be the last."""
-    own, budget = rank.own, engine.max_batched_tokens
-    own.batch_start = own.running
-    if own.running and not rank.requests[rank.running[own.running - 1]].decoding:
-        own.batch_start -= 1
-        unfinished = rank.requests[rank.running[own.batch_start]]
-        unfinished.scheduled = next_tokens(engine, unfinished, budget, 0)
-        budget -= unfinished.scheduled
-
-    reserved = 0.0
-    for request_id in rank.running[: own.running if own.waiting else 0]:
+    has_running = size > 0
+    while not preempted and budget > extra and _may_admit(rank, engine):
+        request_id = own.first_waiting
         request = rank.requests[request_id]
-        reserved += _owed_tokens(request) * (own.reserve_ratio if request.decoding else 1.0)
-    while someone_is_due(rank) and own.running < engine.max_seqs and budget:
-        request = rank.requests[own.first_waiting]
-        blocks = own.free_blocks + blocks_in_use_by_others(rank, request)
-        if known_tokens(request) + _owed_tokens(request) + reserved > blocks * engine.block_size:
+        hit, shared_blocks = find_prefix(rank, engine, request)
+        left, padding = known_tokens(request) - hit, 0
+        # A last token is padded to a decode's size, so that the step can use a decode graph.
+        if left == 1 and engine.pads_admissions and not has_prefills and (hit or has_running):
+            padding = min(k, engine.max_batched_tokens - extra - 1)
+            if 1 + padding > budget - extra:
+                break
+        tokens = min(left, budget - extra) + padding
+        room = blocks_for(engine, hit + max(left, tokens + engine.lookahead))
+        if room - shared_blocks > own.free_blocks:
             break
-        admit_first_waiting(rank, engine, now_ns)
-        hold_blocks(own, engine, request, known_tokens(request))
-        request.scheduled = next_tokens(engine, request, budget, 0)
-        budget -= request.scheduled
-        reserved += _owed_tokens(request)
-    return budget
+        admit_first_waiting(rank)
+        take_prefix(rank, engine, request, hit)
+        hold_blocks(rank, engine, request, tokens + engine.lookahead)
+        _schedule(plan[size], request_id, request, tokens, padding)
+        cache_segments(rank, engine, request, _hashable_tokens(engine, request))
+        budget -= tokens + extra
+        size += 1
+    return size, budget
 
 
 @inner_kernel
-def _schedule_decodes(rank: Rank, engine: Engine, k: int) -> None:
-    own, ahead = rank.own, 2 * (k + 1) if k else 1
-    before = own.running
-    while _missing_blocks(rank, engine, ahead) > own.free_blocks:
+def _plan_as_sglang(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) -> tuple[int, int]:
+    """Prefills if there are any, and otherwise decodes. It returns the same."""
+    own, budget, size = rank.own, engine.max_batched_tokens, 0
+    if own.running:  # only the last can be an unfinished prefill
+        request_id = rank.running[own.running - 1]
+        request = rank.requests[request_id]
+        if not request.decoding:
+            _schedule(plan[0], request_id, request, _next_tokens(engine, request, budget, 0), 0)
+            budget, size = budget - plan[0].tokens, 1
+
+    is_delayed = not size and own.running > max(0, engine.max_seqs - engine.min_free_slots)
+    reserved = 0.0
+    for place in range(own.running if own.waiting and not is_delayed else 0):
+        request = rank.requests[rank.running[place]]
+        is_prefill = size and place == own.running - 1
+        reserved += _owed_tokens(request) * (1.0 if is_prefill else own.reserve_ratio)
+    while budget and not is_delayed and _may_admit(rank, engine):
+        request_id = own.first_waiting
+        request = rank.requests[request_id]
+        hit, shared_blocks = find_prefix(rank, engine, request)
+        needed = known_tokens(request) + _owed_tokens(request) + reserved
+        if needed > (own.free_blocks + shared_blocks) * engine.block_size:
+            break
+        admit_first_waiting(rank)
+        take_prefix(rank, engine, request, hit)
+        hold_blocks(rank, engine, request, known_tokens(request) - hit)
+        _schedule(plan[size], request_id, request, min(budget, known_tokens(request) - hit), 0)
+        budget -= plan[size].tokens
+        reserved += _owed_tokens(request)
+        size += 1
+    return size or _plan_sglang_decodes(rank, engine, plan, k), budget
+
+
+@inner_kernel
+def _plan_sglang_decodes(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) -> int:
+    own, before = rank.own, rank.own.running
+    while _missing_blocks(rank, engine, k) > own.free_blocks:
         preempt(rank, _least_advanced(rank), False)
 
-    generated = limits = 0
-    for request_id in rank.running[: own.running]:
-        request = rank.requests[request_id]
-        hold_blocks(own, engine, request, request.computed + ahead)
-        request.scheduled = next_tokens(engine, request, engine.max_batched_tokens, k)
+    size = generated = limits = 0
+    for place in range(own.running):
+        request = rank.requests[rank.running[place]]
+        tokens = _next_tokens(engine, request, engine.max_batched_tokens, k)
+        if tokens:
+            hold_blocks(rank, engine, request, _sglang_tokens_ahead(request, k))
+            _schedule(plan[size], rank.running[place], request, tokens, 0)
+            size += 1
         generated += request.generated
         limits += request.output_tokens
     if own.running < before:
         expected = generated + _TOKENS_AFTER_RETRACTION * own.running
         own.reserve_ratio = min(1.0, expected / (limits + 1))
-    else:
+    elif size:
         own.reserve_ratio = max(own.reserve_ratio - _RATIO_FALL_PER_STEP, _MIN_RESERVE_RATIO)
+    return size
 
 
 @inner_kernel
-def _missing_blocks(rank: Rank, engine: Engine, ahead: int) -> int:
+def _next_tokens(engine: Engine, request: Request, budget: int, k: int) -> int:
+    """Its anchor and drafts, or the rest of its prefill, as far as the budget and the pool go."""
+    if not request.decoding:
+        return min(known_tokens(request) - planned_tokens(request), budget)
+    if (
+        request.generated + request.samples_in_flight >= request.output_tokens
+        or engine.prefill_only
+    ):
+        return 0  # a step in flight is sure to be its last
+    return max(
+        0, min(1 + k, budget, engine.kv_blocks * engine.block_size - planned_tokens(request))
+    )
+
+
+@inner_kernel
+def _schedule(
+    entry: Scheduled, request_id: int, request: Request, tokens: int, padding: int
+) -> None:
+    entry.request, entry.tokens = request_id, tokens
+    entry.chunk, entry.start = 0 if request.decoding else tokens - padding, planned_tokens(request)
+    request.tokens_in_flight += tokens
+    request.steps_in_flight += 1
+    entry.samples = request.decoding or planned_tokens(request) >= known_tokens(request)
+    request.decoding = entry.samples
+    request.samples_in_flight += entry.samples
+    left = request.output_tokens - request.generated - request.samples_in_flight
+    entry.needs_drafts = entry.samples and left > 0
+
+
+@inner_kernel
+def _may_admit(rank: Rank, engine: Engine) -> bool:
+    """A preempted request waits for the outcome of the steps that it was already in."""
+    if not rank.own.waiting or rank.own.running == engine.max_seqs:
+        return False
+    return not rank.requests[rank.own.first_waiting].steps_in_flight
+
+
+@inner_kernel
+def _hashable_tokens(engine: Engine, request: Request) -> int:
+    """vLLM caches a block as soon as it is scheduled, if the tokens in its hash are known."""
+    return min(planned_tokens(request), known_tokens(request) - engine.hash_covers_next_token)
+
+
+@inner_kernel
+def _sglang_tokens_ahead(request: Request, k: int) -> int:
+    """It holds KV for two rounds, one of which may be in flight."""
+    return max(1 + k, 2 * (k + 1) * (k > 0) - request.tokens_in_flight)
+
+
+@inner_kernel
+def _missing_blocks(rank: Rank, engine: Engine, k: int) -> int:
     blocks = 0
-    for request_id in rank.running[: rank.own.running]:
-        request = rank.requests[request_id]
-        blocks += max(0, blocks_for(engine, request.computed + ahead) - request.kv_blocks)
+    for place in range(rank.own.running):
+        request = rank.requests[rank.running[place]]
+        if _next_tokens(engine, request, 1, k):
+            tokens = planned_tokens(request) + _sglang_tokens_ahead(request, k)
+            blocks += max(0, blocks_for(engine, tokens) - request.kv_blocks)
     return blocks
 
 
@@ -227,4 +233,4 @@ def _least_advanced(rank: Rank) -> int:
 @inner_kernel
 def _owed_tokens(request: Request) -> int:
     """A request's `max_new_tokens` is taken to be its output length."""
-    return int(min(request.output_tokens - request.generated, _MAX_RESERVED_TOKENS))
+    return min(request.output_tokens - request.generated, _MAX_RESERVED_TOKENS)

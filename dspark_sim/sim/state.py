@@ -29,20 +29,19 @@ class Request(Cursor):
     queue_ns: Int64  # from reaching a pool to its first step there, over both pools
     first_token_ns: Int64
     finish_ns: Int64
-    earliest_turn: Int64  # of its replica: the steps before it were already planned
 
     input_tokens: Int32
     output_tokens: Int32
     generated: Int32  # output tokens so far
-    computed: Int32  # tokens whose KV is held
-    scheduled: Int32  # tokens in this step: its prefill chunk, or its anchor and offered drafts
+    computed: Int32  # tokens whose KV has been computed
+    tokens_in_flight: Int32  # planned since then, drafts included
     unread: Int32  # computed tokens that the drafter was skipped for
     kv_blocks: Int32  # shared ones included
     rounds: Int32  # decode steps since it was last admitted
     recent_rows: Annotated[Array[int], (np.int32, MAX_LAG)]  # a ring of its last `lag` rows
 
     cached_tokens: Int32  # of its prompt, when it was first admitted
-    first_segment: Int32  # its prompt's segments in the prefix cache's arrays
+    first_segment: Int32  # the segments of its prompt and output, in the prefix cache's arrays
     segments: Int32
     shared_segments: Int32  # those that it holds through the cache
     rank: Int32  # in its latest pool
@@ -51,11 +50,31 @@ class Request(Cursor):
     preemptions: Int32
 
     request_class: Int8
-    decoding: Bool
+    steps_in_flight: Int8  # planned, and not yet ended
+    samples_in_flight: Int8  # those of them in which it emits
+    is_running: Bool
+    decoding: Bool  # the end of its prefill has been planned
     handed_over: Bool  # the prefill pool is done with it
     rejected: Bool  # for either reason below, or because it can never fit
     queue_full: Bool
     timed_out: Bool
+
+
+class Scheduled(Record):
+    """One request's part in a planned step."""
+
+    request: Int32
+    tokens: Int32  # of the budget: its anchor and drafts, or its chunk and padding
+    chunk: Int32  # prefill tokens, or 0 for a decode
+    start: Int32  # the tokens before its chunk
+    drafts: Int8  # that the policy chose to verify
+    samples: Bool  # it emits: it is a decode, or a last chunk
+    needs_drafts: Bool  # it may go on after this step
+
+
+class Plan(Record):
+    size: Int64  # requests
+    draft_length: Int64
 
 
 class RankState(Record):
@@ -69,15 +88,14 @@ class RankState(Record):
     newest_idle: Int64
     reserve_ratio: Float64  # SGLang's share of the owed output that admission keeps KV for
 
-    # Of the latest step:
-    batch_start: Int64  # the place in `running` of its first request
-    batch_size: Int64
-    draft_length: Int64
+    first_plan: Int64  # its place in the ring
+    plans: Int64  # that have not run
+    planned_requests: Int64  # these two are of the latest plan
     held_blocks: Int64
+    batch_size: Int64  # of the latest step
 
 
 class Replica(Record):
-    turn: Int64  # steps started, and planned steps dropped for want of work
     step_ns: Int64  # these three are of the latest step
     end_ns: Int64
     leaving: Int64  # requests
@@ -104,9 +122,9 @@ class Counts(Record):
 
 
 class Segment(Record):
-    """A piece of one request's prompt. It enters a rank's cache if no equal one is there."""
+    """A piece of one request's text. It enters a rank's cache if no equal one is there."""
 
-    prefix: Int32  # equal numbers mean equal prompts up to its end
+    prefix: Int32  # equal numbers mean equal text up to its end
     rank: Int32
     users: Int32  # running requests that hold it
     next_copy: Int32  # the equal segment in another rank's cache
@@ -119,9 +137,13 @@ class Engine(NamedTuple):
     max_batched_tokens: int
     block_size: int  # in tokens
     kv_blocks: int
-    extra_lookahead: int  # KV slots for the drafter, beyond one for each draft
+    lookahead: int  # KV slots that a request holds for the drafter
+    extra_budget: int  # tokens of the budget that the drafter takes for each request
+    hash_covers_next_token: bool  # a cached block is equal only if the token after it is
+    pads_admissions: bool
+    min_free_slots: int  # before SGLang starts a prefill
     prompts_arrive_computed: bool
-    pipeline_steps: int
+    pipeline_steps: int  # planned ahead of the one that runs
     prefill_first: bool
     prefill_only: bool  # a request leaves once its prompt is computed
     max_queue: int
@@ -144,7 +166,8 @@ class PoolState(NamedTuple):
     agenda: Array[int]  # a tournament tree, whose nodes hold (start, replica)
     ranks: Array[RankState]
     running: Array[Array[int]]  # [ranks, slots]: ids, in order of admission
-    drafts: Array[Array[int]]  # [ranks, slots]: for each decode of the latest step
+    plans: Array[Array[Plan]]  # [ranks, pipeline_steps + 1]: a ring
+    scheduled: Array[Array[Array[Scheduled]]]  # as `plans`, by slot
     requests: Array[Request]  # the whole cluster's
     cache: Cache
 
@@ -157,7 +180,8 @@ class Rank(NamedTuple):
     replica: Replica
     counts: Counts  # its replica's totals
     running: Array[int]
-    drafts: Array[int]
+    plans: Array[Plan]
+    scheduled: Array[Array[Scheduled]]
     requests: Array[Request]
     cache: Cache
 
@@ -170,7 +194,8 @@ def rank_of(pool: PoolState, replica: int, number: int) -> Rank:
         pool.replicas[replica],
         pool.counts[replica, TOTAL],
         pool.running[number],
-        pool.drafts[number],
+        pool.plans[number],
+        pool.scheduled[number],
         pool.requests,
         pool.cache,
     )
@@ -179,6 +204,12 @@ def rank_of(pool: PoolState, replica: int, number: int) -> Rank:
 @inner_kernel
 def known_tokens(request: Request) -> int:
     return request.input_tokens + request.generated
+
+
+@inner_kernel
+def planned_tokens(request: Request) -> int:
+    """What vLLM calls `num_computed_tokens`."""
+    return request.computed + request.tokens_in_flight
 
 
 COUNT_NAMES = tuple(Counts.__annotations__)

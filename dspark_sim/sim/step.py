@@ -1,20 +1,28 @@
-"""One step of a replica: form the batch, ask the policy, charge the cost, commit."""
+"""One step of a replica: plan the batch, ask the policy, charge the cost, commit."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dspark_sim.jit import Array, inlined, inner_kernel, kernel
-from dspark_sim.policies.policy import Decodes, Rule, StepTotals
+from dspark_sim.policies.policy import NO_HISTORY, Decodes, Rule, StepTotals
 from dspark_sim.policies.table import choose, draft_length, observe
 from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost
-from dspark_sim.sim.kv_cache import release_blocks, share_computed_segments
-from dspark_sim.sim.queues import book_next_step, next_step
-from dspark_sim.sim.scheduler import begin_step, form_batch
+from dspark_sim.sim.kv_cache import cache_segments
+from dspark_sim.sim.queues import (
+    book_next_step,
+    forget_stopped,
+    leave_queue,
+    next_step,
+    stop_running,
+)
+from dspark_sim.sim.scheduler import plan_step
 from dspark_sim.sim.state import (
+    BEFORE_LATEST_STEP,
     NEVER_NS,
     NONE,
     NS_PER_MS,
+    TOTAL,
     Engine,
     PoolState,
     Rank,
@@ -58,32 +66,84 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     """The replica's ranks each run a batch of their own, and all wait for the slowest."""
     engine, rule, costs, replay, decodes, tally = setup
     ranks = range(replica, len(pool.ranks), len(pool.replicas))
-    begin_step(pool, engine, replica)
+    pool.counts[replica, BEFORE_LATEST_STEP] = pool.counts[replica, TOTAL]
+    pool.counts[replica, TOTAL].steps += 1
+    pool.replicas[replica].step_ns = pool.replicas[replica].leaving = 0
     for number in ranks:
         rank = rank_of(pool, replica, number)
-        rank.own.draft_length = draft_length(rule, number, (rule,))
-        batch = form_batch(rank, engine, rule.lag, decodes, now_ns)
-        if batch.requests:
+        while rank.own.plans <= engine.pipeline_steps and (rank.own.running or rank.own.waiting):
+            k = draft_length(rule, number, (rule, rank.own.planned_requests))
+            if not plan_step(rank, engine, k):
+                break
+        rank.own.batch_size = 0
+        if rank.own.plans:
+            batch = _start_batch(rank, engine, rule.lag, decodes, now_ns)
             padding = choose(rule, number, (rule, batch, decodes))  # fills decodes.drafts
-            cost = _charge(rank, costs, batch, decodes.drafts, padding, now_ns)
+            cost = _charge(rank, costs, batch, decodes, padding, now_ns)
             if tally.rows.size:
                 count_step(tally, cost, batch, decodes, replay.accepted)
     for number in ranks:
-        totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
-        if totals.requests:
+        if pool.ranks[number].batch_size:
+            totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
             observe(rule, number, (totals,))
-    pool.replicas[replica].turn += 1
+
+
+@inner_kernel
+def _start_batch(rank: Rank, engine: Engine, lag: int, decodes: Decodes, now_ns: int) -> Batch:
+    """Sum up the rank's oldest plan, and show the policy each decode's drafts."""
+    plan, entries = rank.plans[rank.own.first_plan], rank.scheduled[rank.own.first_plan]
+    rank.own.batch_size = plan.size
+    count = prefill_tokens = prefills_ending = context_tokens = prefill_pairs = unread_tokens = 0
+    needs_drafts = engine.prefill_first  # vLLM skips the drafter if nobody can use its drafts
+    for place in range(plan.size):
+        entry = entries[np.uint32(place)]
+        request = rank.requests[np.uint32(entry.request)]
+        needs_drafts |= entry.needs_drafts
+        if request.unread:
+            unread = min(request.unread, request.computed)  # a preemption may have dropped them
+            unread_tokens += unread
+            request.unread = 0 if plan.draft_length else unread
+        if entry.chunk:
+            chunk = int(entry.chunk)
+            context_tokens += entry.start
+            prefill_tokens += entry.tokens
+            prefills_ending += entry.samples
+            prefill_pairs += chunk * entry.start + chunk * (chunk + 1) // 2
+            if request.enqueued_ns != NONE:
+                request.queue_ns += now_ns - request.enqueued_ns
+                request.enqueued_ns = NONE
+            continue
+        slot = np.uint32(count)
+        context_tokens += known_tokens(request) - 1
+        decodes.place[slot], decodes.row[slot] = place, request.row
+        decodes.offered[slot] = entry.tokens - 1
+        if lag:
+            turn = np.uint32(request.rounds) % np.uint32(lag)
+            earlier, request.recent_rows[turn] = request.recent_rows[turn], request.row
+            decodes.lagged_row[slot] = earlier if request.rounds >= lag else NO_HISTORY
+        count += 1
+    return Batch(
+        plan.size,
+        plan.draft_length,
+        context_tokens,
+        prefill_pairs,
+        unread_tokens,
+        count,
+        count + prefill_tokens,
+        count + prefills_ending,
+        int(not needs_drafts),
+    )
 
 
 @inner_kernel
 def _charge(
-    rank: Rank, costs: Costs, batch: Batch, drafts: Array[int], padding: int, now_ns: int
+    rank: Rank, costs: Costs, batch: Batch, decodes: Decodes, padding: int, now_ns: int
 ) -> StepCost:
     """Take on the policy's drafts, and make the replica's step at least as long as this batch."""
-    tokens = batch.base_tokens + padding
+    tokens, entries = batch.base_tokens + padding, rank.scheduled[rank.own.first_plan]
     for slot in range(batch.decodes):
-        rank.drafts[slot] = drafts[slot]
-        tokens += drafts[slot]
+        entries[np.uint32(decodes.place[slot])].drafts = decodes.drafts[slot]
+        tokens += decodes.drafts[slot]
     cost, replica = step_cost(costs, batch, tokens), rank.replica
     replica.step_ns = max(replica.step_ns, 1, int(min(cost.total_ms * NS_PER_MS + 0.5, NEVER_NS)))
     replica.end_ns = now_ns + replica.step_ns
@@ -96,72 +156,72 @@ def _charge(
 @inner_kernel
 def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> StepTotals:
     """Apply the step's outcome to the rank's requests, and list those that leave with it."""
-    own, replica = rank.own, rank.replica
-    staying, batch_end = own.batch_start, own.batch_start + own.batch_size
-    decodes = drafts = accepted = emitted = 0
-    for place in range(own.batch_start, own.running):
-        request_id = rank.running[np.uint32(place)]
-        request = rank.requests[np.uint32(request_id)]
-        leaves, computed = False, request.computed
-        if place < batch_end and request.decoding:
-            drafts += rank.drafts[decodes]
-            accepted += _commit_round(request, rank.drafts[decodes], replay)
-            emitted += request.computed - computed
-            decodes += 1
-        elif place < batch_end:
-            leaves = _commit_prefill(rank, engine, request, replay)
-        if not own.draft_length:
-            request.unread += max(0, request.computed - computed)
-
-        if request.generated == request.output_tokens:
-            request.finish_ns, leaves = replica.end_ns, True
-        if leaves:
-            release_blocks(rank, request)
-            leaving[replica.leaving] = request_id
-            replica.leaving += 1
+    own, replica, counts = rank.own, rank.replica, rank.counts
+    plan, entries = rank.plans[own.first_plan], rank.scheduled[own.first_plan]
+    own.first_plan = own.first_plan + 1 if own.first_plan < engine.pipeline_steps else 0
+    own.plans -= 1
+    rounds = drafts = accepted = round_tokens = 0
+    left_before = replica.leaving
+    for place in range(plan.size):
+        entry = entries[np.uint32(place)]
+        request = rank.requests[np.uint32(entry.request)]
+        request.steps_in_flight -= 1
+        request.samples_in_flight -= entry.samples
+        if request.finish_ns != NONE:  # it ended after this step was planned, which is wasted
+            request.rounds += 1
+            continue
+        if entry.chunk:
+            counts.prefill_tokens += entry.chunk
+            computed, emitted = entry.chunk, int(entry.samples and not engine.prefill_only)
+            counts.output_tokens += emitted
         else:
-            rank.running[staying] = request_id
-            staying += 1
-    own.running = staying
-    counts = rank.counts
-    counts.rounds += decodes
-    counts.output_tokens += emitted
-    counts.round_output_tokens += emitted
-    counts.verified_tokens += decodes + drafts
+            survivors = min(replay.accepted[np.uint32(request.row)], entry.drafts)
+            computed = emitted = min(survivors + 1, request.output_tokens - request.generated)
+            request.rounds += request.is_running
+            rounds, drafts = rounds + 1, drafts + entry.drafts
+            accepted, round_tokens = accepted + survivors, round_tokens + emitted
+        if emitted:
+            _emit(request, emitted, not entry.chunk, replay, replica.end_ns)
+        if request.is_running:  # or it was preempted meanwhile, and keeps only what it emitted
+            request.computed += computed
+            request.tokens_in_flight -= entry.tokens
+            if not plan.draft_length:
+                request.unread += computed
+            if request.segments:
+                cache_segments(rank, engine, request, request.computed)
+        if request.generated == request.output_tokens:
+            request.finish_ns = replica.end_ns
+        elif not (engine.prefill_only and entry.samples and request.is_running):
+            continue
+        leaving[replica.leaving] = entry.request
+        replica.leaving += 1
+
+    for place in range(left_before, replica.leaving):
+        _leave(rank, leaving[place])
+    if replica.leaving > left_before:
+        forget_stopped(rank)
+    counts.rounds += rounds
+    counts.output_tokens += round_tokens
+    counts.round_output_tokens += round_tokens
+    counts.verified_tokens += rounds + drafts
     counts.rejected_drafts += drafts - accepted
-    return StepTotals(own.batch_size, decodes, accepted, replica.step_ns)
+    return StepTotals(plan.draft_length, rounds, accepted, replica.step_ns)
 
 
 @inner_kernel
-def _commit_round(request: Request, drafts: int, replay: Replay) -> int:
-    """Returns how many of the drafts were accepted."""
-    accepted: int = min(replay.accepted[np.uint32(request.row)], drafts)
-    emitted = min(accepted + 1, request.output_tokens - request.generated)
-    request.generated += emitted
-    request.computed += emitted
-    request.rounds += 1
-    advance_cursor(request, replay, emitted if replay.dense else 1)
-    return accepted
+def _emit(request: Request, tokens: int, is_round: bool, replay: Replay, now_ns: int) -> None:
+    if not request.generated:
+        request.first_token_ns = now_ns  # that token is the anchor of the cursor's first row
+    elif replay.dense or is_round:
+        advance_cursor(request, replay, tokens if replay.dense else 1)
+    request.generated += tokens
 
 
 @inner_kernel
-def _commit_prefill(rank: Rank, engine: Engine, request: Request, replay: Replay) -> bool:
-    """Returns whether the request now moves on to the decode pool."""
-    request.computed += request.scheduled
-    rank.counts.prefill_tokens += request.scheduled
-    if request.segments:
-        share_computed_segments(rank, engine, request)
-    if request.computed < known_tokens(request):
-        return False
-    if engine.prefill_only:
-        request.computed = request.segments = 0  # the decode pool has no prefix cache
-        request.unread = 0  # and its drafter reads the prompt with the transfer
-        return True
-    if request.generated == 0:
-        request.first_token_ns = rank.replica.end_ns  # it is the anchor of the cursor's first row
-    elif replay.dense:
-        advance_cursor(request, replay, 1)
-    request.generated += 1
-    request.decoding = True
-    rank.counts.output_tokens += 1
-    return False
+def _leave(rank: Rank, request_id: int) -> None:
+    request = rank.requests[request_id]
+    if request.is_running:
+        stop_running(rank, request)
+    else:
+        leave_queue(rank, request_id)
+    request.segments = request.unread = 0  # a decode pool has no prefix cache, and nothing to read

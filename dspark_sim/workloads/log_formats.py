@@ -39,6 +39,7 @@ class Columns(Section):
     input_tokens: Label | None = None
     output_tokens: Label | None = None
     hash_ids: Label | None = None
+    output_hash_ids: Label | None = None
 
 
 class ReadOptions(Section):

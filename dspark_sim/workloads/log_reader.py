@@ -244,9 +244,14 @@ def _looks_like_a_date(cell: str) -> bool:
 
 
 def read_prefixes(
-    table: Table, column: str, input_tokens: NDArray[np.int64], block_tokens: int
-) -> NDArray[np.uint64]:
-    """A hash for each full block of each row, of that block and all before it."""
+    table: Table, columns: tuple[str, str], lengths: tuple[Any, Any], block_tokens: int
+) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.bool_]]:
+    """A hash for each full block of each row, of that block and all before it.
+
+    `columns` and `lengths` are those of the prompt, and of the output. It also returns each row's
+    number of blocks, and whether its output has hashes.
+    """
+    (column, output_column), (input_tokens, output_tokens) = columns, lengths
     lists = [_as_list(cell) for cell in table.cells[column]]
     table.require(np.array([ids is not None for ids in lists]), column, "a list of block hashes")
     full, listed = input_tokens // block_tokens, np.array([len(ids) for ids in lists])
@@ -257,8 +262,22 @@ def read_prefixes(
             f"has {listed[row]} hashes for {input_tokens[row]} tokens, which does not fit blocks "
             f"of {block_tokens}. Set `hash_block_tokens` beside `file`.",
         )
+    is_continued = table.cells[output_column].notna().to_numpy(dtype=np.bool_, copy=True)
+    for row in np.flatnonzero(is_continued).tolist():
+        if isinstance(cell := table.cells[output_column].iloc[row], str) and not cell.strip():
+            is_continued[row] = False
+            continue
+        more, total = _as_list(cell), (input_tokens[row] + output_tokens[row]) // block_tokens
+        if more is None or not total - full[row] <= len(more) <= total - full[row] + 1:
+            raise table.error(
+                row,
+                f"`{output_column}` must list the {total - full[row]} further blocks of "
+                f"{block_tokens} tokens that the output completes. Correct it, or leave it out.",
+            )
+        if parts := [ids for ids in (lists[row][: full[row]], more) if len(ids)]:
+            lists[row], full[row] = np.concatenate(parts), total
     if not full.any():
-        return np.zeros(0, dtype=np.uint64)
+        return np.zeros(0, dtype=np.uint64), full, is_continued
     ids = np.concatenate([ids[:count] for ids, count in zip(lists, full, strict=True) if count])
     # Equal blocks after different beginnings have different KV, so each hash sums the row so far.
     place = positions_within(full)
@@ -267,7 +286,7 @@ def read_prefixes(
     salted = pd.util.hash_array(ids)
     mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _HASH_MULTIPLIER)
     sums = np.cumsum(mixed)
-    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
+    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place]), full, is_continued
 
 
 def _as_list(cell: Any) -> Any:
@@ -283,12 +302,12 @@ def _as_list(cell: Any) -> Any:
 
 
 def read_log(
-    path: Path, options: ReadOptions, times: Need = "required", needs_hashes: bool = False
+    path: Path, options: ReadOptions, times: Need = "required", hashes: Need = "unused"
 ) -> LogFile:
     refuse_sessions(path)
-    scan = _scan(path, options, times, needs_hashes, origin_ns=_NEVER_NS)
+    scan = _scan(path, options, times, hashes, origin_ns=_NEVER_NS)
     if scan.window_moved:
-        scan = _scan(path, options, times, needs_hashes, scan.origin_ns)
+        scan = _scan(path, options, times, hashes, scan.origin_ns)
     totalled = scan.log_of_buckets(path) if scan.buckets else None
     if scan.rows == scan.skipped.total():
         reasons = ", ".join(f"{count:,} {why}" for why, count in scan.skipped.items() if count)
@@ -331,7 +350,7 @@ class _Scan:
     uncounted_tokens: int = 0  # in `total_tokens`, but in neither length
     count_column: str | None = None  # that suggests buckets, in a file that is not read so
     buckets: list[Buckets] = field(default_factory=list)
-    kept: tuple[list[NDArray[Any]], ...] = field(default_factory=lambda: ([], [], [], []))
+    kept: tuple[list[NDArray[Any]], ...] = field(default_factory=lambda: ([], [], [], [], [], []))
 
     def add(self, table: Table) -> None:
         layout = self.format
@@ -364,8 +383,13 @@ class _Scan:
 
         columns: list[Any] = [time_ns[keep], *(x[keep].astype(np.int32) for x in (inputs, outputs))]
         if self.hash_block_tokens and layout.hash_ids and keep.any():
-            rows = replace(table, cells=table.cells.reindex(columns=[layout.hash_ids]).loc[keep])
-            columns += [read_prefixes(rows, layout.hash_ids, inputs[keep], self.hash_block_tokens)]
+            names = (
+                layout.hash_ids,
+                column_name(self.options.columns.output_hash_ids or "output_hash_ids"),
+            )
+            rows = replace(table, cells=table.cells.reindex(columns=names).loc[keep])
+            lengths = inputs[keep], outputs[keep]
+            columns += read_prefixes(rows, names, lengths, self.hash_block_tokens)
         for parts, column in zip(self.kept, columns, strict=False):
             parts.append(column)
         if layout.name == "BurstGPT" and "model" in table.cells:
@@ -378,10 +402,12 @@ class _Scan:
         order = np.argsort(time_ns, kind="stable") if out_of_order else slice(None)
         hashes = None
         if self.hash_block_tokens:
-            blocks = inputs // self.hash_block_tokens
+            blocks, is_continued = map(_joined, self.kept[4:])
             prefixes = pd.factorize(_joined(self.kept[3]))[0].astype(np.int32)
             first = np.cumsum(blocks) - blocks
-            hashes = BlockHashes(prefixes, first[order], self.hash_block_tokens)
+            hashes = BlockHashes(
+                prefixes, first[order], blocks[order], is_continued[order], self.hash_block_tokens
+            )
         time_ns -= time_ns.min()
         times = time_ns[order] if self.times else None
         return RequestLog(times, inputs[order], outputs[order], hashes), out_of_order
@@ -489,9 +515,7 @@ class _Scan:
         return matches
 
 
-def _scan(
-    path: Path, options: ReadOptions, need: Need, needs_hashes: bool, origin_ns: int
-) -> _Scan:
+def _scan(path: Path, options: ReadOptions, need: Need, hashes: Need, origin_ns: int) -> _Scan:
     names = known_columns(options)
     tables = stream_table(path, names, REQUEST_LOG)
     parts = (table.with_nested([*names, *options.where]) for table in tables)
@@ -506,11 +530,15 @@ def _scan(
                 "use the file as `workload.lengths`, whole, with a `rate`.",
             )
         times = TimeReader(layout.time_unit, options)
-    if needs_hashes and not (layout.hash_ids and layout.hash_block_tokens):
+    if hashes == "required" and not (layout.hash_ids and layout.hash_block_tokens):
         fix = "Set `hash_block_tokens`." if layout.hash_ids else "State `prefix_hit_rate` instead."
         raise first.error(None, f"`prefix_cache` needs block hashes of a known size. {fix}")
     scan = _Scan(
-        layout, options, times, layout.hash_block_tokens if needs_hashes else None, origin_ns
+        layout,
+        options,
+        times,
+        layout.hash_block_tokens if hashes != "unused" and layout.hash_ids else None,
+        origin_ns,
     )
     counts = (name for name in first.cells.columns if re.fullmatch(_COUNT_COLUMNS, folded(name)))
     scan.count_column = None if layout.requests else next(counts, None)

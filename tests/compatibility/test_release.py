@@ -24,6 +24,8 @@ from tests.compatibility import interface
 RELEASE = Path(__file__).with_name("release-0.1.0")
 NAMES = json.loads((RELEASE / "interface.json").read_bytes())
 TABLES = ("summary.csv", "gains.csv", "classes.csv", "requests.parquet")
+# These have a step in which no request can use drafts, whose drafting the release charged.
+CORRECTED = ["synthetic"]
 
 
 @pytest.fixture(autouse=True)
@@ -112,7 +114,12 @@ def test_the_results_folder_is_accepted_and_gets_the_same_results(cli):
         assert Path("results", name).stat().st_mtime > 0, f"{name} was not written again"
         read = pd.read_csv if name.endswith(".csv") else pd.read_parquet
         stored, found = read(RELEASE / "results" / name), read(Path("results", name))
-        pd.testing.assert_frame_equal(found[stored.columns], stored, rtol=1e-9, obj=name)
+        is_same = ~stored.policy.isin(CORRECTED)
+        assert found.policy.tolist() == stored.policy.tolist()
+        found = found[stored.columns]
+        pd.testing.assert_frame_equal(found[is_same], stored[is_same], rtol=1e-9, obj=name)
+        if name == "summary.csv":
+            assert found.output_tok_s.tolist() == pytest.approx(stored.output_tok_s, rel=0.005)
     stored, found = load(f"{RELEASE}/results/manifest.json"), load("results/manifest.json")
     assert set(stored["files"]) <= set(found["files"]) & {p.name for p in Path("results").iterdir()}
     assert_holds(found["settings"], load("experiment.yaml"))

@@ -32,6 +32,7 @@ KEY_TABLES = {
     "experiments.md#top-level": ["Experiment"],
     "experiments.md#profiles-and-traces-in-place": ["Deployments", "Deployment"],
     "formats.md#windows": ["Window"],
+    "formats.md#scheduling": ["SchedulingCost"],
     "formats.md#kv-bytes": ["KvBytes"],
     "formats.md#error-band": ["ErrorBand"],
     "experiments.md#workload": ["WorkloadSettings"],

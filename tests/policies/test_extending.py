@@ -54,11 +54,11 @@ def test_a_policy_takes_one_file_and_one_row_and_a_drafter_one_entry():
     Path("dspark_sim/policies/capped.py").write_text(POLICY)
     insert("policies/table.py", "import Threshold\n", "from .capped import Capped\n")
     insert("policies/table.py", "        Threshold,\n", "        Capped,\n")
-    insert("profiles/drafters.py", "DRAFTERS = {", '"new": Drafter("new", "block", False), ')
+    insert("profiles/drafters.py", "for drafter in (", 'Drafter("new", "block", False),')
 
     settings = experiment(
         FLAT | {"draft": {"block": {"requests": [1], "ms": [1]}}},
-        policies=[{"type": "capped", "cap": [0, 1], "drafter": "new"}],
+        policies=[{"type": "capped", "cap": [0, 1], "method": "new"}],
     )
     output = subprocess.check_output(
         [sys.executable, "-c", PROGRAM, json.dumps(settings)],

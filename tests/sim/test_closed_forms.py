@@ -53,11 +53,14 @@ def test_flat_costs(policy, step_ms, emitted, verified, measure):
     workload = {"concurrency": 8, "requests": 80, "input_tokens": 50, "output_tokens": 61}
     trace = constant_trace(accepted=2, confidence=0.7)
     row = only_row(DRAFTING, trace, workload=workload, policies=[policy], measure=measure)
-    latency_s = (1 + 60 / emitted) * step_ms / 1000
+    # When all move together and each has one token to go, the drafter is skipped.
+    skipped_ms = (step_ms - 10) * (emitted == 1 and measure == "whole-run")
+    latency_s = ((1 + 60 / emitted) * step_ms - skipped_ms) / 1000
+    tpot_ms = step_ms / emitted - skipped_ms / 60
     assert row.output_tok_s == approx(8 * 61 / latency_s)
     assert row.output_tok_s_per_gpu == approx(row.output_tok_s / 2)
-    assert [row.mean_tpot_ms, row.p99_tpot_ms] == approx([step_ms / emitted] * 2)
-    assert row.user_tok_s == approx(1000 * emitted / step_ms)
+    assert [row.mean_tpot_ms, row.p99_tpot_ms] == approx([tpot_ms] * 2)
+    assert row.user_tok_s == approx(1000 / tpot_ms)
     assert row.mean_ttft_ms == approx(step_ms)
     assert (row.accept_len, row.verify_len) == approx((emitted, verified))
     assert row.wasted_fraction == approx((verified - emitted) / verified)

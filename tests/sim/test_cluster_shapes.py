@@ -47,26 +47,26 @@ def test_a_prefix_affine_router_spills_over_when_four_ahead():
     assert ranks.tolist() == [0, 0, 0, 0, 0, 0, 1, 0]
 
 
-def test_a_hit_skips_its_prefill_but_never_the_last_token():
+def test_a_hit_skips_its_prefill_but_never_the_last_block():
     times = times_ms(one_by_one("abc", "abd", "abc", "xbc"), PER_TOKEN, **CACHING)
-    assert [first % 1000 for first, _ in times] == [12, 4, 1, 12]
+    assert [first % 1000 for first, _ in times] == [12, 4, 4, 12]
 
 
 def test_the_least_recently_used_goes_first_and_a_prompts_end_before_its_start():
-    """The pool holds five blocks. `ef` evicts the `d` of `cd`, because `ab` was used since."""
-    prompts = one_by_one("ab", "cd", "ab", "ef", "ab", "cd")
-    assert cached_tokens(prompts, kv_tokens=20) == [0, 0, 7, 0, 7, 4]
+    """The pool holds six blocks. `ef` evicts the `d` of `cd`, because `ab` was used since."""
+    prompts = one_by_one("ab", "cd", "abx", "ef", "cdx")
+    assert cached_tokens(prompts, kv_tokens=24) == [0, 0, 8, 0, 4]
 
 
-@pytest.mark.parametrize(("output_tokens", "kept"), [(9, 7), (10, 4), (14, 0)])
+@pytest.mark.parametrize(("output_tokens", "kept"), [(9, 8), (10, 4), (14, 0)])
 def test_a_growing_output_evicts_the_cache(output_tokens, kept):
     """Of six blocks, the second request comes to hold four, five or six."""
-    arrivals = [(0, "ab", 1), (100, "cd", output_tokens), (999, "ab", 1)]
+    arrivals = [(0, "ab", 1), (100, "cd", output_tokens), (999, "abx", 1)]
     assert cached_tokens(arrivals, kv_tokens=24)[2] == kept
 
 
 def test_running_requests_share_their_prefix():
-    """Each needs five blocks of seven. They run together only by sharing four."""
+    """Each needs five blocks of seven. They run together only by sharing."""
     arrivals = [(0, "abcd", 4), (5, "abcd", 4)]
     assert times_ms(arrivals, kv_tokens=28, **CACHING) == [(10, 40), (20, 50)]
     assert times_ms(arrivals, kv_tokens=28, block_size=4) == [(10, 40), (50, 80)]

@@ -37,7 +37,10 @@ def check_rank(pool, number):
     running = state.requests[state.running[number, : own["running"]]]
     waiting = state.requests[linked(own["first_waiting"], state.requests["next_waiting"])]
     assert len(running) <= engine.max_seqs and len(waiting) == own["waiting"]
-    assert (running["computed"] <= running["kv_blocks"] * engine.block_size).all()
+    planned = running["computed"] + running["tokens_in_flight"]
+    assert (planned <= running["kv_blocks"] * engine.block_size).all()
+    assert running["is_running"].all() and not waiting["is_running"].any()
+    assert own["plans"] <= engine.pipeline_steps
     assert (running["generated"] < running["output_tokens"]).all()
     assert not waiting["kv_blocks"].any() and not waiting["computed"].any()
     assert not running["rejected"].any() and not waiting["rejected"].any()
@@ -65,14 +68,15 @@ def check_pool(pool, now_ns, steps_seen):
     held = np.array([check_rank(pool, number) for number in range(len(state.ranks))])
     assert (held <= pool.loads).all()
     assert (state.replicas["most_tokens"] <= pool.setup.engine.max_batched_tokens).all()
-    has_work = held.reshape(-1, replicas).any(axis=0)
+    has_work = (held + state.ranks["plans"]).reshape(-1, replicas).any(axis=0)
     starts_ns = np.maximum(now_ns, state.replicas["end_ns"][has_work])
     assert pool.next_step_ns == starts_ns.min(initial=NEVER_NS), "a replica idles with work to do"
 
     steps = state.counts["steps"][:, TOTAL]
     work = state.counts["prefill_tokens"] + state.counts["verified_tokens"]
     assert ((steps == steps_seen) | (steps == steps_seen + 1)).all()
-    assert (work[:, TOTAL] > work[:, BEFORE_LATEST_STEP])[steps > 0].all()
+    if not pool.setup.engine.pipeline_steps:  # or a step may hold only requests that have left
+        assert (work[:, TOTAL] > work[:, BEFORE_LATEST_STEP])[steps > 0].all()
     steps_seen[:] = steps
 
 
@@ -91,7 +95,7 @@ def test_everything_is_accounted_for(run, seed):
         in_flight = (sent["finish_ns"] == NONE) | (sent["finish_ns"] > env.now)
         assert in_flight.sum() <= (run.workload.concurrency or np.inf)
     for pool in pools:
-        assert not pool.loads.any()
+        assert not pool.loads.any() and not requests["steps_in_flight"].any()
         assert (pool.state.ranks["free_blocks"] == pool.setup.engine.kv_blocks).all()
 
     records = cluster.run()

@@ -2,29 +2,46 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import takewhile, zip_longest
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspark_sim.sim.scenario import build_cluster
-from tests.builders import random_trace
+from dspark_sim.workloads.traffic import Workload
+from tests.builders import log_of, random_trace
 from tests.strategies import closed_loops, scenarios
 
 TRACE = random_trace(rows=64, responses=1)  # one response, so every request reads the same rows
 LOOP = 64 - TRACE.gamma
 
 
+# Lookahead beyond k, extra budget, and whether a block's hash covers the next token.
+RULES = {
+    "dspark": (0, 0, False),
+    "dflash": (1, 0, False),
+    "mtp": (0, 0, True),
+    "eagle": (0, 0, True),
+    "draft_model": (0, 1, False),
+}
+
+
 @dataclass(eq=False)
 class Request:
     prompt: int
     output: int
+    due_ns: int = 0
+    text: str = ""  # a letter for each block that has a hash
     generated: int = 0
-    computed: int = 0
-    blocks: int = 0
+    computed: int = 0  # scheduled tokens included
+    blocks: list = field(default_factory=list)  # the keys of cached ones, then None for its own
     decoding: bool = False
     history: list = field(default_factory=list)
+    first_token_ns: int = -1
     finish_ns: int = -1
+    preemptions: int = 0
+    cached_tokens: int = 0
 
     @property
     def row(self):
@@ -33,6 +50,17 @@ class Request:
     @property
     def known(self):
         return self.prompt + self.generated
+
+
+@dataclass
+class Work:
+    """A request's part in a planned step."""
+
+    tokens: int
+    start: int
+    chunk: int  # 0 for a decode
+    samples: bool
+    needs_drafts: bool
 
 
 def choose(policy, offered, step_ms, certain):
@@ -60,83 +88,200 @@ def choose(policy, offered, step_ms, certain):
     return {r: [owner for _, owner in current[:budget]].count(r) for r in offered}
 
 
-def form_batch(run, running, waiting):
-    engine, k = run.engine, run.policy.k
-    batch, preempted = {}, False
+class Engine:
+    def __init__(self, run):
+        self.run, self.k, self.size = run, run.policy.k, run.block_size
+        self.method = run.policy.drafter.method if self.k else None
+        more, self.extra, self.covers_next = RULES.get(self.method, (0, 0, False))
+        self.lookahead, self.budget = self.k + more, run.max_num_batched_tokens
+        self.slots = min(run.max_num_seqs, self.budget)
+        if self.method in ("dspark", "dflash"):
+            self.slots = min(self.slots, max(1, self.budget // self.lookahead))
+        self.pool = (run.kv_tokens or 10**9) // self.size
+        self.waiting, self.running, self.plans, self.idle = [], [], [], []
 
-    def blocks_for(tokens):
-        return min(math.ceil((tokens + k) / engine.block_size), engine.kv_blocks)
+    def key(self, request, block):
+        end = block + 1 + self.covers_next
+        return request.text[:end] if end <= len(request.text) else (request, block)
 
-    def free():
-        return engine.kv_blocks - sum(request.blocks for request in running)
+    def in_use(self):
+        return {key for request in self.running for key in request.blocks if key}
 
-    def schedule(request):
-        tokens = min(
-            1 + k if request.decoding else request.known - request.computed,
-            engine.max_batched_tokens - sum(batch.values()),
-            engine.kv_blocks * engine.block_size - request.computed,
-        )
-        blocks = max(request.blocks, blocks_for(request.computed + tokens))
-        if blocks - request.blocks > free():
+    def free(self):
+        own = sum(request.blocks.count(None) for request in self.running)
+        return self.pool - own - len(self.in_use())
+
+    def blocks_for(self, tokens):
+        return min(math.ceil(tokens / self.size), self.pool)
+
+    def allocate(self, request, tokens):
+        more = self.blocks_for(request.computed + tokens + self.lookahead) - len(request.blocks)
+        if more > self.free():
             return False
-        request.blocks, batch[request] = blocks, tokens
+        request.blocks += [None] * more
+        del self.idle[: max(0, len(self.idle) - self.free())]
         return True
 
-    while len(batch) < len(running) and sum(batch.values()) < engine.max_batched_tokens:
-        if not schedule(running[len(batch)]):
-            victim, preempted = running.pop(), True
-            victim.computed, victim.blocks, victim.decoding, victim.history = 0, 0, False, []
-            waiting.insert(0, victim)
-    while waiting and not preempted and sum(batch.values()) < engine.max_batched_tokens:
-        if len(running) == engine.max_seqs or blocks_for(waiting[0].known) > free():
-            break
-        running.append(waiting.pop(0))
-        if run.prefill == "none" and not running[-1].generated:
-            running[-1].computed = running[-1].prompt - 1
-        schedule(running[-1])
-    return batch
+    def cache(self, request, tokens):
+        for block in range(tokens // self.size if self.run.prefix_cache else 0):
+            request.blocks[block] = self.key(request, block)
+        self.idle = [key for key in self.idle if key not in request.blocks]
 
+    def hit(self, request):
+        if self.run.prefill == "none":
+            return [], 0 if request.generated else request.prompt - 1
+        keys = [self.key(request, block) for block in range((request.known - 1) // self.size)]
+        cached = {*self.idle, *self.in_use()}
+        keys = list(takewhile(cached.__contains__, keys))
+        return keys, len(keys) * self.size
 
-def step(run, batch):
-    """Commits the batch and returns its time."""
-    offered = {r: tokens - 1 for r, tokens in batch.items() if r.decoding}
-    base = sum(batch.values()) - sum(offered.values())
-    certain = sum(r.decoding or r.computed + tokens == r.known for r, tokens in batch.items())
-    context = sum(r.computed for r in batch)
+    def release(self, request):
+        self.running.remove(request)
+        self.idle += [key for key in request.blocks[::-1] if key and key not in self.in_use()]
+        request.computed, request.blocks, request.decoding = 0, [], False
 
-    def timer(profile):
-        costs = run.policy.costs(profile, 100, 10)
-        passes = run.policy.k if run.policy.type_name == "mtp" else min(1, run.policy.k)
-        fixed_ms = costs.host_ms[len(batch)] + passes * costs.draft_pass_ms[len(batch)]
-        fixed_ms += profile.kv_read_ms_per_token * context
-        return lambda drafts: fixed_ms + costs.verify_ms[base + drafts]
+    def promised(self, request):
+        """Its output if every step in flight gives it one token."""
+        return request.generated + sum(p[request].samples for p in self.plans if request in p)
 
-    drafts = choose(run.policy, offered, timer(run.planner_profile), certain)
-    for request, tokens in batch.items():
-        if request.decoding:
-            request.history.append(request.row)
-            emitted = min(int(TRACE.accepted[request.row]), drafts[request]) + 1
+    def add(self, plan, request, tokens, padding=0):
+        samples = request.decoding or request.computed + tokens >= request.known
+        needs_drafts = samples and self.promised(request) + 1 < request.output
+        chunk = 0 if request.decoding else tokens - padding
+        plan[request] = Work(tokens, request.computed, chunk, samples, needs_drafts)
+        request.computed, request.decoding = request.computed + tokens, samples
+        self.cache(request, min(request.computed, request.known - self.covers_next))
+
+    def plan(self):
+        plan, preempted = {}, False
+
+        def left():
+            return self.budget - self.extra - sum(w.tokens + self.extra for w in plan.values())
+
+        for request in list(self.running):
+            wanted = 1 + self.k if request.decoding else request.known - request.computed
+            tokens = min(wanted, left(), self.pool * self.size - request.computed)
+            if tokens <= 0 or self.promised(request) >= request.output:
+                continue
+            while request in self.running and not self.allocate(request, tokens):
+                self.release(victim := self.running[-1])
+                victim.history, victim.preemptions, preempted = [], victim.preemptions + 1, True
+                self.waiting.insert(0, victim)
+            if request in self.running:
+                self.add(plan, request, tokens)
+
+        has_running, has_prefills = bool(plan), any(work.chunk for work in plan.values())
+        while self.waiting and not preempted and left() > 0 and len(self.running) < self.slots:
+            request = self.waiting[0]
+            keys, hit = self.hit(request)
+            tokens, padding = min(request.known - hit, left()), 0
+            is_last_token = request.known - hit == 1 and self.run.prefill != "none"
+            if is_last_token and not has_prefills and (hit or has_running):
+                padding = min(self.k, self.budget - self.extra - 1)
+            tokens += padding
+            room = self.blocks_for(max(request.known, hit + tokens + self.lookahead))
+            fits = tokens <= left() and room - len(self.in_use() & {*keys}) <= self.free()
+            if not fits or any(request in earlier for earlier in self.plans):
+                break
+            self.running.append(self.waiting.pop(0))
+            request.blocks, request.computed = keys, hit
+            self.idle = [key for key in self.idle if key not in keys]
+            if not request.preemptions:
+                request.cached_tokens = len(keys) * self.size
+            self.allocate(request, tokens)
+            self.add(plan, request, tokens, padding)
+        return plan
+
+    def step(self, now_ns):
+        """Runs the oldest plan, and returns when it ends."""
+        run, plan = self.run, self.plans.pop(0)
+        offered = {r: work.tokens - 1 for r, work in plan.items() if not work.chunk}
+        base = sum(work.tokens for work in plan.values()) - sum(offered.values())
+        context = sum(work.start if work.chunk else r.known - 1 for r, work in plan.items())
+        passes = 1 if self.method in ("dspark", "dflash") else self.k
+        passes *= any(work.needs_drafts for work in plan.values())
+
+        def timer(profile):
+            costs = run.policy.costs(profile, 100, 10)
+            fixed_ms = costs.host_ms[len(plan)] + passes * costs.draft_pass_ms[len(plan)]
+            fixed_ms += profile.kv_read_ms_per_token * context
+            return lambda drafts: fixed_ms + costs.verify_ms[base + drafts]
+
+        certain = sum(work.samples for work in plan.values())
+        drafts = choose(run.policy, offered, timer(run.planner_profile), certain)
+        now_ns += int(timer(run.profile)(sum(drafts.values())) * 1e6 + 0.5)
+        for request, work in plan.items():
+            if request.finish_ns >= 0:
+                request.history.append(request.row)
+                continue
+            emitted = int(work.samples)
+            if not work.chunk:
+                request.history += [request.row] * (request in self.running)
+                emitted += min(int(TRACE.accepted[request.row]), drafts[request])
+            if emitted and not request.generated:
+                request.first_token_ns = now_ns
             request.generated = min(request.output, request.generated + emitted)
-            request.computed = request.known - 1
-        else:
-            request.computed += tokens
-            request.decoding = request.computed == request.known
-            request.generated += request.decoding
-    return int(timer(run.profile)(sum(drafts.values())) * 1e6 + 0.5)
+            if request in self.running and work.samples:
+                request.computed -= work.tokens - (work.chunk or emitted)
+                self.cache(request, request.known - 1)
+            if request.generated == request.output:
+                request.finish_ns = now_ns
+                (self.release if request in self.running else self.waiting.remove)(request)
+        return now_ns
+
+
+def assert_served_alike(run, texts=()):
+    records = build_cluster(replace(run, trace=TRACE), 0, 0).run().requests
+    rows = records[["input_tokens", "output_tokens", "due_ns"]].tolist()
+    requests = [Request(*row, text) for row, text in zip_longest(rows, texts, fillvalue="")]
+    requests = [
+        r for r, rejected in zip(requests, records["rejected"], strict=True) if not rejected
+    ]
+    engine, unsent, now_ns = Engine(run), list(requests), 0
+    while unsent or engine.waiting or engine.running or engine.plans:
+        if not (engine.waiting or engine.running or engine.plans):
+            now_ns = max(now_ns, unsent[0].due_ns)
+        while unsent and unsent[0].due_ns <= now_ns:
+            if len(engine.waiting) + len(engine.running) == run.workload.concurrency:
+                break
+            engine.waiting.append(unsent.pop(0))
+        while len(engine.plans) <= run.profile.pipeline_steps and (plan := engine.plan()):
+            engine.plans.append(plan)
+        now_ns = engine.step(now_ns)
+    for name in ("first_token_ns", "finish_ns", "preemptions", "cached_tokens"):
+        assert records[~records["rejected"]][name].tolist() == [getattr(r, name) for r in requests]
+
+
+pipelines = st.sampled_from([{"pipeline_steps": steps} for steps in (0, 1, 1, 2)])
 
 
 @settings(max_examples=200)
-@given(scenarios(replicas=(1, 1), loads=closed_loops, delays=st.just({})))
+@given(scenarios(replicas=(1, 1), loads=closed_loops, delays=pipelines))
 def test_every_request_finishes_at_the_same_nanosecond(run):
-    records = build_cluster(replace(run, trace=TRACE), 0, 0).run().requests
-    served = records[~records["rejected"]]
-    requests = [Request(*pair) for pair in served[["input_tokens", "output_tokens"]].tolist()]
-    unsent, waiting, running, now_ns = list(requests), [], [], 0
-    while unsent or waiting or running:
-        while unsent and len(waiting) + len(running) < run.workload.concurrency:
-            waiting.append(unsent.pop(0))
-        now_ns += step(run, form_batch(run, running, waiting))
-        for request in [r for r in running if r.generated == r.output]:
-            request.finish_ns = now_ns
-            running.remove(request)
-    assert served["finish_ns"].tolist() == [request.finish_ns for request in requests]
+    assert_served_alike(run)
+
+
+@st.composite
+def conversations(draw):
+    """Requests whose prompts and outputs are blocks of 4 tokens, and some tokens more."""
+    texts, arrivals = [], []
+    for tick in sorted(draw(st.lists(st.integers(0, 30), min_size=4, max_size=16))):
+        start = draw(st.sampled_from(["", *texts]))[:6]
+        prompt = len(start) * 4 + draw(st.integers(0 if start else 1, 6))
+        output = draw(st.integers(1, 16))
+        blocks = (prompt + output * draw(st.booleans())) // 4
+        texts.append(
+            start + draw(st.text("ab", min_size=blocks - len(start), max_size=blocks - len(start)))
+        )
+        arrivals.append((10 * tick, prompt, output))
+    hashes = log_of([(0, text, 1) for text in texts]).hashes
+    return replace(log_of(arrivals), hashes=hashes), texts
+
+
+@settings(max_examples=300)
+@given(scenarios(replicas=(1, 1), delays=pipelines), conversations(), st.integers(12, 30))
+def test_and_with_a_prefix_cache(run, conversation, kv_blocks):
+    log, texts = conversation
+    workload = Workload(None, None, 1, 1, len(log), arrivals=log)
+    changes = {"prefill": "chunked", "block_size": 4, "kv_tokens": 4 * kv_blocks}
+    assert_served_alike(replace(run, workload=workload, prefix_cache=True, **changes), texts)

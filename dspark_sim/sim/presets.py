@@ -1,0 +1,65 @@
+"""The defaults of vLLM 0.35.0 and SGLang 1.0.1, and the settings that each refuses."""
+
+import re
+from dataclasses import replace
+from typing import Any, Literal
+
+from dspark_sim.policies.ema import Ema
+from dspark_sim.policies.engines import Sglang
+from dspark_sim.policies.policy import Policy
+from dspark_sim.sim.scenario import Scenario
+
+Preset = Literal["vllm", "sglang"]
+
+_PREFILL = {"vllm": "chunked", "sglang": "first"}
+_SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
+_GATED_DELTA_MODELS = re.compile(r"qwen3(\.5|-next)", re.IGNORECASE)
+
+
+def preset_defaults(preset: Preset, policy: Policy, dp_ranks: int) -> dict[str, Any]:
+    """By key of `engine`, for one rank on a GPU of 70 to 160 GiB."""
+    if preset == "vllm":
+        defaults = {"max_num_seqs": 1024, "max_num_batched_tokens": 8192, "block_size": 64}
+    else:
+        defaults = {"max_num_batched_tokens": max(1, 8192 // dp_ranks)}
+        if policy.drafter:
+            defaults["max_num_seqs"] = max(1, _SGLANG_SPECULATIVE_REQUESTS // dp_ranks)
+    return {"prefill": _PREFILL[preset], **defaults}
+
+
+def with_preset(scenario: Scenario, preset: Preset) -> Scenario:
+    """Under that engine's batching, with the scenario's own limits."""
+    prefill = "none" if scenario.prefill == "none" else _PREFILL[preset]
+    return replace(scenario, preset=preset, prefill=prefill)
+
+
+def refusal(scenario: Scenario) -> str | None:
+    """Why the engine of its preset would not start, and what to change."""
+    policy, drafter = scenario.policy, scenario.policy.drafter
+    budget = scenario.max_num_batched_tokens
+    if scenario.preset == "vllm":
+        if budget < scenario.max_num_seqs:
+            return (
+                f"vLLM refuses a `max_num_batched_tokens` ({budget:,}) below `max_num_seqs` "
+                f"({scenario.max_num_seqs:,}). Raise the first, or lower the second."
+            )
+        if drafter and budget <= drafter.lookahead(policy.k):
+            return (
+                f"vLLM refuses a `max_num_batched_tokens` ({budget}) that does not exceed the "
+                f"drafter's lookahead ({drafter.lookahead(policy.k)}). Raise it, or lower `k`."
+            )
+    if scenario.preset == "sglang" and drafter:
+        if isinstance(policy, Ema) and drafter.method not in ("mtp", "eagle"):
+            return (
+                f"SGLang's --speculative-adaptive serves only EAGLE and MTP, not {drafter.method}. "
+                "Set `method: eagle`, or use another policy."
+            )
+        model = scenario.profile.provenance.model or ""
+        if isinstance(policy, Sglang) and _GATED_DELTA_MODELS.search(model):
+            return (
+                f"SGLang refuses compact verification for {model}, which has gated delta layers. "
+                "Use a `fixed` policy."
+            )
+    if drafter and budget <= drafter.extra_budget:  # under any preset, no request could run
+        return f"{drafter.method} takes all of `max_num_batched_tokens` for itself. Raise it."
+    return None
