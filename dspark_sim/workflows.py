@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dspark_sim.studies.planning.planner import Verdict
     from dspark_sim.studies.planning.results import Plan
     from dspark_sim.studies.planning.trials import Case
+    from dspark_sim.studies.tuning.served import ServingOptions
     from dspark_sim.studies.tuning.tuner import Tuning
 
 
@@ -68,14 +69,16 @@ def plan(
     return found, verdicts
 
 
-def tune(sweep: Sweep, policy: str | None, out: Path, options: RunOptions) -> "Tuning":
+def tune(
+    sweep: Sweep, policy: str | None, serving: "ServingOptions", out: Path, options: RunOptions
+) -> "Tuning":
     from dspark_sim.report.tuning import settings_bytes
     from dspark_sim.studies.tuning.candidates import choose_drafter
     from dspark_sim.studies.tuning.tuner import run_tuning
 
     drafter = choose_drafter(sweep, policy)
     with _simulating(out, options) as (runner, folder):
-        tuning = run_tuning(sweep, drafter, runner, out, options.on_progress)
+        tuning = run_tuning(sweep, drafter, serving, runner, out, options.on_progress)
         if folder is not None:
             folder.save(tuning.files | {"settings.txt": settings_bytes(tuning)}, tuning.manifest)
     return tuning

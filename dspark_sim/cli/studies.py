@@ -183,20 +183,31 @@ def tune(
     policy: Annotated[
         str | None, Option(metavar="NAME", help="Tune for this policy's drafter and trace.")
     ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The model to serve [default: the profile's].")
+    ] = None,
+    drafter: Annotated[
+        str | None, Option(metavar="NAME", help="The drafter's Hugging Face name or folder.")
+    ] = None,
+    gated_delta: Annotated[
+        bool, Option("--gated-delta", help="The model has gated delta layers, as Qwen3.5 has.")
+    ] = False,
     overrides: Overrides = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Find settings to paste into vLLM and SGLang."""
+    """Find the best settings, as commands that start vLLM and SGLang."""
     from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.experiment.sweep import expand
     from dspark_sim.report.tuning import break_even, gain_tables, opening, settings_lines
+    from dspark_sim.studies.tuning.served import ServingOptions
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / f"{sweep.inputs.name}-tune"
     with simulating(sweep.inputs, workers, scheduler) as options:
-        tuning = workflows.tune(sweep, policy, folder, options)
+        serving = ServingOptions(model, drafter, gated_delta)
+        tuning = workflows.tune(sweep, policy, serving, folder, options)
 
     show_opening(sweep.inputs, tuning.warnings, folder / "settings.txt")
     say(*opening(tuning))

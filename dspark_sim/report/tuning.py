@@ -18,6 +18,8 @@ def opening(tuning: Tuning) -> list[str]:
         f"{source.reason}, with up to {source.trace.gamma} drafts.",
         f"Settings were chosen on seed {chosen_on}. Gains were simulated on seed {measured_on}, "
         "with paired 95% intervals. No engine was run.",
+        "Each engine's settings, and what they are compared with, ran under that engine's "
+        "batching. best-length ran under the experiment's.",
     ]
 
 
@@ -28,7 +30,7 @@ def gain_tables(advice: Advice, load_axis: str) -> Iterator[TextTable]:
         rows = []
         for load in advice.loads:
             against = load.references[index]
-            gains = [own.gain_over(against, against.objective) for own in load.settings.values()]
+            gains = [own.gain(against.objective, index) for own in load.settings.values()]
             cells = [f"{load.value:g}", METRIC_NAMES[against.objective], str(load.length)]
             rows.append(cells + [gain.describe() for gain in gains])
         name = reference.point.variant.label if index else "plain decoding"
@@ -40,7 +42,7 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
     axis, loads = tuning.sweep.load_axis, advice.loads
 
     def evidence(load: Load) -> str:
-        gain, length = _drafting_gain(load), load.drafting.point.variant.policy.k
+        gain, length = _drafting_gain(load), load.drafting.trial.length
         caveat = "" if _is_confirmed(load) else ", too close to call"
         if math.isnan(gain.ci95):
             caveat = ", from one repeat"
@@ -69,17 +71,17 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
 
 
 def settings_lines(advice: Advice) -> Iterator[str]:
-    """Everything but the settings is a shell comment."""
+    """Everything but the commands is a shell comment."""
     for config in advice.configs:
         losses = [
             f"{load.value:g}"
             for load in advice.loads
-            if load.by_config[config.name].gain_over(load.plain, load.plain.objective).mean < -0.01
+            if load.by_config[config.name].gain(load.plain.objective).mean < -0.01
         ]
         notes = [f"Over 1% worse than plain decoding at load {', '.join(losses)}."] * bool(losses)
         yield f"# {config.name}: {config.title}"
-        yield config.text
-        yield from map(_comment, notes + config.notes)
+        yield config.command.text
+        yield from map(_comment, notes + config.command.notes + config.notes)
         yield ""
     yield from map(_comment, advice.withheld)
 
@@ -109,4 +111,4 @@ def _is_confirmed(load: Load) -> bool:
 
 
 def _drafting_gain(load: Load) -> Change:
-    return load.drafting.gain_over(load.plain, load.plain.objective)
+    return load.drafting.gain(load.plain.objective)

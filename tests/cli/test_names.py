@@ -147,7 +147,10 @@ def test_pasted_settings_hold_only_settings_and_comments(command):
     command("tune", write_experiment(), "--out", WILD + NOT_UTF_8, "--workers", 1)
     folder = Path(WILD + NOT_UTF_8)
     assert_harmless(text := (folder / "settings.txt").read_text())
-    assert all(re.match("#|--|export |$", line) for line in text.splitlines())
+    assert all(
+        re.match(r"#|  --|vllm serve |(SGLANG\S* )?python -m |$", line)
+        for line in text.splitlines()
+    )
     flag = re.search("--speculative-dspark-sps-table-path (.*?)( \\\\)?$", text, re.MULTILINE)
     assert shell_words(flag[1]) == bytes(folder / "panel-1-sglang-table.json") + b"\0"
     assert rows_of(folder / "tune.csv") and rows_of(folder / "lengths.csv")

@@ -23,6 +23,7 @@ ONE_MS = {"requests": [1, 1024], "ms": [1, 1]}
 KNEE = {
     "version": 1,
     "gpus": 1,
+    "pipeline_steps": 0,
     "verify": {"tokens": [1, 16, 1016], "ms": [10, 10, 2010]},
     "draft": {"block": ONE_MS, "autoregressive": ONE_MS},
 }
@@ -57,9 +58,10 @@ def after(flag):
 
 
 def test_every_stage_shows_its_progress_from_start_to_end(tune):
-    """Two loads and two repeats: of four lengths, two alignments, and five settings."""
+    """Two loads and two repeats: of four lengths, two alignments, and plain beside each setting."""
     logged = tune().err
-    for stage, runs in (("lengths", 16), ("SGLang's alignment", 8), ("gains", 20)):
+    stages = {"lengths": 16, "lengths in vLLM": 16, "alignment in SGLang": 8}
+    for stage, runs in (stages | {"gains": 8, "gains in vLLM": 12, "gains in SGLang": 8}).items():
         assert all(f"Tuning: {stage}: {done} of {runs}\n" in logged for done in (0, runs))
 
 
@@ -80,10 +82,11 @@ def test_lengths_gains_and_break_even_by_hand(tune):
     assert "stops paying between concurrency 8 and 16" in result.out
     assert re.search(r"length 1 gives -5[23]\.\d ± ", result.out)  # 32 / 43 ms against 16 / 10
     assert after("--max-num-seqs") == ["1024"] * 2
+    usual = {"method": "dspark", "num_speculative_tokens": 3, "model": "DRAFTER_PATH"}
+    usual |= {"draft_sample_method": "probabilistic"}
     assert [json.loads(text) for text in after("--speculative-config")] == [
-        {
-            "method": "dspark",
-            "num_speculative_tokens": 3,
+        usual
+        | {
             "num_speculative_tokens_per_batch_size": [
                 [1, 4, 3],
                 [5, 6, 2],
@@ -91,8 +94,34 @@ def test_lengths_gains_and_break_even_by_hand(tune):
                 [12, 1024, 0],
             ],
         },
-        {"method": "dspark", "num_speculative_tokens": 3, "enable_adaptive_verification": True},
+        usual | {"enable_adaptive_verification": True},
     ]
+
+
+def test_a_schedule_drafts_where_its_length_of_0_would_cost_more(tune):
+    """At 16 requests a step takes 10 ms plain, 40 with an idle MTP head, and 72 with one draft."""
+    slow = KNEE | {"draft": {"autoregressive": {"requests": [1, 2, 16], "ms": [1, 1, 30]}}}
+    tune(slow, constant_trace(1, 1), workload=SMALL | {"concurrency": [2, 16]})
+    assert table("lengths").query("best").k.tolist() == [1, 0]
+    config = json.loads(Path("my out/vllm-schedule.json").read_text())
+    assert config["num_speculative_tokens_per_batch_size"] == [[1, 1024, 1]]
+    gain = table("tune").query("setting == 'vllm-schedule'").throughput_gain.iloc[-1]
+    assert gain == pytest.approx(48 * 10 / (25 * 72) - 1, abs=0.02)
+
+
+def test_an_open_loop_gets_its_best_length_for_both_engines(tune):
+    workload = {"rate": 2, "requests": 20, "input_tokens": 8, "output_tokens": 40}
+    policies = [{"type": "mtp", "method": "eagle"}]
+    flags = ["--model", "my/model", "--drafter", "my eagle3"]
+    tune(trace=constant_trace(2, 4), workload=workload, policies=policies, flags=flags, repeats=1)
+    assert after("serve") == after("--model-path") == ["my/model"]
+    assert json.loads(*after("--speculative-config")) == {
+        "method": "eagle3",
+        "num_speculative_tokens": 2,
+        "model": "my eagle3",
+        "draft_sample_method": "probabilistic",
+    }
+    assert after("--speculative-algorithm") + after("--speculative-num-steps") == ["EAGLE3", "2"]
 
 
 def test_the_schedule_counts_the_requests_of_one_replica(tune):
@@ -120,8 +149,10 @@ def test_sglangs_files_are_as_it_reads_them(tune):
 
 
 def test_gains_are_those_of_the_pasted_settings_on_another_seed(tune, cli):
+    """Each runs under its own engine's batching, whichever the experiment has."""
     trace = with_temperatures(random_trace(), [2.0] * 4)
-    tune(SLOPED, trace, seed=7, policies=[{"type": "mtp"}, {"type": "fixed"}])
+    engine = {"prefill": "first", "max_num_seqs": 8, "max_num_batched_tokens": 64}
+    tune(SLOPED, trace, seed=7, policies=[{"type": "mtp"}, {"type": "fixed"}], engine=engine)
     cli("profile", "import", "my out/sglang-table.json", "--as-planner", "--out", "planner.yaml")
     schedule = json.loads(after("--speculative-config")[0])["num_speculative_tokens_per_batch_size"]
     align = "--speculative-dspark-align-verify-tokens-to-graph-tier" in pasted()
@@ -137,11 +168,17 @@ def test_gains_are_those_of_the_pasted_settings_on_another_seed(tune, cli):
         {"type": "sglang", "planner_profile": "planner.yaml", "align": align},
     ]
 
-    def gains(seed):
-        overrides = [f"seed={seed}", f"policies={json.dumps(policies)}"]
+    def engine_gains(seed, preset, prefill, own):
+        overrides = [f"seed={seed}", f"policies={json.dumps(policies[:1] + own)}"]
+        overrides += [f"engine.preset={preset}", f"engine.prefill={prefill}"]
         rates = dspark_sim.run("e.yaml", overrides=overrides, workers=1).summary.output_tok_s
-        by_policy = rates.to_numpy().reshape(4, 2)
-        return pytest.approx((by_policy[1:] / by_policy[0] - 1).T.ravel(), abs=1e-5)
+        by_policy = rates.to_numpy().reshape(-1, 2)
+        return by_policy[1:] / by_policy[0] - 1
+
+    def gains(seed):
+        vllm = engine_gains(seed, "vllm", "chunked", policies[1:3])
+        sglang = engine_gains(seed, "sglang", "first", policies[3:])
+        return pytest.approx(np.vstack([vllm, sglang]).T.ravel(), abs=1e-5)
 
     found = table("tune").query("against == 'mtp-1' and setting != 'best-length'")
     assert found.throughput_gain.to_numpy() == gains(8)
@@ -170,8 +207,10 @@ def test_the_drafter_and_trace_are_a_policys_own(tune):
         (
             {"workload": {"rate": 5, "requests": 40, "output_tokens": 8}, "repeats": 1},
             "in an open loop",
-            "sglang-table vllm-adaptive",
+            "sglang-table vllm-adaptive vllm-fixed",
         ),
+        ({"flags": ["--gated-delta"]}, "# sglang-fixed: ", "vllm-adaptive vllm-schedule"),
+        ({"cluster": {"dp_ranks": 2}}, "for a dense drafter", "vllm-adaptive vllm-fixed"),
     ],
 )
 def test_what_cannot_be_offered_is_said(tune, change, said, files):

@@ -21,6 +21,8 @@ from dspark_sim.policies.fixed import fixed_length
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, Drafter
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.sim.presets import Preset, with_preset
+from dspark_sim.studies.tuning.commands import ENGINE_NAMES
 from dspark_sim.traces.trace import Trace
 
 Schedule = tuple[tuple[int, int, int], ...]  # from, to, drafts
@@ -69,14 +71,16 @@ def choose_drafter(sweep: Sweep, wanted: str | None) -> DraftSource:
     return DraftSource(drafter, trace, inputs.name_of(trace), reason)
 
 
-def with_variant(point: Point, variant: PolicyVariant) -> Point:
-    """The same requests on the same cluster."""
+def with_variant(point: Point, variant: PolicyVariant, engine: Preset | None = None) -> Point:
+    """The same requests on the same cluster, under that engine's batching if one is named."""
     scenario = replace(
         point.scenario,
         policy=variant.policy,
         trace=variant.trace,
         planner_profile=variant.planner_profile or point.scenario.profile,
     )
+    if engine:
+        scenario = with_preset(scenario, engine)
     probe = point.overload_probe and replace(scenario, workload=point.overload_probe.workload)
     return replace(point, variant=variant, scenario=scenario, overload_probe=probe)
 
@@ -88,6 +92,10 @@ StageProgress = Callable[[str, int, int], None]  # stage, done, total
 class Trial:
     point: Point
     repeats: list[JobResult]
+
+    @property
+    def length(self) -> int:
+        return self.point.variant.policy.k
 
     @property
     def overloaded(self) -> bool:
@@ -113,6 +121,10 @@ class Trial:
         return paired_change(other.values(metric), self.values(metric))
 
 
+def best_of(trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.score)
+
+
 @dataclass
 class Trials:
     sweep: Sweep
@@ -133,10 +145,14 @@ class Trials:
         loads: Sequence[Point],
         rows: Sequence[Sequence[PolicyVariant]],
         held_out: bool,
+        engine: Preset | None = None,
     ) -> list[list[Trial]]:
         """Each load, with the variants of its row."""
-        points = [with_variant(p, c) for p, row in zip(loads, rows, strict=True) for c in row]
+        points = [
+            with_variant(p, c, engine) for p, row in zip(loads, rows, strict=True) for c in row
+        ]
         settings = self.sweep.inputs.settings.model_copy(update={"seed": self.seeds[held_out]})
+        stage += f" in {ENGINE_NAMES[engine]}" if engine else ""
         on_progress = partial(self.on_progress, f"Tuning{self.panel_note}: {stage}")
         results, trials = run_points(points, settings, self.runner, on_progress), []
         for point, result in zip(points, results, strict=True):
