@@ -30,6 +30,7 @@ def run(
     scheduler: str | None = None,
     records: bool = False,
     timeline: bool = False,
+    explain: float | None = None,
 ) -> Results:
     """Run a sweep. Bad input raises `InputError` before anything is simulated.
 
@@ -44,11 +45,12 @@ def run(
         scheduler: the address of a Dask scheduler to run on.
         records: whether to keep a row for every measured request.
         timeline: whether to sample each point's first repeat over time.
+        explain: the load whose steps the report shows. The default is where scheduling gains most.
     """
     sweep = expand(open_experiment(experiment, overrides))
     folder, options = _path(out), workflows.RunOptions(workers, scheduler, _warn)
     sweep_run = workflows.run(
-        sweep, folder, options, report=report, records=records, timeline=timeline
+        sweep, folder, options, report=report, records=records, timeline=timeline, explain=explain
     )
     sweep_run.raise_if_any_failed()
     return sweep_run.results
@@ -110,15 +112,38 @@ def assert_no_regression(
         raise AssertionError("\n".join([headline(check), *failures, *map(str, check.differences)]))
 
 
-def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes":
-    """Draw the policies' frontiers, with a legend, and return the axes.
+def plot(
+    results: Results,
+    ax: "Axes | None" = None,
+    *,
+    panel: int = 0,
+    policies: Sequence[str] | None = None,
+    highlight: str | None = None,
+    x: str = "user_tok_s",
+    y: str = "output_tok_s_per_gpu",
+    logx: bool = False,
+    logy: bool = False,
+    gains: bool = False,
+    intervals: bool = True,
+    best_fixed: bool = False,
+    legend: bool = True,
+) -> "Axes":
+    """Draw the policies' curves to suit the axes' size and your rcParams, and return the axes.
 
     Args:
         results: from `run`.
         ax: where to draw. The default is a new pyplot figure.
         panel: which combination of the swept settings, other than the load and the policies.
+        policies: the names of those to draw, in the legend's order. The default is all.
+        highlight: the policy that stands out. The default is the headline's.
+        x, y: columns of the summary. The default is the frontier.
+        logx, logy: whether that scale is logarithmic.
+        gains: whether arrows show the highlighted policy's gains over the baseline.
+        intervals: whether points get their 95% bars.
+        best_fixed: whether a band follows the best fixed length at each load.
+        legend: whether to add one.
     """
-    from dspark_sim.report.result_figures import plot_panel
+    from dspark_sim.report.plot import View, chosen_curves, plot_panel
 
     if not isinstance(results, Results):
         raise InputError(
@@ -127,11 +152,13 @@ def plot(results: Results, ax: "Axes | None" = None, *, panel: int = 0) -> "Axes
         )
     if not 0 <= panel < len(results._panels):
         raise InputError(f"panel is {panel}, but must be from 0 to {len(results._panels) - 1}.")
+    view = View(policies, highlight, x, y, logx, logy, gains, intervals, best_fixed, legend)
+    shown = chosen_curves(results._panels[panel], view)
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots()[1]
-    plot_panel(ax, results._panels[panel])
+        ax = pyplot.subplots(layout="constrained")[1]
+    plot_panel(ax, results._panels[panel], shown, view)
     return ax
 
 

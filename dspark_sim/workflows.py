@@ -14,6 +14,7 @@ import pandas as pd
 
 from dspark_sim.errors import InputError, is_out_of_memory
 from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.explanation import check_load
 from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.results import SweepRun, run_sweep
@@ -48,10 +49,18 @@ def run(
     report: bool,
     records: bool,
     timeline: bool,
+    explain: float | None = None,
 ) -> SweepRun:
+    is_drawn = report and out is not None
+    if explain is not None:
+        check_load(sweep, explain)
+        if not is_drawn:
+            raise InputError(
+                "explain: chooses a load for the report, and none is written. Remove it."
+            )
     with _simulating(out, options) as (runner, folder):
         on_progress = partial(options.on_progress, "Simulating")
-        sweep_run = run_sweep(sweep, runner, on_progress, records, timeline)
+        sweep_run = run_sweep(sweep, runner, on_progress, records, timeline, is_drawn, explain)
         if folder is not None:
             folder.save(_sweep_files(sweep_run, report), sweep_run.results.manifest)
     return sweep_run

@@ -46,30 +46,41 @@ def run(
     timeline: Annotated[
         bool, Option("--timeline", help="Plot queue, batch, KV and drafts over time.")
     ] = False,
+    explain: Annotated[
+        float | None,
+        Option(metavar="LOAD", help="Show the steps at this load [default: of the largest gain]."),
+    ] = None,
 ) -> None:
     """Run a sweep and draw its frontier."""
     from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.experiment.sweep import expand
-    from dspark_sim.report.tables import class_table, short_table
+    from dspark_sim.report.tables import class_table, difference_table, short_table
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
     with simulating(sweep.inputs, workers, scheduler) as options:
         sweep_run = workflows.run(
-            sweep, folder, options, report=not no_report, records=records, timeline=timeline
+            sweep,
+            folder,
+            options,
+            report=not no_report,
+            records=records,
+            timeline=timeline,
+            explain=explain,
         )
 
     results = sweep_run.results
     main_file = folder / ("summary.csv" if no_report else "report.html")
     show_opening(sweep.inputs, results.warnings, main_file)
     for panel in sweep_run.panels[:_MAX_PANELS_PRINTED]:
-        table = short_table(panel, sweep.load_axis)
+        show_table(*short_table(panel, sweep.load_axis))
+    if len(sweep_run.panels) == 1 and (table := difference_table(sweep_run.panels[0])).rows:
         show_table(*table)
     if 0 < len((table := class_table(sweep_run)).rows) <= _MAX_CLASS_ROWS_PRINTED:
         show_table("By class", table.headings, table.rows)
     if sweep_run.panels[_MAX_PANELS_PRINTED:] or results.answer[_MAX_ANSWERS_PRINTED:]:
-        say("summary.csv and gains.csv hold the rest.\n")
+        say("summary.csv, gains.csv and differences.csv hold the rest.\n")
     say(*results.answer[:_MAX_ANSWERS_PRINTED])
     sweep_run.raise_if_any_failed()
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -42,6 +43,7 @@ TraceOut = Annotated[Path, Option(metavar="FILE", help="The trace: .parquet or .
 TraceArgument = Annotated[str, Argument(help="A Parquet or CSV file, a recipe, or a bundled name.")]
 
 _USUAL_GAMMA = 7
+_NOTABLE_ECE = 0.01
 
 
 def import_(
@@ -176,12 +178,17 @@ def calibrate(
     sts_out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the temperatures as SGLang's STS JSON.")
     ] = None,
+    offsets: Annotated[
+        bool, Option("--offsets", help="Also fit an offset for each position, to remove a bias.")
+    ] = False,
 ) -> None:
     """Fit a temperature for each position (STS)."""
     from dspark_sim.files.writing import write_bytes
     from dspark_sim.traces.calibration import check_raw_is_known, sts_bytes
     from dspark_sim.traces.files import check_trace_suffix
 
+    if offsets and sts_in:
+        raise InputError("--offsets: are fitted, and --sts-in fits nothing. Remove one of them.")
     if out and out.suffix.lower() == ".json":
         raise InputError(f"{out}: --out is the calibrated trace. For SGLang's JSON, use --sts-out.")
     if out:
@@ -195,7 +202,7 @@ def calibrate(
         raise InputError(f"{trace}: has no confidences to calibrate. Add `conf_1`… columns.")
     if sts_in or sts_out:
         check_raw_is_known(before, trace)
-    calibrated = _calibrated(before, trace, sts_in)
+    calibrated = _calibrated(before, trace, sts_in, offsets)
     with ExitStack() as undo:  # one file alone would make the same command refuse to run again
         if out:
             _save_trace(calibrated, out)
@@ -203,7 +210,12 @@ def calibrate(
         if sts_out:
             write_bytes(sts_out, sts_bytes(calibrated, trace))
         undo.pop_all()
-    if sts_out and before.temperatures:
+    if sts_out and calibrated.offsets:
+        warn(
+            f"SGLang's STS file cannot carry offsets, so {sts_out} holds the temperatures that are "
+            "best without them. The bias remains in SGLang."
+        )
+    elif sts_out and before.temperatures:
         say(f"{sts_out} is for raw confidences: it includes the trace's earlier temperatures.")
     if written:
         say(f"Wrote {' and '.join(map(str, written))}.")
@@ -324,6 +336,8 @@ def _print_statistics(trace: "Trace", name: str) -> None:
         "ECE": (overall.ece, ".2%"),
         "temperature": (trace.temperatures or [None] * trace.gamma, ".3f"),
     }
+    if trace.offsets:
+        columns["offset"] = (trace.offsets, "+.3f")
     show_table(
         f"Accepted length {overall.accept_len:.2f}, over the {len(rows):,} anchors visited when "
         "every draft is verified",
@@ -343,35 +357,55 @@ def _print_statistics(trace: "Trace", name: str) -> None:
     )
 
 
-def _calibrated(before: "Trace", name: str, sts_in: Path | None) -> "Trace":
+def _calibrated(before: "Trace", name: str, sts_in: Path | None, with_offsets: bool) -> "Trace":
     """Fits or reads the temperatures, and prints what they do."""
     from dspark_sim.traces import calibration
     from dspark_sim.traces.statistics import acceptance
 
-    rows = before.visited_rows()
+    rows, offsets = before.visited_rows(), None
     if sts_in:
         temperatures = calibration.read_sts(sts_in, before.gamma)
         after = calibration.rescaled_to(before, temperatures)
         caveat = f"Its temperatures are those of {sts_in.name}."
     else:
-        temperatures = calibration.fit_temperatures(before, rows)
-        after = calibration.with_temperatures(before, temperatures)
-        caveat = "Its temperatures were fitted on its own rows, which flatters its calibration."
-    errors: dict[str, Sequence[float | None] | None] = {
-        "ECE before": acceptance(before, rows).ece,
-        "ECE after": acceptance(after, rows).ece,
+        if with_offsets:
+            temperatures, offsets = calibration.fit_with_offsets(before, rows)
+        else:
+            temperatures = calibration.fit_temperatures(before, rows)
+        after = calibration.with_temperatures(before, temperatures, offsets)
+        fitted = "temperatures and offsets" if offsets else "temperatures"
+        caveat = f"Its {fitted} were fitted on its own rows, which flatters its calibration."
+    columns: dict[str, tuple[Sequence[float | None] | None, str]] = {
+        "temperature": (temperatures, ".3f"),
+        **({"offset": (offsets, "+.3f")} if offsets else {}),
+        "ECE before": (acceptance(before, rows).ece, ".2%"),
+        "ECE after": (acceptance(after, rows).ece, ".2%"),
     }
+    alone = offset = None
     if not sts_in:
-        errors["ECE after, held out"] = calibration.held_out_errors(before)
+        alone, offset = (calibration.held_out_errors(before, each) for each in (False, True))
+        columns["ECE after, held out"] = (offset if offsets else alone, ".2%")
     show_table(
         f"{name}: {len(rows):,} visited anchors",
-        ["position", "temperature", *errors],
+        ["position", *columns],
         (
-            [str(k + 1), f"{t:.3f}", *(number(e[k] if e else None, ".2%") for e in errors.values())]
-            for k, t in enumerate(temperatures)
+            [str(k + 1), *(number(v[k] if v else None, spec) for v, spec in columns.values())]
+            for k in range(before.gamma)
         ),
     )
+    if alone and offset:
+        _judge_offsets(fmean(alone), fmean(offset), with_offsets)
     return after.with_caveats(caveat)
+
+
+def _judge_offsets(ece_without: float, ece_with: float, are_fitted: bool) -> None:
+    both = f"Held out, the mean ECE is {ece_with:.1%} with offsets and {ece_without:.1%} without."
+    if are_fitted and ece_with >= ece_without:
+        warn(f"{both} Leave out --offsets.")
+    elif are_fitted:
+        say(f"{both} SGLang's STS file cannot carry them.")
+    elif ece_with < ece_without - _NOTABLE_ECE:
+        say(f"{both} Add --offsets to remove that bias.")
 
 
 def _statistics(trace: "Trace") -> dict[str, object]:
@@ -387,6 +421,7 @@ def _statistics(trace: "Trace") -> dict[str, object]:
         **asdict(acceptance(trace, rows)),
         "domains": {name: asdict(own) for name, own in acceptance_by_domain(trace, rows).items()},
         "temperatures": trace.temperatures,
+        "offsets": trace.offsets,
         "provenance": trace.provenance.model_dump(mode="json"),
     }
 

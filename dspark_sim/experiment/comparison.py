@@ -50,6 +50,7 @@ class Panel:
     curves: list[Curve]
     baseline: Curve
     load_axis: str
+    highlight: Curve | None = None  # featured by the user's choice
 
     @property
     def title(self) -> str:
@@ -60,6 +61,11 @@ class Panel:
         return [curve for curve in self.curves if curve.is_fixed]
 
     @property
+    def has_best_fixed(self) -> bool:
+        """Whether there are fixed lengths to choose among, and a policy to hold against them."""
+        return 1 < len(self.fixed) < len(self.curves)
+
+    @property
     def deciding_metric(self) -> str:
         """What tells policies apart at equal load. In an open loop the traffic sets throughput."""
         return THROUGHPUT if self.baseline.rows["rate"].isna().all() else SPEED
@@ -68,6 +74,8 @@ class Panel:
     def featured(self) -> Curve | None:
         """The curve that the answer is about: the best of the user's own policies, or else the
         best `dspark`, or else the best of all. A bound is never a candidate."""
+        if self.highlight:
+            return self.highlight
         others = [
             curve for curve in self.curves if curve is not self.baseline and not curve.is_bound
         ]

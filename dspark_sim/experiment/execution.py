@@ -81,6 +81,11 @@ class Runner:
             report(len(results), len(jobs))
         return [results[job] for job in jobs]
 
+    def run_unstored(self, jobs: list[Job]) -> list[JobResult | Failure]:
+        """For the details of runs that are done already, and so are not counted again."""
+        results = dict(self._simulate(jobs)) if jobs else {}
+        return [results[job] for job in jobs]
+
     def _simulate(self, jobs: list[Job]) -> Iterator[tuple[Job, JobResult | Failure]]:
         if self._elsewhere is None and self._scheduler is not None:
             self._elsewhere = dask = DaskWorkers(self._scheduler)

@@ -20,6 +20,7 @@ from dspark_sim.metrics.summary import Metrics, optional_metrics, summarise, sum
 from dspark_sim.sim.pool import StepSizes
 from dspark_sim.sim.scenario import Scenario, build_cluster
 from dspark_sim.sim.state import NS_PER_MS
+from dspark_sim.sim.statistics import StepStatistics
 from dspark_sim.sim.timeline import Timeline
 from dspark_sim.workloads.traffic import NS_PER_S
 
@@ -36,6 +37,7 @@ class Job:
     slos: tuple[Slo | None, ...]  # by class
     records: bool = field(default=False, metadata=DETAIL)
     timeline: bool = field(default=False, metadata=DETAIL)
+    step_statistics: bool = field(default=False, metadata=DETAIL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class JobResult:
     lifetime_s: float = 0.0  # of a request, in timed traffic
     records: pd.DataFrame | None = field(default=None, metadata=DETAIL)
     timeline: pd.DataFrame | None = field(default=None, metadata=DETAIL)
+    step_statistics: StepStatistics | None = field(default=None, metadata=DETAIL)
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ def _timeline_table(timeline: Timeline, scenario: Scenario) -> pd.DataFrame:
 
 def _simulate(job: Job) -> JobResult:
     scenario, workload = job.scenario, job.scenario.workload
-    cluster = build_cluster(scenario, job.seed, job.repeat)
+    cluster = build_cluster(scenario, job.seed, job.repeat, step_statistics=job.step_statistics)
     timeline = Timeline(cluster) if job.timeline else None
     records = cluster.run()
     score = 0.0
@@ -123,4 +126,5 @@ def _simulate(job: Job) -> JobResult:
         lifetime_s(served) if workload.is_timed else 0.0,
         _request_table(served, scenario) if job.records else None,
         _timeline_table(timeline, scenario) if timeline else None,
+        records.step_statistics,
     )

@@ -11,6 +11,7 @@ from dspark_sim.errors import InputError
 from dspark_sim.experiment.comparison import Panel, class_rows, compare, gains_table, repeats_table
 from dspark_sim.experiment.differences import differences_table
 from dspark_sim.experiment.execution import Progress, Runner
+from dspark_sim.experiment.explanation import Explanation, explain
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.headline import answer
 from dspark_sim.experiment.jobs import Failure, Job, JobResult
@@ -58,6 +59,7 @@ class SweepRun:
     sweep: Sweep
     failure: str  # empty if no point failed
     outcomes: list[list[JobResult]]  # by point and repeat
+    explanation: Explanation | None
 
     @property
     def panels(self) -> list[Panel]:
@@ -107,17 +109,20 @@ def run_sweep(
     on_progress: Progress | None = None,
     records: bool = False,
     timeline: bool = False,
+    explained: bool = False,
+    explained_load: float | None = None,
 ) -> SweepRun:
     settings = sweep.inputs.settings
     with runner:
         by_point = run_points(sweep.points, settings, runner, on_progress, records, timeline)
-    causes = [own.cause if isinstance(own, Failure) else "" for own in by_point]
-    failure = _describe_failures(sweep, causes)
-    if all(causes):
-        raise InputError(failure)
+        causes = [own.cause if isinstance(own, Failure) else "" for own in by_point]
+        failure = _describe_failures(sweep, causes)
+        if all(causes):
+            raise InputError(failure)
 
-    outcomes = _blank_failures(by_point)
-    summary, panels = compare(sweep, outcomes)
+        outcomes = _blank_failures(by_point)
+        summary, panels = compare(sweep, outcomes)
+        explanation = explain(sweep, panels, explained_load, runner) if explained else None
     warnings = list_warnings(sweep, outcomes, summary, panels)
     if failure:
         summary["failure"] = causes
@@ -140,7 +145,7 @@ def run_sweep(
         repeats_table(sweep, outcomes),
         panels,
     )
-    return SweepRun(found, sweep, failure, outcomes)
+    return SweepRun(found, sweep, failure, outcomes, explanation)
 
 
 def _blank_failures(by_point: list[list[JobResult] | Failure]) -> list[list[JobResult]]:

@@ -25,7 +25,6 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.log_reader import LogFile
 
 _KIND_WARNINGS = {
-    "unknown": "does not say where it came from.",
     "synthetic": "is synthetic, not measured.",
     "fitted": "was fitted to benchmark results, not measured.",
     "composed": "was composed from kernel timings, not measured as a whole.",
@@ -67,7 +66,8 @@ def list_assumptions(
     texts += about_ranges(inputs, points, outcomes)
     texts += _about_settings(inputs, points)
     # In turns, so that one file's many caveats do not bury another's first.
-    by_file = (_about_file(inputs, file) for file in inputs.files.values())
+    files = sorted(inputs.files.values(), key=lambda file: not isinstance(file.content, LogFile))
+    by_file = (_about_file(inputs, file) for file in files)
     return texts + [text for turn in zip_longest(*by_file) for text in turn if text]
 
 
@@ -122,6 +122,8 @@ def _about_file(inputs: Inputs, file: InputFile) -> Iterator[str]:
     any_file, name = f"The {file.kind} {{}}", f"'{file.name}'"
     if not isinstance(content, Profile):
         yield from content.warnings
+    if content.provenance.kind == "unknown":
+        yield minor(f"{any_file} does not say where it came from.", name)
     if content.provenance.kind in _KIND_WARNINGS:
         yield plain(f"{any_file} {_KIND_WARNINGS[content.provenance.kind]}", name)
     yield from (plain(f"{any_file}: {caveat}", name) for caveat in content.provenance.caveats)
@@ -240,10 +242,7 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
                 f"{where(counts > 0)}."
             )
     if (lost := mostly_rejected(summary)).any():
-        yield major(
-            "Left off the frontier and out of all gains, because most requests were rejected or "
-            f"timed out: {where(lost)}."
-        )
+        yield major("Mostly rejected, so left off the frontier and all gains: {}.", where(lost))
     if summary["overloaded"].any():
         yield (
             "Overloaded, and left off the frontier, because the backlog kept growing: "

@@ -4,6 +4,7 @@ import math
 from itertools import pairwise, product
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,15 +13,18 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike, NDArray
 
-from dspark_sim.experiment.comparison import Curve, Panel, percent
+from dspark_sim.experiment.comparison import Curve, Panel, is_steady, mostly_rejected, percent
+from dspark_sim.experiment.differences import best_rows
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.report.fonts import choose_fonts, wrapped
 from dspark_sim.report.style import (
     ACCENT,
+    COLOURS,
     INK,
     MUTED,
     Style,
@@ -28,7 +32,9 @@ from dspark_sim.report.style import (
     add_caption,
     add_title,
     dashes,
+    doubling_x_axis,
     line_style,
+    plain_numbers,
 )
 from dspark_sim.workloads.log_reader import LogFile
 
@@ -49,19 +55,29 @@ _SAMPLE_PX = 1.5
 _CROSSING_WEIGHT = 100  # a leader through another label is worse than a label on a line
 _COST_PER_COVERED_SAMPLE = 5  # against 1 for each point of distance
 _MAX_LOAD_LABELS = 30
-_ARROW = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
+_ARROW = {"arrowstyle": "-|>", "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
 
 Spot = tuple[float, float]
 
 
 class LabelPlacer:
-    """Works in pixels, so the figure's layout must be final."""
+    """Works in pixels, so the figure's layout must be final. It avoids what is drawn already."""
 
     def __init__(self, axes: Axes) -> None:
         self._axes = axes
-        self._ink: list[NDArray[np.float64]] = []  # points along everything drawn
-        self._boxes: list[Bbox] = []
+        self._ink: list[NDArray[np.float64]] = [np.empty((0, 2))]  # points along everything drawn
+        legend = axes.get_legend()
+        self._boxes: list[Bbox] = [legend.get_window_extent()] if legend else []
         self._px_per_pt = axes.figure.dpi / 72
+        for line in axes.get_lines():
+            self.avoid(line.get_xydata(), joined=line.get_linestyle() != "None")
+        for bars in axes.findobj(LineCollection):
+            for ends in bars.get_segments():
+                self.avoid(ends)
+
+    @property
+    def ink(self) -> NDArray[np.float64]:
+        return np.concatenate(self._ink)
 
     def avoid(self, points: ArrayLike, joined: bool = True) -> None:
         """Keep labels off these data points [N, 2], and off the line through them."""
@@ -77,7 +93,7 @@ class LabelPlacer:
         size = np.array(label.get_window_extent().padded(self._px_per_pt).size)
         anchor = self._axes.transData.transform(label.xy)
         reach = size + _DISTANCES_PT[0 if optional else -1] * self._px_per_pt
-        self._ink = [np.concatenate(self._ink)]
+        self._ink = [self.ink]
         nearby = self._ink[0][(np.abs(self._ink[0] - anchor) <= reach).all(axis=1)]
         best, least_cost = None, math.inf
         for distance, direction in product(_DISTANCES_PT[: 1 if optional else None], _DIRECTIONS):
@@ -120,7 +136,7 @@ def policy_styles(panel: Panel) -> Styles:
     if panel.featured:
         accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
         styles[panel.featured.variant.label] = solid | accent
-    bounds = (curve for curve in panel.curves if curve.is_bound)
+    bounds = (curve for curve in panel.curves if curve.is_bound and curve is not panel.featured)
     for index, curve in enumerate(bounds):
         faint = {"color": MUTED, "linestyle": dashes(index + 2), "marker": "o", "markersize": 2.5}
         styles[curve.variant.label] = line_style(index) | faint
@@ -146,39 +162,68 @@ def plotted(curve: Curve) -> pd.DataFrame:
 
 
 def draw_points(
-    axes: Axes, rows: pd.DataFrame, x: str, y: str, joined: "pd.Series[bool]", style: Style
+    axes: Axes,
+    rows: pd.DataFrame,
+    x: str,
+    y: str,
+    joined: "pd.Series[bool]",
+    style: Style,
+    intervals: bool = True,
 ) -> None:
     """A line through the `joined` rows, and hollow markers for the others, all with 95% bars.
 
-    Overloaded rows get only a cross.
+    Rows whose load is not served get only a cross.
     """
     xs, ys = rows[x].to_numpy(), rows[y].to_numpy()
-    on_line, overloaded = joined.to_numpy(), rows["overloaded"].to_numpy()
+    on_line, overloaded = joined.to_numpy(), ~is_steady(rows).to_numpy()
     axes.plot(xs[on_line], ys[on_line], **style)
     for chosen, look in (
-        (~on_line & ~overloaded, {"markerfacecolor": "white"}),
-        (overloaded, {"marker": "x", "markersize": 5.5}),
+        (~on_line & ~overloaded, {"markerfacecolor": axes.get_facecolor()}),
+        (overloaded, {"marker": "x", "markersize": 1.35 * style["markersize"]}),
     ):
         if chosen.any():
             apart: Style = style | look | {"linestyle": "none", "label": None}
             axes.plot(xs[chosen], ys[chosen], **apart)
     steady = rows[~overloaded]
     xerr, yerr = (steady[f"{c}_ci95"].fillna(0) if f"{c}_ci95" in rows else None for c in (x, y))
-    if any(widths is not None and widths.any() for widths in (xerr, yerr)):
+    if intervals and any(widths is not None and widths.any() for widths in (xerr, yerr)):
         thin: Style = {"ecolor": style["color"], "elinewidth": 0.7, "capsize": 1.5}
         bars = axes.errorbar(steady[x], steady[y], yerr, xerr, "none", **thin)
         for part in bars.get_children():
             part.set(gid=style.get("gid"), zorder=style.get("zorder", 2) - 0.1)
 
 
-def marker_key(rows: pd.DataFrame, with_beaten: bool = True) -> list[str]:
+def draw_best_fixed(axes: Axes, panel: Panel, x: str, y: str, width_pt: float) -> Style:
+    """A band under the best fixed length at each load. Returns its style."""
+    rows = best_rows(panel, panel.fixed)
+    rows = rows[is_steady(rows)]
+    style: Style = {"color": COLOURS[0], "alpha": 0.2, "linewidth": width_pt, "linestyle": "-"}
+    axes.plot(*rows[[x, y]].to_numpy().T, zorder=1.6, gid=owners_id(panel, *panel.fixed), **style)
+    return style
+
+
+def marker_key(rows: pd.DataFrame, with_beaten: bool = True, is_brief: bool = False) -> list[str]:
     """A sentence for each special marker that these rows get."""
-    beaten = ~rows["on_frontier"] & ~rows["overloaded"]
+    beaten = "beaten" if is_brief else "beaten by another load of the same policy"
+    causes = {"overloaded": rows["overloaded"], "mostly rejected": mostly_rejected(rows)}
+    crossed = " or ".join(cause for cause, applies in causes.items() if applies.any())
     lines = {
-        "Hollow: beaten by another load of the same policy.": with_beaten and beaten.any(),
-        "Crosses: overloaded.": rows["overloaded"].any(),
+        f"Hollow: {beaten}.": with_beaten and (~rows["on_frontier"] & is_steady(rows)).any(),
+        f"Crosses: {crossed}.": crossed,
     }
     return [line for line, applies in lines.items() if applies]
+
+
+def load_ticks(axes: Axes, loads: "pd.Series[float]", load_axis: str) -> None:
+    if loads.max() >= 16 * loads.min():
+        doubling_x_axis(axes)
+        return
+    axes.xaxis.set_major_formatter(plain_numbers())
+    if len(loads) <= 3:
+        axes.set_xticks(loads)
+    else:
+        whole = load_axis == "concurrency"
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole))
 
 
 def frame(figure: Figure, inputs: Inputs, styles: Styles, key: str, panels: int = 1) -> None:
@@ -204,12 +249,12 @@ def frame(figure: Figure, inputs: Inputs, styles: Styles, key: str, panels: int 
     figure.set_figheight(max(figure.get_figheight() + sum(heights), clear_of_texts))
 
 
-def add_legend(owner: Figure | Axes, styles: Styles, **options: Any) -> Legend:
+def add_legend(owner: Figure | Axes, styles: Styles, width: int = 28, **options: Any) -> Legend:
     handles = [Line2D([], [], **style) for style in styles.values()]
     legend = owner.legend(handles, ["label"] * len(handles), **options)
     for text, name in zip(legend.get_texts(), styles, strict=True):
         # Given directly, a name that starts with `_` would be hidden.
-        text.set(text=wrapped(name, 28), parse_math=False)
+        text.set(text=wrapped(name, width), parse_math=False)
     return legend
 
 
@@ -227,25 +272,30 @@ def gain_arrows(panel: Panel) -> list[tuple[Spot, Spot, str]]:
     return arrows
 
 
-def mark_gains(axes: Axes, panel: Panel, load_axis: str, load_font_pt: float = 7) -> None:
-    """The figure's layout must be final."""
-    placer = LabelPlacer(axes)
-    for line in axes.get_lines():
-        placer.avoid(line.get_xydata(), joined=line.get_linestyle() != "None")
-    for bars in axes.findobj(LineCollection):
-        for ends in bars.get_segments():
-            placer.avoid(ends)
-
+def mark_gains(
+    axes: Axes,
+    panel: Panel,
+    load_font_pt: float | None = 7,
+    gain_font_pt: float = 8.5,
+    is_brief: bool = False,
+) -> None:
+    """With the featured policy's loads, given a font for them. The layout must be final."""
+    placer, ink = LabelPlacer(axes), mpl.rcParams["text.color"]
     featured, arrows = panel.featured or panel.baseline, gain_arrows(panel)
     both = owners_id(panel, featured, panel.baseline)
     for start, end, _ in arrows:
-        axes.annotate("", end, start, arrowprops=_ARROW | {"gid": both}, zorder=6)
-        axes.plot(*start, "o", color=INK, markersize=3, zorder=7, gid=both)
+        axes.annotate("", end, start, arrowprops=_ARROW | {"gid": both, "color": ink}, zorder=6)
+        axes.plot(*start, "o", color=ink, markersize=3, zorder=7, gid=both)
         placer.avoid([start, end])
     for _, end, text in arrows:
-        placer.place(_label(axes, text, end, size=8.5, weight="bold", color=INK, gid=both))
+        shown = text.split()[0] if is_brief else text
+        placer.place(
+            _label(axes, shown, end, size=gain_font_pt, weight="bold", color=ink, gid=both)
+        )
+    if load_font_pt is None:
+        return
 
-    loads = featured.frontier_rows[[load_axis, SPEED, THROUGHPUT]].to_numpy()
+    loads = featured.frontier_rows[[panel.load_axis, SPEED, THROUGHPUT]].to_numpy()
     picks = np.linspace(0, len(loads) - 1, min(len(loads), _MAX_LOAD_LABELS)).round().astype(int)
     look = {"size": load_font_pt, "color": MUTED, "gid": owners_id(panel, featured)}
     for load, x, y in loads[picks]:

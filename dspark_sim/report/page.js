@@ -131,6 +131,9 @@
   }
   addEventListener("keydown", (event) => event.key === "Escape" && select(null));
   addEventListener("click", (event) => event.target.closest(".chart") || select(null));
+  addEventListener("beforeprint", () => {
+    for (const folded of document.querySelectorAll("details")) folded.open = true;
+  });
   addEventListener("scroll", place);
   addEventListener("resize", () => select(null));
   for (const control of document.querySelectorAll(".scripted")) control.hidden = false;

@@ -21,8 +21,9 @@ from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
-from dspark_sim.experiment.comparison import Panel, held_back, too_few_requests
+from dspark_sim.experiment.comparison import Panel, held_back, mostly_rejected, too_few_requests
 from dspark_sim.experiment.grid import describe
+from dspark_sim.experiment.ranking import MOST_SHOWN
 from dspark_sim.experiment.results import SweepRun
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.experiment.warnings import about_ranges
@@ -36,6 +37,7 @@ from dspark_sim.report.curves import (
     plotted,
     policy_styles,
 )
+from dspark_sim.report.explanation import explanation_figures
 from dspark_sim.report.result_figures import (
     draw_frontiers,
     frontier_figure,
@@ -45,7 +47,13 @@ from dspark_sim.report.result_figures import (
     timeline_figure,
 )
 from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style
-from dspark_sim.report.tables import class_table, gain_table, points_table
+from dspark_sim.report.tables import (
+    class_table,
+    difference_table,
+    gain_table,
+    points_table,
+    step_table,
+)
 
 # A wide chart that shrank to a phone's width could not be read, so a narrow one is drawn too.
 SIZES_INCHES = {"wide": (8, 4.8), "narrow": (4, 3.9)}
@@ -67,6 +75,8 @@ def render_report(run: SweepRun) -> dict[str, bytes]:
     figures = {"load": load_figure(run)}
     if run.results.timeline is not None:
         figures["timeline"] = timeline_figure(run)
+    if run.explanation:
+        figures |= explanation_figures(run.explanation)
     contents = image_files({"frontier": frontier_figure(run), **figures})
     images = {
         name: {
@@ -84,6 +94,7 @@ def point_warnings(run: SweepRun) -> list[list[str]]:
     summary = run.results.summary
     by_flag = {
         "Overloaded: latencies depend on the run's length.": summary["overloaded"],
+        "Most requests were rejected.": mostly_rejected(summary),
         "Latencies leave out the rejected requests.": summary["rejected"] > 0,
         "TTFT leaves out a wait at the client.": held_back(summary),
         "Too few requests to show this concurrency.": too_few_requests(summary),
@@ -103,18 +114,18 @@ def image_files(figures: dict[str, Figure]) -> dict[str, bytes]:
     return {
         f"{name}.{image_format}": export(figure, image_format)
         for name, figure in figures.items()
-        for image_format in ("png", "svg")
+        for image_format in ("png", "svg", "pdf")
     }
 
 
 @house_style()
-def _frontier_chart(panel: Panel, styles: Styles, load_axis: str, size: str, number: int) -> Chart:
+def _frontier_chart(panel: Panel, styles: Styles, size: str, number: int) -> Chart:
     """`number` tells the panels of a page apart."""
     figure = Figure(figsize=SIZES_INCHES[size], dpi=_PT_PER_INCH)
     axes = figure.subplots()
     draw_frontiers(axes, panel, styles)
     fix_layout(figure)
-    mark_gains(axes, panel, load_axis, _LOAD_FONT_PT)
+    mark_gains(axes, panel, _LOAD_FONT_PT)
     points: list[tuple[int, float, float]] = []
     for rows in map(plotted, panel.curves):
         x, y = axes.transData.transform(rows[[SPEED, THROUGHPUT]].to_numpy()).T
@@ -215,6 +226,10 @@ def _page(run: SweepRun, images: dict[str, Any]) -> str:
         frontier=_frontier(run),
         images=images,
         gain_tables=[gain_table(panel) for panel in run.panels],
+        difference_tables=[difference_table(panel) for panel in run.panels],
+        explanation=run.explanation,
+        step_table=run.explanation and step_table(run.explanation),
+        first_warnings=MOST_SHOWN,
         class_table=class_table(run),
         point_tables=_point_tables(run),
         script=Markup(script),
@@ -223,7 +238,7 @@ def _page(run: SweepRun, images: dict[str, Any]) -> str:
 
 
 def _frontier(run: SweepRun) -> dict[str, Any]:
-    panels, load_axis = run.panels[:MAX_PANELS], run.sweep.load_axis
+    panels = run.panels[:MAX_PANELS]
     styles = policy_styles(panels[0])
     sizes = ("wide", "narrow") if len(panels) == 1 else ("narrow",)
     return {
@@ -234,7 +249,7 @@ def _frontier(run: SweepRun) -> dict[str, Any]:
         "panels": [
             (
                 panel_heading(panels, panel),
-                [_frontier_chart(panel, styles, load_axis, size, number) for size in sizes],
+                [_frontier_chart(panel, styles, size, number) for size in sizes],
             )
             for number, panel in enumerate(panels)
         ],

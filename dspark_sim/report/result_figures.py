@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dspark_sim.experiment.comparison import Panel
+from dspark_sim.experiment.comparison import Panel, is_steady
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.results import SweepRun
 from dspark_sim.experiment.sweep import Point
@@ -17,18 +17,19 @@ from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.report.curves import (
     LOAD_TITLES,
     MAX_PANELS,
-    add_legend,
+    draw_best_fixed,
     draw_points,
     frame,
     gain_arrows,
     legend_name,
+    load_ticks,
     mark_gains,
     marker_key,
     owners_id,
     plotted,
     policy_styles,
 )
-from dspark_sim.report.fonts import choose_fonts, wrapped
+from dspark_sim.report.fonts import wrapped
 from dspark_sim.report.style import (
     MUTED,
     Style,
@@ -76,19 +77,8 @@ def frontier_figure(run: SweepRun) -> Figure:
     _frame(figure, run, styles, frontier_key(run))
     fix_layout(figure)
     for axes, panel in zip(all_axes, panels, strict=True):
-        mark_gains(axes, panel, run.sweep.load_axis)
+        mark_gains(axes, panel)
     return figure
-
-
-def plot_panel(axes: Axes, panel: Panel) -> None:
-    """With a title and a legend, on axes whose style is the caller's."""
-    styles = policy_styles(panel)
-    draw_frontiers(axes, panel, styles)
-    if panel.title:
-        axes.set_title(wrapped(panel.title), parse_math=False)
-    key = "\n".join(wrapped(text, 30) for text in marker_key(_plotted_rows([panel])))
-    add_legend(axes, _by_legend_name(panel, styles), title=key, title_fontsize="small")
-    choose_fonts(axes)
 
 
 def draw_frontiers(axes: Axes, panel: Panel, styles: Styles) -> None:
@@ -98,6 +88,8 @@ def draw_frontiers(axes: Axes, panel: Panel, styles: Styles) -> None:
         own = {"label": legend_name(panel, curve), "gid": owners_id(panel, curve)}
         style = styles[curve.variant.label] | own
         draw_points(axes, rows, SPEED, THROUGHPUT, rows["on_frontier"], style)
+    if panel.has_best_fixed:
+        draw_best_fixed(axes, panel, SPEED, THROUGHPUT, 7)
     axes.set(xlabel="Speed per user (tok/s)", ylabel=_THROUGHPUT_TITLE)
     if _plotted_rows([panel]).empty:
         text = "No point has a speed per user"
@@ -127,6 +119,8 @@ def frontier_key(run: SweepRun) -> list[str]:
     if any(map(gain_arrows, panels)):
         whose = f" of {featured.pop()}" if len(featured) == 1 else ""
         key.append(f"Arrows: gain{whose} over the baseline.")
+    if len(rows) and panels[0].has_best_fixed:
+        key.append("Pale band: the best fixed length at each load.")
     return key + marker_key(rows)
 
 
@@ -141,10 +135,10 @@ def load_figure(run: SweepRun) -> Figure:
         for axes, (metric, title) in zip(row, _LOAD_METRICS.items(), strict=True):
             for curve in panel.curves:
                 style = styles[curve.variant.label]
-                draw_points(axes, curve.rows, load_axis, metric, ~curve.rows["overloaded"], style)
+                draw_points(axes, curve.rows, load_axis, metric, is_steady(curve.rows), style)
             axes.set(xlabel=LOAD_TITLES[load_axis], ylabel=title)
             y_from_zero(axes)
-            _load_ticks(axes, panel.baseline.rows[load_axis], load_axis)
+            load_ticks(axes, panel.baseline.rows[load_axis], load_axis)
             is_share = metric == "wasted_fraction"
             axes.yaxis.set_major_formatter(PercentFormatter(1) if is_share else plain_numbers())
         row[1].set_title(wrapped(panel.title, 80))
@@ -241,18 +235,6 @@ def attainment_figure(verdicts: "list[Verdict]") -> Figure:
         key += f" Only the first {len(targets)} of {classes} classes are drawn."
     frame(figure, inputs, styles, key, len(panels))
     return figure
-
-
-def _load_ticks(axes: Axes, loads: "pd.Series[float]", load_axis: str) -> None:
-    if loads.max() >= 16 * loads.min():
-        doubling_x_axis(axes)
-        return
-    axes.xaxis.set_major_formatter(plain_numbers())
-    if len(loads) <= 3:
-        axes.set_xticks(loads)
-    else:
-        whole = load_axis == "concurrency"
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole))
 
 
 def _plotted_rows(panels: list[Panel]) -> pd.DataFrame:

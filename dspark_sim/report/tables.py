@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Panel, percent
+from dspark_sim.experiment.comparison import Panel, mostly_rejected, percent
+from dspark_sim.experiment.differences import GAIN_COLUMNS, differences
+from dspark_sim.experiment.explanation import Explanation
 from dspark_sim.experiment.results import SweepRun
+from dspark_sim.metrics.summary import METRIC_NAMES
 from dspark_sim.report.text import UNDEFINED, number
 
 if TYPE_CHECKING:
@@ -30,6 +33,14 @@ _METRICS = (
 )
 _CLASS_INTERVALS = ("user_tok_s", "mean_ttft_ms", "slo_attainment")  # more would not fit a terminal
 _SHORT_TABLE_LOADS = 3
+PART_NAMES = {
+    "verify": "verify",
+    "draft": "draft",
+    "kv_read": "KV read",
+    "prefill": "prefill",
+    "host": "host",
+    "padding": "padding",
+}
 
 # Column, heading, format.
 _PLAN_COLUMNS = (
@@ -99,16 +110,13 @@ def class_table(run: SweepRun) -> TextTable:
 
 
 def gain_table(panel: Panel) -> TextTable:
-    def cell(gain: float, ci95: float) -> str:
-        return UNDEFINED if math.isnan(gain) else percent(gain, ci95)
-
     rows = [
         [
             curve.variant.label,
             f"{gain.sla:g}",
             number(gain.baseline_tok_s_per_gpu, ",.0f"),
-            cell(gain.throughput_gain, gain.throughput_gain_ci95),
-            cell(gain.speed_gain, gain.speed_gain_ci95),
+            _gain_cell(gain.throughput_gain, gain.throughput_gain_ci95),
+            _gain_cell(gain.speed_gain, gain.speed_gain_ci95),
         ]
         for curve in panel.curves
         if curve is not panel.baseline
@@ -116,6 +124,43 @@ def gain_table(panel: Panel) -> TextTable:
     ]
     headings = ["policy", "tok/s/user", "baseline tok/s/GPU", "throughput gain", "speed gain"]
     return TextTable(panel.title, headings, rows)
+
+
+def difference_table(panel: Panel) -> TextTable:
+    """The featured policy's gains at each load."""
+    if (curve := panel.featured) is None:
+        return TextTable("", [], [])
+    label, column = curve.variant.label, GAIN_COLUMNS[panel.deciding_metric]
+
+    def cell(row: dict[Hashable, Any]) -> str:
+        if row["overloaded"] or row["reference_overloaded"]:
+            return f"{label if row['overloaded'] else row['reference']} overloaded"
+        return _gain_cell(row[column], row[f"{column}_ci95"])
+
+    headings = [panel.load_axis, f"over {panel.baseline.variant.label}"]
+    columns = [
+        [f"{load:g}" for load in curve.rows[panel.load_axis]],
+        list(map(cell, differences(panel, curve, [panel.baseline]).to_dict("records"))),
+    ]
+    if not curve.is_fixed and panel.fixed not in ([], [panel.baseline]):
+        best = differences(panel, curve, panel.fixed)
+        headings += ["over the best fixed", "which is"]
+        columns += [list(map(cell, best.to_dict("records"))), list(best["reference"])]
+    subject = f"Gain of {label} in {METRIC_NAMES[panel.deciding_metric]} at equal load"
+    title = ": ".join(filter(None, [panel.title, subject]))
+    return TextTable(title, headings, [list(row) for row in zip(*columns, strict=True)])
+
+
+def step_table(explanation: Explanation) -> TextTable:
+    rows = [
+        [
+            curve.variant.label,
+            *(f"{steps.ms_by_part[part]:.2f}" for part in PART_NAMES),
+            f"{sum(steps.ms_by_part.values()):.2f}",
+        ]
+        for curve, steps in explanation.steps.items()
+    ]
+    return TextTable("", ["policy", *PART_NAMES.values(), "step"], rows)
 
 
 def plan_tables(table: pd.DataFrame, verdicts: "list[Verdict]") -> list[TextTable]:
@@ -150,9 +195,15 @@ def plan_tables(table: pd.DataFrame, verdicts: "list[Verdict]") -> list[TextTabl
     return tables if table["feasible"].any() else []
 
 
+def _gain_cell(gain: float, ci95: float) -> str:
+    return UNDEFINED if math.isnan(gain) else percent(gain, ci95)
+
+
 def _both_axes(row: "pd.Series[float]") -> str:
     if row["overloaded"]:
         return "overloaded"
+    if mostly_rejected(row.to_frame().T).item():
+        return "mostly rejected"
     throughput, speed = row["output_tok_s_per_gpu"], row["user_tok_s"]
     cells = [number(value, ",.0f" if value >= 10 else ".2f") for value in (throughput, speed)]
     return f"{cells[0]} at {cells[1]:>5}"

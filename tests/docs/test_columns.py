@@ -45,7 +45,10 @@ def test_run(cli):
     files = written_by(cli, "run", "--records", "--timeline", **settings)
     failed = written_by(cli, "run", "--no-report", out="failed", policies=policies)
 
-    assert files.keys() == documented("results.md#files", "File")
+    lengths = [{"type": "fixed", "k": [1, 2]}, {"type": "dspark"}]
+    loads = {"concurrency": [1, 2], "requests": 4, "output_tokens": 8}
+    compared = written_by(cli, "run", out="compared", policies=lengths, workload=loads)
+    assert {*files, *compared} == documented("results.md#files", "File")
     assert files["summary.csv"] | failed["summary.csv"] == documented("results.md#summarycsv")
     assert files["classes.csv"] - files["summary.csv"] == {"class"}
     assert files["gains.csv"] == documented("results.md#gainscsv")

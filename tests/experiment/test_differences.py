@@ -68,7 +68,7 @@ def test_a_point_that_rejects_most_requests_is_in_no_gain():
     assert crowded.rejected > crowded.completed > 0 and not crowded.overloaded
     assert results.summary.on_frontier.tolist() == [True, False]
     assert results.differences.throughput_gain.isna().tolist() == [False, False, True, True]
-    assert "most requests were rejected" in results.warnings[0]
+    assert results.warnings[0].startswith("Mostly rejected")
 
 
 def test_warnings_are_ranked_and_merged():

@@ -27,6 +27,7 @@ NAMES = [
     "_" + "long" * 19,
 ]
 BASELINE, BYSTANDER, FEATURED = 0, 1, 3
+PARTS = (".answer", ".chart", "#warnings", ".why")
 LENGTHS = {"input_tokens": 16, "output_tokens": 32}
 EXPERIMENTS = {
     "names": {
@@ -157,9 +158,22 @@ def test_the_page_fits_the_window_and_can_be_read(load, name, size):
                                       * text.ownerSVGElement.getScreenCTM().a)"""
     )
     assert 10 <= min(font_px) <= max(font_px) <= 18
-    assert page.locator("img").evaluate("image => image.width / image.naturalWidth") > 0.95
+    for summary in page.locator("summary").all():
+        summary.click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+    scales = page.locator("img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
+    assert min(scales[:-1]) > 0.8 and scales[-1] > 0.95  # the steps' figures, and the wide one
     ids = page.locator("[id]").evaluate_all("all => all.map(element => element.id)")
     assert len(ids) == len(set(ids))
+
+
+def test_the_answer_and_the_figure_come_before_three_warnings(load):
+    page = load("names")
+    tops = [page.locator(f"{s}:visible").first.bounding_box()["y"] for s in PARTS]
+    assert tops == sorted(tops) and page.locator("table:visible").count() == 0
+    assert page.locator("#warnings li:visible").count() == len(NAMES) + 3  # with the notes
+    page.locator("#warnings summary").click()
+    assert page.locator("#warnings li:visible").count() > len(NAMES) + 3
 
 
 def test_hovering_shows_the_points_results(load, reports):
@@ -244,7 +258,8 @@ def test_names_stay_text(load):
     assert legend == [f"{NAMES[0]} (baseline)", *NAMES[1:]]
     page.mouse.move(*markers(chart_of(page), BYSTANDER)[0])
     assert tooltip(page).policy == NAMES[BYSTANDER]
-    assert page.locator("script").count() == page.locator("img").count() == 1
+    assert page.locator("script").count() == 1
+    assert page.locator("img").count() == page.locator("img[src^='data:']").count() == 5
 
 
 def test_the_page_forbids_other_scripts_and_files(load, tmp_path):
@@ -270,4 +285,5 @@ def test_the_page_reads_without_scripts(browser, reports):
     assert page.locator(".chart:visible").count() == 1
     assert page.locator(".legend label:visible").count() == len(NAMES)
     assert page.locator("input:visible, button:visible").count() == 0
+    page.locator("summary", has_text="All points").click()
     assert page.locator(".points tbody tr:visible").count() == len(reports["names"].summary)
