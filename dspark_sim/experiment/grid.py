@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
-from dspark_sim.metrics.service import Slo
+from dspark_sim.metrics.service import LIMITS, Slo
 from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
 from dspark_sim.schema import Reference, Section, invalid
 from dspark_sim.traces.survival import Figures
@@ -83,8 +83,8 @@ TraceReference = Annotated[
 
 
 def _has_a_limit(slo: Slo) -> Slo:
-    if not (slo.user_tok_s or slo.ttft_ms):
-        raise invalid("sets no limit. Add `user_tok_s`, `ttft_ms`, or both.")
+    if not any(getattr(slo, limit) for limit in LIMITS):
+        raise invalid("sets no limit. Add `user_tok_s`, `ttft_ms`, `itl_ms` or `e2e_ms`.")
     return slo
 
 

@@ -94,6 +94,7 @@ def _request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
         "queue_ms": np.where(done, sent["queue_ns"] / NS_PER_MS, np.nan),
         "ttft_ms": np.where(done, served.ttft_ms, np.nan),
         "tpot_ms": np.where(done & (sent["output_tokens"] > 1), served.tpot_ms, np.nan),
+        "longest_gap_ms": np.where(done, sent["longest_gap_ns"] / NS_PER_MS, np.nan),
     }
     table = pd.DataFrame(columns | ({"met_slo": served.met} if served.is_judged else {}))
     return table.astype({"replica": "Int32", "rank": "Int32"})

@@ -293,6 +293,9 @@ class Experiment(Section):
         if engine.max_queue and not workload.is_open:
             cause = "a closed loop would use up its requests on rejections at once. Set a `rate`."
             raise invalid(cause, "engine", "max_queue")
+        has_deadline = any(slo and slo.deadline_s for slo in self.slos)
+        if has_deadline and self.measure == "steady" and not workload.is_timed:
+            raise invalid("`deadline_s` is for a whole batch. Set `measure: whole-run`.", "slo")
         if "none" in engine.prefill and any(self.cluster.prefill_replicas):
             raise invalid("`none` leaves the prefill pool no work. Remove it.", "engine", "prefill")
         return self

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dspark_sim.metrics.intervals import Floats
 from dspark_sim.schema import Section
@@ -19,17 +19,40 @@ _MIN_SHORTFALL = 0.02  # of the arrivals
 _NOISE_SIGMAS = 3
 _LASTING_SHARE = 0.25  # of the span of timed traffic
 MIN_LIFETIMES = 5  # as in the warm-up of a generated open loop
+LIMITS = ("user_tok_s", "ttft_ms", "itl_ms", "e2e_ms", "deadline_s")
+_Limit = Annotated[float, Field(gt=0)]
 
 
 class Slo(Section):
-    """A request meets the SLO when it meets both limits. A rejected request does not.
+    """A request meets the SLO when it meets every limit. A rejected request does not.
 
-    Any wait at the client counts towards `ttft_ms`.
+    Any wait at the client counts towards `ttft_ms` and `e2e_ms`.
     """
 
-    user_tok_s: Annotated[float, Field(gt=0)] | None = None
-    ttft_ms: Annotated[float, Field(gt=0)] | None = None
+    user_tok_s: _Limit | None = None
+    ttft_ms: _Limit | None = None
+    itl_ms: _Limit | None = None
+    """A request's longest gap between chunks."""
+    e2e_ms: _Limit | None = None
+    deadline_s: _Limit | None = None
+    """From the first request's start to this one's end. `attainment` then defaults to 1."""
     attainment: Annotated[float, Field(gt=0, le=1)] = 0.95
+    window_s: Annotated[float, Field(ge=1, le=1e9)] | None = None
+    """A plan must reach `attainment` in every window of this length."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _deadline_binds_all(cls, data: Any) -> Any:
+        has_deadline = isinstance(data, dict) and data.get("deadline_s")
+        return {"attainment": 1.0} | data if has_deadline else data
+
+    @property
+    def limits_ms(self) -> list[float]:
+        """In the order of LIMITS, a speed being a time per token. Infinite where there is none."""
+        tpot_ms = self.user_tok_s and 1000 / self.user_tok_s
+        deadline_ms = self.deadline_s and 1000 * self.deadline_s
+        limits = (tpot_ms, self.ttft_ms, self.itl_ms, self.e2e_ms, deadline_ms)
+        return [limit or math.inf for limit in limits]
 
 
 class Service(NamedTuple):
@@ -40,19 +63,19 @@ class Service(NamedTuple):
     client_wait_ms: Floats  # at the client, by a cap on an open loop
     ttft_ms: Floats
     tpot_ms: Floats  # 0 for an output of one token
-    ttft_limit_ms: Floats
-    meets_speed: Flags
-    meets_ttft: Flags
+    taken_ms: Floats  # [LIMITS, requests]: what each limit is compared with
+    limits_ms: Floats
     has_slo: Flags
     is_judged: bool  # some class has an SLO, though none of its requests may have been drawn
 
     @property
     def met(self) -> Flags:
-        return self.served & self.meets_speed & self.meets_ttft
+        return np.asarray(self.served & (self.taken_ms <= self.limits_ms).all(axis=0))
 
 
 def limits_ttft(slos: Sequence[Slo | None]) -> bool:
-    return any(slo and slo.ttft_ms for slo in slos)
+    """Whether any limit would notice a queue."""
+    return any(slo and (slo.ttft_ms or slo.e2e_ms or slo.deadline_s) for slo in slos)
 
 
 def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:
@@ -63,17 +86,17 @@ def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (
     decode_ms = (sent["finish_ns"] - sent["first_token_ns"]) / NS_PER_MS
     tpot_ms = decode_ms / np.maximum(1, sent["output_tokens"] - 1)
 
-    limits = [slo or Slo() for slo in slos]
-    tpot_limit_ms, ttft_limit_ms = np.array(
-        [
-            [1000 / slo.user_tok_s if slo.user_tok_s else math.inf for slo in limits],
-            [slo.ttft_ms or math.inf for slo in limits],
-        ]
-    )[:, sent["request_class"]]
-    meets = (tpot_ms <= tpot_limit_ms, client_wait_ms + ttft_ms <= ttft_limit_ms)
+    taken_ms = [
+        tpot_ms,
+        client_wait_ms + ttft_ms,
+        sent["longest_gap_ns"] / NS_PER_MS,
+        client_wait_ms + (sent["finish_ns"] - sent["sent_ns"]) / NS_PER_MS,
+        (sent["finish_ns"] - sent["sent_ns"].min()) / NS_PER_MS,
+    ]
+    limits_ms = np.transpose([(slo or Slo()).limits_ms for slo in slos])[:, sent["request_class"]]
     has_slo = np.array([slo is not None for slo in slos])[sent["request_class"]]
-    times_ms = (client_wait_ms, ttft_ms, tpot_ms, ttft_limit_ms)
-    return Service(sent, ~sent["rejected"], *times_ms, *meets, has_slo, any(slos))
+    times_ms = (client_wait_ms, ttft_ms, tpot_ms, np.array(taken_ms), limits_ms)
+    return Service(sent, ~sent["rejected"], *times_ms, has_slo, any(slos))
 
 
 def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
@@ -84,12 +107,16 @@ def miss_causes(served: Service, counts: dict[str, float]) -> dict[str, float]:
     sent = served.requests
     never_began = sent["timed_out"] & (sent["generated"] == 0)
     unqueued_ms = served.ttft_ms - sent["queue_ns"] / NS_PER_MS
+    too_slow, _, stalled, *_ = served.taken_ms > served.limits_ms
+    running_ms = (sent["finish_ns"] - sent["sent_ns"] - sent["queue_ns"]) / NS_PER_MS
+    too_slow |= running_ms > served.limits_ms[LIMITS.index("e2e_ms") :].min(axis=0)
     reasons = {
         "too_long": sent["rejected"] & ~sent["queue_full"] & ~sent["timed_out"],
         "preempted": sent["preemptions"] > 0,
         "queue_full": sent["queue_full"],
-        "slow": (sent["timed_out"] & ~never_began) | (served.served & ~served.meets_speed),
-        "long_prefill": served.served & (unqueued_ms > served.ttft_limit_ms),
+        "slow": (sent["timed_out"] & ~never_began) | (served.served & too_slow),
+        "long_prefill": served.served & (unqueued_ms > served.limits_ms[LIMITS.index("ttft_ms")]),
+        "stalled": served.served & stalled,
         "queued": np.True_,
     }
     unexplained, shares = served.has_slo & ~served.met, {}

@@ -28,6 +28,8 @@ class Request(Cursor):
     enqueued_ns: Int64  # when it reached its latest pool; NONE once admitted there
     queue_ns: Int64  # from reaching a pool to its first step there, over both pools
     first_token_ns: Int64
+    latest_token_ns: Int64
+    longest_gap_ns: Int64  # between two steps in which it emitted
     finish_ns: Int64
 
     input_tokens: Int32

@@ -214,6 +214,9 @@ def _emit(request: Request, tokens: int, is_round: bool, replay: Replay, now_ns:
         request.first_token_ns = now_ns  # that token is the anchor of the cursor's first row
     elif replay.dense or is_round:
         advance_cursor(request, replay, tokens if replay.dense else 1)
+    if request.generated:
+        request.longest_gap_ns = max(request.longest_gap_ns, now_ns - request.latest_token_ns)
+    request.latest_token_ns = now_ns
     request.generated += tokens
 
 

@@ -39,6 +39,8 @@ class Request:
     decoding: bool = False
     history: list = field(default_factory=list)
     first_token_ns: int = -1
+    latest_token_ns: int = -1
+    longest_gap_ns: int = 0
     finish_ns: int = -1
     preemptions: int = 0
     cached_tokens: int = 0
@@ -219,7 +221,10 @@ class Engine:
                 request.history += [request.row] * (request in self.running)
                 emitted += min(int(TRACE.accepted[request.row]), drafts[request])
             if emitted and not request.generated:
-                request.first_token_ns = now_ns
+                request.first_token_ns = request.latest_token_ns = now_ns
+            if emitted:
+                gap_ns, request.latest_token_ns = now_ns - request.latest_token_ns, now_ns
+                request.longest_gap_ns = max(request.longest_gap_ns, gap_ns)
             request.generated = min(request.output, request.generated + emitted)
             if request in self.running and work.samples:
                 request.computed -= work.tokens - (work.chunk or emitted)
@@ -248,7 +253,7 @@ def assert_served_alike(run, texts=()):
         while len(engine.plans) <= run.profile.pipeline_steps and (plan := engine.plan()):
             engine.plans.append(plan)
         now_ns = engine.step(now_ns)
-    for name in ("first_token_ns", "finish_ns", "preemptions", "cached_tokens"):
+    for name in ("first_token_ns", "longest_gap_ns", "finish_ns", "preemptions", "cached_tokens"):
         assert records[~records["rejected"]][name].tolist() == [getattr(r, name) for r in requests]
 
 

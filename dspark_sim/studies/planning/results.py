@@ -37,6 +37,7 @@ _MISSES = {
     "preempted": "are preempted for want of KV",
     "slow": "are decoded too slowly",
     "long_prefill": "would get their first token too late even without queueing",
+    "stalled": "have too long a gap between chunks",
     "queue_full": "find the queue full",
     "queued": "wait too long",
 }
@@ -119,7 +120,7 @@ def bottleneck(trial: Trial) -> str:
     # A wait behind other prompts is a burst's doing, unless the fleet never catches up.
     behind = 0.0 if trial.keeps_up else shares["waits_for_budget"]
     by_cause = {
-        "compute": shares["slow"] + shares["long_prefill"] + waiting * behind,
+        "compute": shares["slow"] + shares["long_prefill"] + shares["stalled"] + waiting * behind,
         "KV": shares["too_long"] + shares["preempted"] + waiting * shares["waits_for_kv"],
         "queueing": waiting * (1 - shares["waits_for_kv"] - behind),
     }
