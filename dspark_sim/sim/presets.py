@@ -13,7 +13,7 @@ Preset = Literal["vllm", "sglang"]
 
 _PREFILL = {"vllm": "chunked", "sglang": "first"}
 _SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
-_GATED_DELTA_MODELS = re.compile(r"qwen3(\.5|-next)", re.IGNORECASE)
+GATED_DELTA_MODELS = r"qwen3[._][5-8]|qwen3-(coder-)?next"  # in names, whatever their case
 
 
 def preset_defaults(preset: Preset, policy: Policy, dp_ranks: int) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def refusal(scenario: Scenario) -> str | None:
                 "Set `method: eagle`, or use another policy."
             )
         model = scenario.profile.provenance.model or ""
-        if isinstance(policy, Sglang) and _GATED_DELTA_MODELS.search(model):
+        if isinstance(policy, Sglang) and re.search(GATED_DELTA_MODELS, model, re.IGNORECASE):
             return (
                 f"SGLang refuses compact verification for {model}, which has gated delta layers. "
                 "Use a `fixed` policy."

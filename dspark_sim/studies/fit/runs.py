@@ -50,6 +50,7 @@ class Run:
     engine: Engine
     measured: Mapping[str, float]  # by the names of `summary.csv`
     listed_lengths: Lengths | None = None  # otherwise the workload's
+    trace: Trace | None = None  # otherwise one is generated from `survival`
 
     @property
     def in_flight(self) -> float:
@@ -94,7 +95,7 @@ def simulate(
     A short run is repeated up to about `min_requests`, to quieten the draw of its texts.
     """
     scenario = Scenario(
-        trace=_trace_with(run.survival or (0.0,)),
+        trace=run.trace or _trace_with(run.survival or (0.0,)),
         profile=profile,
         planner_profile=planner_profile or profile,
         policy=run.policy,

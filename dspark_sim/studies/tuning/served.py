@@ -10,6 +10,7 @@ from typing import Any
 from dspark_sim.errors import InputError
 from dspark_sim.profiles.estimate.architecture import Architecture
 from dspark_sim.profiles.estimate.catalogue import catalogue, find_model
+from dspark_sim.sim.presets import GATED_DELTA_MODELS
 from dspark_sim.sim.scenario import Scenario
 
 MODEL, DRAFTER = "MODEL", "DRAFTER_PATH"  # placeholders
@@ -19,7 +20,6 @@ _OWNERS = {"Qwen": "Qwen", "DeepSeek": "deepseek-ai"}  # of models outside the c
 _RELEASED_TARGET, _RELEASED_DRAFTS = re.compile(r"Qwen/Qwen3-(4|8|14)B(-FP8|-AWQ)?"), 7
 
 # Searched for in names, whatever their case. A known architecture comes first.
-_GATED_DELTA = r"qwen3[._][5-8]|qwen3-(coder-)?next"
 _NO_GATED_DELTA = r"qwen[23]|llama|deepseek|gemma|gpt-oss|glm|minimax-m2|kimi-k2|nemotron|smollm"
 _NO_MTP_HEAD = r"qwen3-\d|llama|smollm"
 _SM90_OR_SM100 = r"\b(g?h[128]00|h20|g?b[123]00)(\b|_)"
@@ -67,7 +67,7 @@ def served_by(scenario: Scenario, options: ServingOptions) -> Served:
         notes.append(f"Replace {MODEL} with the model's name or folder, or give --model.")
     if weights := deployment.get("weights"):
         notes.append(f"The checkpoint must hold {weights} weights, as the profile assumes.")
-    gated_delta = _first_match(names, {_GATED_DELTA: True, _NO_GATED_DELTA: False})
+    gated_delta = _first_match(names, {GATED_DELTA_MODELS: True, _NO_GATED_DELTA: False})
     lacks_mtp = _has(_NO_MTP_HEAD, names)
     if architecture := _architecture(model, origin.model):
         gated_delta = any(layers.kind == "linear" for layers in architecture.attention)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from dspark_sim.benchmark_results import read_benchmarks
-from dspark_sim.profiles.drafters import AUTOREGRESSIVE
+from dspark_sim.profiles.drafters import METHODS
 from dspark_sim.studies.fit.fitting import fit_profile
 from dspark_sim.studies.fit.reading import Assumptions, to_runs
 from dspark_sim.studies.fit.runs import Run, simulate
@@ -18,17 +18,17 @@ from dspark_sim.studies.validation.case import (
     points_of,
 )
 
-_DRAFTERS = ("eagle3", "qwen3-1.7b", "qwen3-4b")
+_METHODS = {"eagle3": "eagle", "qwen3-1.7b": "draft_model", "qwen3-4b": "draft_model"}
 _FITTED_K = (0, 6)
 
 
 def validate() -> Case:
     points, kv_limited = [], []
     losses: dict[tuple[str, int | None], float] = {}
-    for drafter in _DRAFTERS:
+    for drafter in _METHODS:
         runs = _runs_of(drafter)
         fitted = [run for run in runs if run.policy.k in _FITTED_K]
-        profile = fit_profile(fitted, AUTOREGRESSIVE).profile
+        profile = fit_profile(fitted, METHODS[_METHODS[drafter]]).profile
         survival = {r.workload.concurrency: r.survival for r in fitted if r.policy.k}
         throughput: dict[int | None, list[Point]] = {}
         for run in runs:
@@ -78,7 +78,7 @@ def validate() -> Case:
 
 def _runs_of(drafter: str) -> list[Run]:
     benchmarks = read_benchmarks([PUBLISHED / "qwen3-32b-h100.csv"], [f"drafter=none,{drafter}"])
-    runs = to_runs(benchmarks, Assumptions(AUTOREGRESSIVE, None, {}), lambda note: None)
+    runs = to_runs(benchmarks, Assumptions(METHODS[_METHODS[drafter]], None, {}), lambda note: None)
     return sorted(runs, key=lambda run: run.policy.k)
 
 

@@ -1,11 +1,13 @@
 """Qwen3.5-35B on two B300s: a published cost table, and adaptive verification planned with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from dspark_sim.files.bundled import bundled
 from dspark_sim.policies.dspark import Dspark
+from dspark_sim.profiles.drafters import METHODS
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.fitting import weighted_errors
@@ -22,81 +24,102 @@ from dspark_sim.studies.validation.case import (
 )
 from dspark_sim.traces.survival import survival_from_length
 from dspark_sim.workloads.lengths import Uniform
+from dspark_sim.workloads.traffic import Workload
 
-_ACCEPT_LEN, _ACCEPT_LEN_RANGE = 2.87, (2.71, 3.02)
+# By concurrency: the requests in a run, and the accepted length of 7 fixed drafts. They are those
+# of the same author's runs of this pair on one GPU (published/README.md), which stop at 128.
+_SIBLING_RUNS = {
+    1: (24, 2.708),
+    8: (96, 2.991),
+    32: (192, 2.951),
+    64: (320, 2.926),
+    128: (512, 2.942),
+    256: (1024, 2.942),
+}
 _INPUT_TOKENS = 1080
 _OUTPUT_TOKENS = Uniform(type="uniform", min=276, max=1024)  # the published mean and cap
-_VLLM_ADAPTIVE = Dspark(k=7, lag=1)
-_FIRST_JUDGED_LOAD = 8
+_VLLM_ADAPTIVE = Dspark(7, METHODS["dflash"], lag=1)
+_MIN_REQUESTS = 2000  # over the repeats of a run
 _HOST_SCALE_MS = 4.0
 
 
 def validate() -> Case:
     table = read_profile(bundled("profile")["qwen3.5-35b-b300"])
     engine = table.model_copy(update={"pipeline_steps": 1})  # vLLM's default scheduling depth
-    runs = _runs(_ACCEPT_LEN)
-    host_ms = _fit_host_ms(runs[0], engine, table)
-    with_host = engine.model_copy(update={"host_ms_per_step": host_ms})
+    runs = _runs()
+    floor_ms = _fit_floor_ms(runs[0], engine, table)
+    steady = [
+        replace(run, workload=steady_loop(load, _INPUT_TOKENS, _OUTPUT_TOKENS))
+        for run, load in zip(runs, _SIBLING_RUNS, strict=True)
+    ]
 
     points: list[Point] = []
     errors = []
-    for series, own_runs, profile in (
-        ("nothing fitted", runs, engine),
-        ("host time fitted", runs, with_host),
-        *((f"accepted length {own}", _runs(own), engine) for own in _ACCEPT_LEN_RANGE),
+    for series, own_runs, profile, first_load, aim in (
+        ("nothing fitted", runs, engine, 8, 0.1),
+        ("host time fitted", runs, _with_floor(engine, floor_ms), 1, 0.1),
+        ("as a steady loop", steady, engine, 8, None),
     ):
         own_points: list[Point] = []
         for run in own_runs:
-            was_fitted = profile is with_host and run is runs[0]
-            own_points += points_of(series, run, simulate(run, profile, table), was_fitted)
+            was_fitted = profile is not engine and run is runs[0]
+            predicted = simulate(run, profile, table, _MIN_REQUESTS)
+            own_points += points_of(series, run, predicted, was_fitted)
         points += own_points
-        errors += _largest_errors(series, own_points, aim=0.1 if own_runs is runs else None)
+        errors += _largest_errors(series, own_points, first_load, aim)
 
     ours, theirs = (_decoding_shares(points[: 2 * len(runs)], k) for k in ("predicted", "measured"))
     return Case(
         "qwen3.5-35b",
         "Qwen3.5-35B-A3B on two B300s, with vLLM's adaptive verification",
-        fitted=f"First nothing. Then a host time of {host_ms:.2f} ms a step, on concurrency 1.",
-        assumed=f"One conditional acceptance rate, for an accepted length of {_ACCEPT_LEN}; "
-        "confidences as good as DSpark's; a steady closed loop; outputs of 276 to 1,024 tokens.",
+        fitted=f"First nothing. Then, on concurrency 1, a host that keeps the target's pass from "
+        f"taking less than {floor_ms:.2f} ms.",
+        assumed="The numbers of requests and the accepted lengths of the same pair's runs on one "
+        "GPU; one conditional acceptance rate; confidences as good as DSpark's; outputs of 276 to "
+        "1,024 tokens.",
         points=points,
         errors=errors,
         notes=[
             f"Throughput × TPOT, the number of requests that are decoding, is {theirs} of the "
-            f"concurrency as measured, and {ours} as simulated. The measured clients spent the "
-            "rest waiting for a first token, or in the ramp-up and drain of a run whose length is "
-            "not published. A steady loop cannot match both metrics more closely than that."
+            f"concurrency as measured, and {ours} as simulated. Runs this short spend much of "
+            "their time in ramp-up and drain, which a steady loop leaves out."
         ],
     )
 
 
-def _runs(accept_len: float) -> list[Run]:
+def _runs() -> list[Run]:
+    runs = []
     outcomes = published("qwen3.5-35b-b300").query("arm == 'adaptive_measured_table'")
-    survival = tuple(survival_from_length(accept_len, _VLLM_ADAPTIVE.k, "accepted length"))
-    return [
-        Run(
-            f"concurrency {row['concurrency']}",
-            _VLLM_ADAPTIVE,
-            survival,
-            steady_loop(row["concurrency"], _INPUT_TOKENS, _OUTPUT_TOKENS),
-            Engine(max_num_batched_tokens=16384),  # vLLM's default on a B300
-            {"output_tok_s": row["output_tok_s"], "mean_tpot_ms": row["tpot_ms"]},
+    for row in outcomes.to_dict("records"):
+        requests, accept_len = _SIBLING_RUNS[row["concurrency"]]
+        runs.append(
+            Run(
+                f"concurrency {row['concurrency']}",
+                _VLLM_ADAPTIVE,
+                tuple(survival_from_length(accept_len, _VLLM_ADAPTIVE.k, "accepted length")),
+                Workload(row["concurrency"], None, _INPUT_TOKENS, _OUTPUT_TOKENS, requests),
+                Engine(max_num_batched_tokens=16384),  # vLLM's default on a B300
+                {"output_tok_s": row["output_tok_s"], "mean_tpot_ms": row["tpot_ms"]},
+            )
         )
-        for row in outcomes.to_dict("records")
-    ]
+    return runs
 
 
-def _fit_host_ms(run: Run, engine: Profile, table: Profile) -> float:
+def _fit_floor_ms(run: Run, engine: Profile, table: Profile) -> float:
+    def floor_ms(point: Floats) -> float:
+        return round(float(point[0]) * _HOST_SCALE_MS, 3)
+
     def errors_at(point: Floats) -> Floats:
-        profile = engine.model_copy(update={"host_ms_per_step": _host_ms(point)})
+        profile = _with_floor(engine, floor_ms(point))
         return weighted_errors([run], [simulate(run, profile, table)])
 
-    best = descend(errors_at, linearise(errors_at, np.zeros(1)), trials=2)
-    return _host_ms(best.point)
+    return floor_ms(descend(errors_at, linearise(errors_at, np.ones(1)), trials=2).point)
 
 
-def _host_ms(point: Floats) -> float:
-    return round(float(point[0]) * _HOST_SCALE_MS, 3)
+def _with_floor(profile: Profile, floor_ms: float) -> Profile:
+    """Asynchronous scheduling overlaps the host with the GPU, so the slower sets the pace."""
+    ms = np.maximum(profile.verify.ms, floor_ms).tolist()
+    return profile.model_copy(update={"verify": profile.verify.model_copy(update={"ms": ms})})
 
 
 def _decoding_shares(points: Sequence[Point], side: str) -> str:
@@ -108,11 +131,12 @@ def _decoding_shares(points: Sequence[Point], side: str) -> str:
     return f"{min(shares):.0%} to {max(shares):.0%}"
 
 
-def _largest_errors(series: str, points: Sequence[Point], aim: float | None) -> list[ErrorFigure]:
-    judged = [point for point in points if point.concurrency >= _FIRST_JUDGED_LOAD]
+def _largest_errors(
+    series: str, points: Sequence[Point], first_load: int, aim: float | None
+) -> list[ErrorFigure]:
+    judged = [point for point in points if point.concurrency >= first_load]
+    where = f"largest from concurrency {first_load}"
     return [
-        ErrorFigure(
-            f"{series}: {name}, largest from concurrency 8", error_size(judged, metric, 100), aim
-        )
+        ErrorFigure(f"{series}: {name}, {where}", error_size(judged, metric, 100), aim)
         for name, metric in (("throughput", "output_tok_s"), ("TPOT", "mean_tpot_ms"))
     ]

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit, ndtri
 
 from dspark_sim.files.bundled import bundled
 from dspark_sim.metrics.summary import Metrics
@@ -18,6 +20,8 @@ from dspark_sim.studies.fit.fitting import root_curve, weighted_errors
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.fit.solver import Floats, descend, linearise
 from dspark_sim.studies.validation.case import Case, ErrorFigure, error_size, points_of, published
+from dspark_sim.traces.synthesis import synthesise
+from dspark_sim.traces.trace import Trace, join
 from dspark_sim.workloads.lengths import LogNormal
 from dspark_sim.workloads.traffic import Workload
 
@@ -29,6 +33,9 @@ _ARMS = {
 _PROMPTS, _OUTPUT_CAP = 880, 512
 _OUTPUT_TOKENS = LogNormal(type="lognormal", mean=1024, std=1024, max=_OUTPUT_CAP)
 _ROUNDS = 3
+_KINDS, _RESPONSES = 5, 32  # of request, at even quantiles of acceptance; and of each kind
+_AUC = 0.78  # within a kind. The recorded head of `v4-flash-dspark` has 0.80 over all requests.
+_MAX_SCHEDULING_MS = 1.2  # the most that published runs imply (docs/validation.md)
 _TABLE_GAMMA = 7  # of the drafter that the published table timed
 _BACKBONE_LAYERS = 5  # against MTP's one
 
@@ -36,12 +43,13 @@ _BACKBONE_LAYERS = 5  # against MTP's one
 class Unknowns(NamedTuple):
     table_factor: float  # the true cost over the table's
     request_root_ms: float
-    conditional_rate: float
+    conditional_rate: float  # of the median request
     prompt_tokens: float
+    log_odds_std: float  # of that rate, between requests
 
 
-_SCALES = np.array(Unknowns(2.0, 2.0, 1.0, 2000.0))
-_GUESS = np.array(Unknowns(1.1, 0.5, 0.68, 400.0))
+_SCALES = np.array(Unknowns(2.0, 2.0, 1.0, 2000.0, 2.0))
+_GUESS = np.array(Unknowns(1.1, 0.5, 0.68, 400.0, 0.4))
 
 
 def fit() -> Unknowns:
@@ -68,6 +76,15 @@ def validate() -> Case:
         for point in points_of(run.place, run, _predict(run, found, table), run in fitted)
     ]
     adaptive = [point for point in points if not point.was_fitted]
+    with_scheduling = [
+        point
+        for run in runs
+        if run not in fitted
+        for point in points_of(
+            run.place, run, _predict(run, found, table, _MAX_SCHEDULING_MS), False
+        )
+    ]
+    below_256 = [point for point in adaptive if point.concurrency < 256]
     known = [point for point in points if point.was_fitted]
     fixed = {
         p.concurrency: p for p in known if (p.series, p.metric) == ("fixed_k7", "output_tok_s")
@@ -80,10 +97,11 @@ def validate() -> Case:
         "DeepSeek-V4-Flash on four B300s, with vLLM's adaptive verification",
         fitted=f"On the arms without speculation and with 7 fixed drafts: a step costs "
         f"{found.table_factor:.2f} times the table, plus {found.request_root_ms:.2f} ms × "
-        f"(√requests − 1); conditional acceptance is {found.conditional_rate:.3f}; prompts average "
+        f"(√requests − 1); conditional acceptance is {found.conditional_rate:.3f}, with a "
+        f"deviation of {found.log_odds_std:.2f} between requests in its log-odds; prompts average "
         f"{found.prompt_tokens:,.0f} tokens.",
         assumed="Log-normal lengths whose deviation equals their mean; 69% of outputs reach the "
-        "cap of 512; confidences as good as DSpark's.",
+        "cap of 512; confidences about as good as those of the recorded head.",
         points=points,
         errors=[
             ErrorFigure("adaptive: throughput, median", error_size(adaptive, "output_tok_s", 50)),
@@ -91,6 +109,17 @@ def validate() -> Case:
                 "adaptive: throughput, largest", error_size(adaptive, "output_tok_s", 100), 0.1
             ),
             ErrorFigure("adaptive: TPOT, largest", error_size(adaptive, "p50_tpot_ms", 100), 0.1),
+            ErrorFigure(
+                "adaptive: throughput, largest up to 128",
+                error_size(below_256, "output_tok_s", 100),
+            ),
+            ErrorFigure(
+                "adaptive: TPOT, largest up to 128", error_size(below_256, "p50_tpot_ms", 100)
+            ),
+            ErrorFigure(
+                f"adaptive, with {_MAX_SCHEDULING_MS} ms for scheduling: throughput, largest",
+                error_size(with_scheduling, "output_tok_s", 100),
+            ),
             ErrorFigure("fitted arms: throughput, largest", error_size(known, "output_tok_s", 100)),
             ErrorFigure(
                 "fitted arms: fixed 7's fall from 64 to 128", fall - measured_fall, 0.1, "points"
@@ -122,7 +151,7 @@ def fitted_profile(table_factor: float, request_root_ms: float) -> Profile:
         "to vLLM's published throughput and TPOT without speculation and with 7 fixed drafts, at "
         "1 to 256 requests.",
         "caveats": [
-            "No step was timed. The two cost terms were fitted together with an acceptance rate "
+            "No step was timed. The two cost terms were fitted together with acceptance rates "
             "and a prompt length, on assumed length distributions, and other values may fit as "
             "well.",
             "MTP's pass is an estimate, not a timing: one of the block drafter's five layers, on "
@@ -166,16 +195,27 @@ def _runs() -> list[Run]:
     return runs
 
 
-def _predict(run: Run, unknowns: Unknowns, table: Profile) -> Metrics:
+def _predict(run: Run, unknowns: Unknowns, table: Profile, scheduling_ms: float = 0.0) -> Metrics:
     fields = table.model_dump()
     fields["verify"]["ms"] = [ms * unknowns.table_factor for ms in table.verify.ms]
     fields["by_requests"] = root_curve(unknowns.request_root_ms, run.engine.max_num_seqs)
     fields["pipeline_steps"] = 1  # vLLM's default scheduling depth
+    fields["scheduling"] = {"ms_per_step": scheduling_ms}
     true_cost = Profile.model_validate(fields)
     mean = max(1.0, unknowns.prompt_tokens)
     prompts = LogNormal(type="lognormal", mean=mean, std=mean)
-    survival = np.cumprod([min(1.0, unknowns.conditional_rate)] * run.policy.k).tolist()
-    run = replace(
-        run, survival=tuple(survival), workload=replace(run.workload, input_tokens=prompts)
-    )
+    trace = _trace(unknowns.conditional_rate, unknowns.log_odds_std) if run.policy.k else None
+    run = replace(run, trace=trace, workload=replace(run.workload, input_tokens=prompts))
     return simulate(run, true_cost, planner_profile=table)
+
+
+@lru_cache(maxsize=4)
+def _trace(conditional_rate: float, log_odds_std: float) -> Trace:
+    """The prompts are of many subjects, so some requests are much easier to draft than others."""
+    scores = ndtri((np.arange(_KINDS) + 0.5) / _KINDS)
+    kinds = []
+    for seed, rate in enumerate(expit(logit(conditional_rate) + log_odds_std * scores)):
+        survival = np.cumprod([rate] * _TABLE_GAMMA).tolist()
+        trace = synthesise(survival, auc=_AUC, responses=_RESPONSES, seed=seed)
+        kinds.append(replace(trace, domains=(str(seed),) * _RESPONSES))
+    return join(kinds)
