@@ -148,7 +148,7 @@ def test_one_long_hash_does_not_widen_the_others():
     ids = ["a"] * 200_000 + ["x" * 2_000_000]
     row = {"timestamp": 0, "input_length": len(ids), "output_length": 1, "hash_ids": ids}
     path = written("a.jsonl", as_json_lines([row]))
-    log = read_log(path, ReadOptions(hash_block_tokens=1), needs_hashes=True).log
+    log = read_log(path, ReadOptions(hash_block_tokens=1), hashes="required").log
     assert len(set(log.hashes.prefixes)) == len(ids)
 
 

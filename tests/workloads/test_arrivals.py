@@ -90,7 +90,8 @@ def read(request, monkeypatch):
 
     def run(content, hashes=False, **options):
         Path("a.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_log(Path("a.csv"), ReadOptions.model_validate(options), needs_hashes=hashes)
+        need = "required" if hashes else "unused"
+        return read_log(Path("a.csv"), ReadOptions.model_validate(options), hashes=need)
 
     return run
 
