@@ -189,6 +189,8 @@ def in_our_names(record: Record) -> Iterator[Record]:
     if "config.strategy.type_" in fields or "args.strategy.type_" in fields:
         if (load := _GUIDELLM_LOADS.get(strategy := str(fields.get("strategy")))) is None:
             raise InputError(f"{place}: the strategy '{strategy:.40}' is not read. Leave it out.")
+        if strategy in ("constant", "poisson") and "request_rate" not in fields:
+            raise InputError(f"{place}: its strategy has no `rate`. Add it.")
         fields |= load
     yield Record(fields, place)
 

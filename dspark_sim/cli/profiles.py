@@ -240,11 +240,16 @@ def fit(
     ],
     out: ProfileOut,
     drafter: Annotated[
-        Literal["autoregressive", "block"] | None,
-        Option(help="A pass per draft (MTP, EAGLE, a small model), or per block (DSpark, DFlash)."),
+        Literal["autoregressive", "block", "mtp", "eagle", "draft_model", "dspark", "dflash"]
+        | None,
+        Option(help="A pass per draft, a pass per block, or the method [default: the runs']."),
+    ] = None,
+    start: Annotated[
+        str | None,
+        Option(metavar="PROFILE", help="Correct this profile, for which one run is enough."),
     ] = None,
     gpus: Annotated[
-        int | None, Option(min=1, max=100_000, help="Per replica [default: 1].")
+        int | None, Option(min=1, max=100_000, help="Per replica [default: the start's, or 1].")
     ] = None,
     where: Annotated[
         list[str] | None, Option(metavar="COLUMN=A,B", help="Use only these runs; may be repeated.")
@@ -255,6 +260,10 @@ def fit(
     accept_len: Annotated[
         float | None, Option(min=1, help=f"Tokens per round, with the bonus. {_IF_UNSTATED}.")
     ] = None,
+    trace: Annotated[
+        str | None,
+        Option(help="The drafter's, for runs with adaptive verification [default: synthetic]."),
+    ] = None,
     kv_tokens: Annotated[int | None, Option(min=1, max=10**12, help=f"{_IF_UNSTATED}.")] = None,
     max_num_seqs: Setting = None,
     max_num_batched_tokens: Setting = None,
@@ -264,12 +273,13 @@ def fit(
     ] = None,
 ) -> None:
     """Find the costs with which the simulator reproduces your benchmark runs."""
-    from dspark_sim.benchmark_results import read_benchmarks
-    from dspark_sim.profiles.drafters import BLOCK, DRAFTERS
+    from dspark_sim.files.bundled import locate
+    from dspark_sim.profiles.drafters import DRAFTERS, METHODS
     from dspark_sim.profiles.files import write_profile
-    from dspark_sim.provenance import Provenance
-    from dspark_sim.studies.fit.fitting import STAGES, finished_profile, fit_profile
-    from dspark_sim.studies.fit.reading import Assumptions, to_runs
+    from dspark_sim.studies.fit.fitting import STAGES
+    from dspark_sim.studies.fit.reading import Assumptions
+    from dspark_sim.studies.fit.study import fit_files
+    from dspark_sim.traces.files import read_trace
 
     refuse_existing(out)
     engine = {
@@ -279,28 +289,18 @@ def fit(
         "prefill": prefill,
     }
     stated = {key: value for key, value in engine.items() if value}
-    given = Assumptions(DRAFTERS[drafter] if drafter else None, k, stated, accept_len)
-    benchmarks = read_benchmarks(runs, where or ())
-    gpus = gpus or next((own.gpus for own in benchmarks.values() if own.gpus), None)
-    notes = [] if gpus else ["One GPU is assumed: no --gpus was given to `profile fit`."]
-    chosen = to_runs(benchmarks, given, notes.append)
-    used = next((run.policy.drafter for run in chosen if run.policy.drafter), BLOCK)
+    recorded = read_trace(locate("trace", trace)) if trace else None
+    given = Assumptions((DRAFTERS | METHODS).get(drafter or ""), k, stated, accept_len, recorded)
     with progress() as update:
-        update("Fitting", 0, STAGES)
-        found = fit_profile(chosen, used, lambda stage: update("Fitting", stage, STAGES))
-
-    files = ", ".join(path.name for path in runs) + "".join(f", where {c}" for c in where or ())
-    provenance = Provenance(
-        kind="fitted",
-        source=f"dspark-sim profile fit, on {len(chosen)} runs from {files}.",
-        model=next((own.model_id for own in benchmarks.values() if own.model_id), None),
-        caveats=list(dict.fromkeys(notes)),
-    )
-    profile = finished_profile(chosen, found, provenance, gpus or 1)
-    write_profile(profile, out)
-    _print_fit(chosen, found)
-    for caveat in profile.provenance.caveats:
+        study = fit_files(
+            runs, where or (), given, gpus, start, lambda stage: update("Fitting", stage, STAGES)
+        )
+    write_profile(study.profile, out)
+    _print_fit(study.runs, study.fit)
+    for caveat in study.profile.provenance.caveats:
         warn(caveat)
+    if study.next_run:
+        say(f"The run to make next: {study.next_run}.")
     say(f"Wrote {out}.")
 
 
@@ -438,8 +438,8 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
         (
             [
                 Path(run.place).name,
-                str(run.policy.k),
-                f"{1 + sum(run.survival):.2f}",
+                f"{'up to ' * run.policy.needs_confidence}{run.policy.k}",
+                f"{run.trimmed_accept_len or 1 + sum(run.survival):.2f}",
                 *(
                     f"{figure:,.6g}" if figure else ""
                     for figure in (
@@ -461,7 +461,7 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
         (
             [
                 Path(run.place).name,
-                str(run.policy.k),
+                f"{'up to ' * run.policy.needs_confidence}{run.policy.k}",
                 *(
                     f"{load:g}" if load else ""
                     for load in (run.workload.concurrency, run.workload.rate)
@@ -473,12 +473,16 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
         ),
     )
     show_table(
-        "Errors. Believe leave-one-out: a run predicted from the others, or its larger residual",
+        "Errors. Leave-one-out predicts a run from the starting profile and the other runs"
+        if found.at_start
+        else "Errors. Believe leave-one-out: a run predicted from the others, or its residual",
         ["metric", "median", "largest", "median, leave-one-out", "largest, leave-one-out"],
         ([name, *map("{:.1%}".format, fitted[name] + left_out[name])] for name in fitted),
     )
     show_table(
-        "Costs in ms, and how far each could move if the others made up for it",
+        "Factors on the starting profile, and the range that holds each with 80% confidence"
+        if found.at_start
+        else "Costs in ms, and how far each could move if the others made up for it",
         ["cost of", "fitted", "from", "to", ""],
         (
             [description, *map("{:.3g}".format, ms), "" if is_determined else "undetermined"]
@@ -491,4 +495,9 @@ def _print_fit(runs: Sequence["Run"], found: "Fit") -> None:
     delays = (
         f"{pipeline_steps(profile, d)} with{'' if d else 'out'} the drafter" for d in drafters
     )
+    if cost := profile.scheduling:
+        each = (
+            f"{cost.ms_per_step:.3g} ms a step, and {cost.ms_per_request:.3g} ms for each request"
+        )
+        say(f"Scheduling by confidence costs {each}.")
     say(f"Steps planned ahead, which a new request misses: {', '.join(delays)}.")

@@ -11,13 +11,15 @@ import pytest
 
 from dspark_sim import InputError
 from dspark_sim.benchmark_results import read_benchmarks
-from dspark_sim.policies.fixed import Mtp, NoSpeculation
+from dspark_sim.policies.engines import Vllm
+from dspark_sim.policies.fixed import Fixed, Mtp, NoSpeculation
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, pipeline_steps
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit import solver
 from dspark_sim.studies.fit.reading import Assumptions, to_runs
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
+from dspark_sim.traces.synthesis import synthesise
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT
 
@@ -58,6 +60,17 @@ def vllm_result(k=0, concurrency=1, **changes):
     } | changes
 
 
+def measured(run, profile, **changes):
+    own = simulate(run, profile)
+    figures = {name: own[name] for name in ("mean_tpot_ms", "mean_ttft_ms")}
+    return vllm_result(
+        run.policy.k,
+        run.workload.concurrency,
+        output_throughput=own["output_tok_s"],
+        **figures | changes,
+    )
+
+
 def save(results):
     for index, result in enumerate(results):
         Path(f"{index}.json").write_text(json.dumps(result))
@@ -70,14 +83,7 @@ def read(*names, where=(), k=None):
 
 
 def test_runs_made_with_known_costs_predict_other_lengths_and_loads(cli):
-    results = []
-    for k in (0, 4):
-        for concurrency in (1, 6, 24, 64):
-            own = simulate(run_of(k, concurrency), TRUTH)
-            latencies = {name: own[name] for name in ("mean_tpot_ms", "mean_ttft_ms")}
-            results.append(
-                vllm_result(k, concurrency, output_throughput=own["output_tok_s"], **latencies)
-            )
+    results = [measured(run_of(k, load), TRUTH) for k in (0, 4) for load in (1, 6, 24, 64)]
     result = cli("profile", "fit", *save(results), "--drafter", "autoregressive", "--out", "p.yaml")
     assert result.status == 0 and "leave-one-out" in result.out
     assert "One GPU is assumed" in result.err and "4 drafts alone" in result.err
@@ -89,6 +95,35 @@ def test_runs_made_with_known_costs_predict_other_lengths_and_loads(cli):
         ours, truth = simulate(run, profile), simulate(run, TRUTH)
         for name in ("output_tok_s", "mean_tpot_ms"):
             assert ours[name] == pytest.approx(truth[name], rel=0.03)
+
+
+def test_a_known_cost_of_scheduling_comes_back(cli):
+    cost = {"ms_per_step": 0.8, "ms_per_request": 0.03}
+    fields = TRUTH.model_dump(exclude_unset=True)
+    blocks = {"draft": {"block": fields["draft"]["autoregressive"]}, "scheduling": cost}
+    truth, results = Profile.model_validate(fields | blocks), []
+    for load in (1, 8, 24, 64):
+        run = run_of(4, load)
+        results += [
+            measured(run_of(0, load), truth),
+            measured(replace(run, policy=Fixed(4)), truth),
+            measured(replace(run, policy=Vllm(4)), truth, enable_adaptive_verification="true"),
+        ]
+    result = cli("profile", "fit", *save(results), "--drafter", "block", "--out", "p.yaml")
+    assert result.status == 0 and "synthetic confidences" in result.err
+    assert dict(read_profile(Path("p.yaml")).scheduling) == pytest.approx(cost, rel=0.25)
+
+
+def test_an_adaptive_run_takes_its_survival_from_a_fixed_run_or_a_trace():
+    trimmed = {"spec_decode_draft_tokens": 9, "spec_decode_verified_tokens": 5, RATES: [0.7, 0.1]}
+    names = save([vllm_result(2, 64, **trimmed), *(vllm_result(3, load) for load in (1, 2, 4))])
+    adaptive = read(*names)[-1]
+    assert (adaptive.policy, adaptive.survival) == (Vllm(2), (0.8, 0.6))
+    given = Assumptions(BLOCK, None, {}, trace=synthesise([0.9, 0.5], responses=32))
+    *_, adaptive = to_runs(read_benchmarks(list(map(Path, names)), ()), given, lambda note: None)
+    assert adaptive.trace is given.trace and adaptive.survival == pytest.approx(
+        (0.9, 0.5), abs=0.01
+    )
 
 
 def test_the_solver_keeps_costs_non_negative_and_resists_one_odd_run():
@@ -137,7 +172,7 @@ def test_sglang_lines_hold_infinity_and_one_accepted_length():
     assert first.survival == pytest.approx((0.5, 0.25)) and second.survival == pytest.approx(
         (0.75,)
     )
-    assert first.engine == Engine(prefill="first", kv_tokens=9000) and first.workload.rate is None
+    assert first.engine == Engine("first", 9000, preset="sglang") and first.workload.rate is None
 
 
 @pytest.mark.parametrize("dialect", [{}, {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}])
@@ -166,6 +201,8 @@ def test_a_table_gives_the_same_runs_as_the_result_files(dialect):
         ({RATES: [0.5, 0.7]}, [], "rises from 0.5 to 0.7"),
         ({"accept_length": 2.5}, [], "Give --k"),
         ({"spec_decode_draft_tokens": 9, "spec_decode_verified_tokens": 5}, [], "adaptive"),
+        ({RATES: [0.5], "enable_adaptive_verification": True}, [], "runs that verify all 1"),
+        ({}, ["--trace", "qwen3-4b-dspark"], "no run has adaptive verification"),
         ({"input_lens": [1], "output_lens": [1], "num_prompts": 400}, [], "`input_lens`"),
         ({"server_info": {"speculative_eagle_topk": 8}}, [], "`speculative_eagle_topk`"),
         ({"server_info": {"dp_size": 8}}, [], "`dp_size`"),

@@ -67,8 +67,6 @@ def check_settings(place: str, benchmark: Benchmark) -> None:
     ]
     if benchmark.setting(_SCHEDULE) and not benchmark.spec_decode_draft_tokens:
         found.append(("a batch-size schedule", _SCHEDULE))  # counts would show each run's length
-    if benchmark.trimmed_by:
-        found.append(("adaptive verification", benchmark.trimmed_by))
     for what, key in found:
         value = benchmark.fields[key]
         shown = "" if isinstance(value, list) else f" ({value!s:.40})"

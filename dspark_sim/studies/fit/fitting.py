@@ -1,5 +1,6 @@
 """The cost terms with which the simulator reproduces benchmark runs, and the fit's errors."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from dspark_sim.errors import InputError
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.profiles.drafters import Drafter
-from dspark_sim.profiles.profile import Profile
+from dspark_sim.profiles.profile import ErrorBand, Profile
 from dspark_sim.provenance import Provenance
 from dspark_sim.studies.fit.runs import METRIC_NAMES, Run, simulate, time_error
 from dspark_sim.studies.fit.solver import Floats, Linearised, descend, linearise
@@ -43,6 +44,7 @@ _PIPELINE_STEPS = (0, 1, 2)
 _TOLERANCE = 0.02  # predictions closer than this count as equally good
 _LOOSE_SHARE = 0.15  # of some run's time: a term that can move by more is undetermined
 _POOR_MEDIAN, _POOR_WORST = 0.05, 0.2
+_MIN_BAND, _MAX_BAND = 0.04, 4  # in logarithms. The least is about what repeats of a run differ by.
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,11 @@ class Terms:
             verify_ms.append(verify_ms[-1] + slope * (high - low))
         fields: dict[str, Any] = {
             "version": 1,
-            "verify": {"tokens": tokens, "ms": list(map(_rounded, verify_ms))},
-            "host_ms_per_request": _rounded(ms["request"]),
-            "kv_read_ms_per_token": _rounded(ms["kv_read"]),
-            "prefill_attention_ms_per_pair": _rounded(ms["attention"]),
-            "frontend_ms": _rounded(ms["frontend"]),
-            "pipeline_steps": self.plain_pipeline_steps,
+            "verify": {"tokens": tokens, "ms": list(map(rounded, verify_ms))},
+            "host_ms_per_request": rounded(ms["request"]),
+            "kv_read_ms_per_token": rounded(ms["kv_read"]),
+            "prefill_attention_ms_per_pair": rounded(ms["attention"]),
+            "frontend_ms": rounded(ms["frontend"]),
         }
         if ms[ROOT_TERM]:
             fields["by_requests"] = root_curve(ms[ROOT_TERM], self.most_requests)
@@ -100,24 +101,27 @@ class Terms:
             requests = [1, max(2, self.most_requests)]
             curve: dict[str, Any] = {
                 "requests": requests,
-                "ms": [_rounded(ms["draft_pass"] + ms["draft_request"] * n) for n in requests],
-                "ms_per_token": _rounded(ms["draft_token"]),
+                "ms": [rounded(ms["draft_pass"] + ms["draft_request"] * n) for n in requests],
+                "ms_per_token": rounded(ms["draft_token"]),
             }
             if self.draft_pipeline_steps != self.plain_pipeline_steps:
                 curve["pipeline_steps"] = self.draft_pipeline_steps
             fields["draft"] = {self.drafter.kind: curve}
         try:
-            return Profile.model_validate({key: value for key, value in fields.items() if value})
+            stated = {key: value for key, value in fields.items() if value}
+            return Profile.model_validate(stated | {"pipeline_steps": self.plain_pipeline_steps})
         except ValidationError:
             cause = "would take steps of over an hour. Check their units, and the engine's limits."
             raise InputError(f"{self.origin} and the other runs {cause}") from None
 
 
 class Term(NamedTuple):
+    """A cost in ms, or a factor on a starting profile's."""
+
     description: str
-    ms: float
-    min_ms: float  # the range within which other terms can make up for it
-    max_ms: float
+    value: float
+    low: float  # the range within which other terms can make up for it
+    high: float
     is_determined: bool
 
 
@@ -126,7 +130,9 @@ class Fit:
     profile: Profile
     terms: list[Term]
     predicted: list[Metrics]  # by run
-    left_out: list[Metrics]  # by run: a fit to the other runs, or this one where it misses by more
+    left_out: list[Metrics]  # by run: from a fit to the others, or this one if it misses by more
+    caveats: list[str]
+    at_start: list[Metrics] | None = None  # by run at a fixed length: what a starting profile gave
 
 
 def fit_profile(
@@ -152,25 +158,27 @@ def fit_profile(
     }
     terms = replace(terms, most_tokens=seen["most_tokens"], most_requests=seen["most_requests"])
     on_stage(STAGES)
-    left_out = no_closer_than(runs, _left_out(runs, model), predicted)
-    return Fit(terms.profile(model.point), _described(terms, model), predicted, left_out)
+    left_out = no_closer_than(runs, left_out_of(runs, model), predicted)
+    known: dict[str, Any] = {"error_band": _band(runs, left_out)}
+    if sizes := [run.engine.kv_tokens for run in runs if run.engine.kv_tokens]:
+        known["kv_tokens"] = min(sizes)
+    profile, found = terms.profile(model.point).model_copy(update=known), _described(terms, model)
+    return Fit(profile, found, predicted, left_out, _limits(runs, found))
 
 
 def finished_profile(
     runs: Sequence[Run], fit: Fit, provenance: Provenance, gpus: int | None
 ) -> Profile:
     """`provenance` says where the runs came from; the fit's errors and limits are added to it."""
-    details: dict[str, Any] = {
+    details: dict[str, Any] = provenance.details | {
         "runs": len(runs),
         "median_and_largest_error": typical_errors(runs, fit.predicted),
         "median_and_largest_error_left_out": typical_errors(runs, fit.left_out),
     }
     is_poor, sentence = verdict(runs, fit)
-    caveats = [sentence] * is_poor + [*provenance.caveats, *limits(runs, fit)]
+    caveats = [sentence] * is_poor + [*provenance.caveats, *fit.caveats]
     fields: dict[str, Any] = {"version": 1} | ({"gpus": gpus} if gpus else {})
     fields |= fit.profile.model_dump(exclude_unset=True)
-    if sizes := [run.engine.kv_tokens for run in runs if run.engine.kv_tokens]:
-        fields["kv_tokens"] = min(sizes)
     fields["provenance"] = provenance.model_copy(update={"caveats": caveats, "details": details})
     return Profile.model_validate(fields)
 
@@ -178,7 +186,7 @@ def finished_profile(
 def root_curve(ms: float, most_requests: int) -> dict[str, Any]:
     """A mixture of experts shows this shape: each request wakes fewer new experts than the last."""
     requests = [2**power for power in range((most_requests - 1).bit_length() + 1)]
-    return {"requests": requests, "ms": [_rounded(ms * (count**0.5 - 1)) for count in requests]}
+    return {"requests": requests, "ms": [rounded(ms * (count**0.5 - 1)) for count in requests]}
 
 
 def vary(lengths: Sequence[float]) -> bool:
@@ -275,18 +283,24 @@ def verdict(runs: Sequence[Run], fit: Fit) -> tuple[bool, str]:
     """Whether the fit is poor, and a sentence on its errors in throughput and TPOT."""
 
     def judged(predicted: Sequence[Metrics]) -> tuple[bool, str]:
-        errors = typical_errors(runs, predicted)
+        errors = typical_errors(runs[: len(predicted)], predicted)
         errors.pop("TTFT", None)
         name = max(errors, key=lambda name: errors[name][0] + errors[name][1] / 4)
         median, worst = errors[name]
         is_poor = any(m > _POOR_MEDIAN or w > _POOR_WORST for m, w in errors.values())
-        return is_poor, f"{name} is off by a median {median:.1%}, and at worst {worst:.1%}"
+        size = f"a median {median:.1%}, and at worst " * (len(predicted) > 1) + f"{worst:.1%}"
+        return is_poor, f"{name} is off by {size}"
 
     (misses_own, own), (misses_others, others) = judged(fit.predicted), judged(fit.left_out)
     if misses_own:
         return True, (
             f"The fit is poor: even on its own runs, {own}. Check the engine's limits, its KV "
             "size and the lengths before you rely on it."
+        )
+    if fit.at_start:
+        return False, (
+            f"With the starting profile, {judged(fit.at_start)[1]}. Corrected, {own}. At other "
+            f"loads, expect steps from {fit.profile.band}."
         )
     if misses_others:
         return True, (
@@ -296,13 +310,27 @@ def verdict(runs: Sequence[Run], fit: Fit) -> tuple[bool, str]:
     return False, f"The fit is good: on a run that is left out, {others}."
 
 
-def limits(runs: Sequence[Run], fit: Fit) -> list[str]:
+def _band(runs: Sequence[Run], left_out: Sequence[Metrics]) -> ErrorBand:
+    """It holds nine in ten of the errors in throughput and TPOT on runs that were left out."""
+    sizes = [
+        abs(np.log(own[metric] / value))
+        for run, own in zip(runs, left_out, strict=True)
+        for metric, value in run.measured.items()
+        if METRIC_NAMES[metric] != "TTFT"
+    ]
+    size = float(np.clip(np.percentile(sizes, 90), _MIN_BAND, _MAX_BAND))
+    return ErrorBand(low=round(math.expm1(-size), 3), high=round(math.expm1(size), 3))
+
+
+def _limits(runs: Sequence[Run], terms: Sequence[Term]) -> list[str]:
     found = []
-    if loose := [term.description for term in fit.terms if not term.is_determined]:
+    if loose := [term.description for term in terms if not term.is_determined]:
         found.append(f"The runs do not separate these costs from others: {'; '.join(loose)}.")
     drafts = sorted({run.policy.k for run in runs})
     if drafts == [0]:
-        found.append("No run speculates, so the drafter's cost is unknown.")
+        found.append(
+            "No run speculates, so the drafter's cost is unknown. With --start, it is estimated."
+        )
     elif drafts[0]:
         found.append(
             "Every run speculates, so the drafter's cost cannot be told from the target's. Results "
@@ -337,7 +365,7 @@ def _distance(a: float, b: float) -> float:
     return abs(a - b)
 
 
-def _rounded(ms: float) -> float:
+def rounded(ms: float) -> float:
     return float(f"{ms:.5g}")
 
 
@@ -408,7 +436,7 @@ def _described(terms: Terms, model: Linearised) -> list[Term]:
     ]
 
 
-def _left_out(runs: Sequence[Run], model: Linearised) -> list[Metrics]:
+def left_out_of(runs: Sequence[Run], model: Linearised) -> list[Metrics]:
     """From the linear model, with the knots and pipeline steps that all the runs chose."""
     run_of_row = np.repeat(np.arange(len(runs)), [len(run.measured) for run in runs])
     predictions = []

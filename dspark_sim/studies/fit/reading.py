@@ -1,7 +1,7 @@
 """Benchmark results as runs. A run that would mislead a fit is refused."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,8 +17,10 @@ from dspark_sim.limits import (
     MAX_SECONDS,
     MAX_TOKENS,
 )
+from dspark_sim.policies.engines import Sglang, Vllm
 from dspark_sim.policies.fixed import NoSpeculation, fixed_length
-from dspark_sim.profiles.drafters import AUTOREGRESSIVE, BLOCK, Drafter
+from dspark_sim.policies.policy import Policy
+from dspark_sim.profiles.drafters import METHODS, Drafter
 from dspark_sim.studies.fit.coverage import (
     cached_prompts,
     check_one_deployment,
@@ -26,7 +28,9 @@ from dspark_sim.studies.fit.coverage import (
     drafter_name,
 )
 from dspark_sim.studies.fit.runs import Engine, Lengths, Run
+from dspark_sim.traces.statistics import acceptance
 from dspark_sim.traces.survival import check_survival, survival_from_length
+from dspark_sim.traces.trace import Trace
 from dspark_sim.workloads.traffic import Workload
 
 Note = Callable[[str], None]
@@ -38,10 +42,7 @@ _REQUESTS_PER_CLIENT = 10  # as InferenceX sends
 _FULL_SHARE = 0.9  # of the cap on requests in flight, or of the offered rate
 _BURST_SHARE = 0.45  # requests that are sent at once and served in turn average half in flight
 _MIN_SPECULATED_SHARE, _USUAL_SPECULATED_SHARE = 0.5, 0.8  # of the tokens after the first
-_METHODS = {
-    **dict.fromkeys(("mtp", "nextn", "eagle", "draft_model", "standalone"), AUTOREGRESSIVE),
-    **dict.fromkeys(("dspark", "dflash"), BLOCK),
-}
+_METHODS = METHODS | {"nextn": METHODS["mtp"], "standalone": METHODS["draft_model"]}  # SGLang's
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,16 @@ class Assumptions:
     k: int | None
     engine: Mapping[str, Any]  # fields of `Engine`
     accept_len: float | None = None
+    trace: Trace | None = None  # for runs with adaptive verification
 
 
 def to_runs(
     benchmarks: Mapping[str, Benchmark], given: Assumptions, note: Note, least: int = MIN_LOADS
 ) -> list[Run]:
-    """`note` hears what had to be assumed, once for each run that it concerns."""
+    """`note` hears what had to be assumed, once for each run that it concerns.
+
+    Runs with adaptive verification come last, and do not count towards `least`.
+    """
     check_one_deployment(benchmarks)
     runs = [to_run(place, benchmark, given, note) for place, benchmark in benchmarks.items()]
     _check_size(runs)
@@ -67,15 +72,27 @@ def to_runs(
             "drafter, so none speculates. Add `spec_decode_acceptance_length` to those that do, "
             "or leave the option out."
         )
-    loads = {(run.policy, run.workload) for run in runs}
+    fixed = [run for run in runs if not run.policy.needs_confidence]
+    adaptive = [
+        _with_untrimmed_drafts(run, benchmarks[run.place], fixed, given.trace)
+        for run in runs
+        if run.policy.needs_confidence
+    ]
+    if given.trace and not adaptive:
+        raise InputError(
+            "--trace: no run has adaptive verification, so it is not used. Mark those that do with "
+            "`enable_adaptive_verification`, or leave it out."
+        )
+    loads = {(run.policy, run.workload) for run in fixed}
     if len(loads) < least:
         raise InputError(
             f"{', '.join(benchmarks)}: {len(loads)} distinct runs are too few to fit. Give at "
-            f"least {least}, from a lone request up to the load that you plan for."
+            f"least {least}, from a lone request up to the load that you plan for. With "
+            "--start and a profile from `profile estimate`, one is enough."
         )
     if warning := cached_prompts(runs):
         note(warning)
-    return runs
+    return fixed + adaptive
 
 
 def to_run(place: str, benchmark: Benchmark, given: Assumptions, note: Note) -> Run:
@@ -97,11 +114,9 @@ def to_run(place: str, benchmark: Benchmark, given: Assumptions, note: Note) -> 
         raise InputError(f"{place}: `request_rate` makes years of arrivals. Correct it.")
 
     survival = _survival(place, benchmark, given, note)
-    policy = (
-        fixed_length(_drafter(place, benchmark, given), len(survival))
-        if survival
-        else NoSpeculation()
-    )
+    policy: Policy = NoSpeculation()
+    if survival:
+        policy = fixed_length(_drafter(place, benchmark, given), len(survival))
     concurrency = benchmark.max_concurrency or (None if benchmark.request_rate else requests)
     workload = Workload(concurrency, benchmark.request_rate, input_tokens, output_tokens, requests)
     if benchmark.request_rate and benchmark.burstiness is not None:
@@ -109,7 +124,45 @@ def to_run(place: str, benchmark: Benchmark, given: Assumptions, note: Note) -> 
     measured = _measured(place, benchmark, output_tokens, note)
     run = Run(place, policy, survival, workload, engine, measured, listed)
     _check_load(run, benchmark, note)
+    if sign := _sign_of_trimming(benchmark):
+        if not survival:
+            raise InputError(
+                f"{place}: {sign}, but it has no accepted length. Add "
+                "`spec_decode_acceptance_length`."
+            )
+        policy = (Sglang if benchmark.is_sglang else Vllm)(policy.k, policy.drafter)
+        return replace(run, policy=policy, trimmed_accept_len=1 + sum(survival))
     return run
+
+
+def _sign_of_trimming(benchmark: Benchmark) -> str | None:
+    drafted, verified = benchmark.spec_decode_draft_tokens, benchmark.spec_decode_verified_tokens
+    if drafted and verified is not None and verified < drafted * (1 - MAX_TRIMMED_SHARE):
+        return f"only {verified / drafted:.0%} of its drafts were verified (adaptive verification)"
+    return benchmark.trimmed_by and f"ran with `{benchmark.trimmed_by}` (adaptive verification)"
+
+
+def _with_untrimmed_drafts(
+    run: Run, benchmark: Benchmark, fixed: Sequence[Run], trace: Trace | None
+) -> Run:
+    """Its own acceptance is censored, so it takes the trace's, or the nearest fixed run's."""
+    k = run.policy.k
+    others = [own for own in fixed if own.policy.k >= (1 if trace else k)]
+    if not others:
+        raise InputError(
+            f"{run.place}: {_sign_of_trimming(benchmark)}, so its steps had no fixed size. Add "
+            f"runs that verify all {k} drafts, or leave it out."
+        )
+    if trace is None:
+        nearest = min(others, key=lambda own: abs(math.log(own.in_flight / run.in_flight)))
+        return replace(run, survival=nearest.survival[:k])
+    if trace.confidence is None or trace.gamma < k:
+        raise InputError(
+            f"--trace: needs confidences for the {k} drafts of {run.place}. Give another, or leave "
+            "it out."
+        )
+    survival = acceptance(trace, trace.visited_rows()).survival
+    return replace(run, survival=tuple(own or 0.0 for own in survival[:k]), trace=trace)
 
 
 def _check_size(runs: list[Run]) -> None:
@@ -198,9 +251,8 @@ def _engine(benchmark: Benchmark, given: Assumptions) -> Engine:
     """The run's own figures come first, then the user's, then the engine's defaults."""
     keys = ("kv_tokens", "max_num_seqs", "max_num_batched_tokens")
     stated = {key: value for key in keys if (value := getattr(benchmark, key))}
-    return replace(
-        Engine(prefill="first" if benchmark.is_sglang else "chunked"), **{**given.engine, **stated}
-    )
+    engine = Engine(prefill="first", preset="sglang") if benchmark.is_sglang else Engine()
+    return replace(engine, **{**given.engine, **stated})
 
 
 def _drafter(place: str, benchmark: Benchmark, given: Assumptions) -> Drafter:
@@ -253,12 +305,6 @@ def _survival(
 def _check_rounds(place: str, benchmark: Benchmark, note: Note) -> None:
     """Every step must have drafted, and as many drafts as every other."""
     rounds, drafted = benchmark.spec_decode_num_drafts, benchmark.spec_decode_draft_tokens
-    verified = benchmark.spec_decode_verified_tokens
-    if drafted and verified is not None and verified < drafted * (1 - MAX_TRIMMED_SHARE):
-        raise InputError(
-            f"{place}: only {verified / drafted:.0%} of its drafts were verified, so its steps had "
-            "no fixed size. Fit on runs with adaptive verification off."
-        )
     if not rounds:
         return
     rates = benchmark.spec_decode_per_position_acceptance_rates or []

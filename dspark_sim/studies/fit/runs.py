@@ -39,6 +39,7 @@ class Engine:
     max_num_seqs: int = 1024
     max_num_batched_tokens: int = 8192
     block_size: int = 16
+    preset: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Run:
     measured: Mapping[str, float]  # by the names of `summary.csv`
     listed_lengths: Lengths | None = None  # otherwise the workload's
     trace: Trace | None = None  # otherwise one is generated from `survival`
+    trimmed_accept_len: float | None = None  # as a run with adaptive verification reported it
 
     @property
     def in_flight(self) -> float:
@@ -73,6 +75,11 @@ class Run:
     @property
     def output_tokens(self) -> float:
         return mean_length(self.workload.output_tokens)
+
+    @property
+    def longest_request(self) -> int:
+        listed = map(sum, zip(*self.listed_lengths or (), strict=True))
+        return max([round(self.prompt_tokens + self.output_tokens), *listed])
 
     @property
     def context_tokens(self) -> float:
@@ -101,6 +108,7 @@ def simulate(
         policy=run.policy,
         workload=run.workload,
         replicas=1,
+        dp_ranks=profile.dp_ranks,
         router="least-loaded",
         **vars(run.engine),
     )
