@@ -25,6 +25,7 @@ from dspark_sim.experiment.sizing import (
 from dspark_sim.profiles.drafters import Drafter
 from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.estimate.estimator import DoesNotFitError
+from dspark_sim.profiles.estimate.gpus import gpu_named_in
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.presets import preset_defaults, refusal
 from dspark_sim.sim.scenario import PrefillPool, Scenario
@@ -137,7 +138,7 @@ def make_points(
         load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
     for variant in variants:
-        own = _with_preset_defaults(inputs, values, variant, workload)
+        own = _with_preset_defaults(inputs, values, variant, profile, workload)
         scenario = _scenario(inputs, variant, own, variant.profile or profile, workload)
         if cause := refusal(scenario):
             raise inputs.document.error(("engine",), f"with {variant.label}, {cause}")
@@ -148,12 +149,13 @@ def make_points(
 
 
 def _with_preset_defaults(
-    inputs: Inputs, values: Values, variant: PolicyVariant, workload: Workload
+    inputs: Inputs, values: Values, variant: PolicyVariant, profile: Profile, workload: Workload
 ) -> Values:
     if not values["preset"]:
         return values
     engine, log = inputs.settings.engine, workload.arrivals
-    defaults = preset_defaults(values["preset"], variant.policy, values["dp_ranks"])
+    gpu = gpu_named_in((variant.profile or profile).provenance.hardware or "")
+    defaults = preset_defaults(values["preset"], variant.policy, values["dp_ranks"], gpu)
     if engine.caches_by_default and values["prefill"] != "none":
         defaults["prefix_cache"] = log is not None and log.hashes is not None
     return values | {key: defaults[key] for key in defaults.keys() - engine.model_fields_set}

@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dspark_sim.policies.ema import Ema
 from dspark_sim.policies.engines import Sglang
 from dspark_sim.policies.policy import Policy
 from dspark_sim.sim.scenario import Scenario
+
+if TYPE_CHECKING:
+    from dspark_sim.profiles.estimate.gpus import Gpu
 
 Preset = Literal["vllm", "sglang"]
 
@@ -16,10 +19,16 @@ _SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
 GATED_DELTA_MODELS = r"qwen3[._][5-8]|qwen3-(coder-)?next"  # in names, whatever their case
 
 
-def preset_defaults(preset: Preset, policy: Policy, dp_ranks: int) -> dict[str, Any]:
-    """By key of `engine`, for one rank on a GPU of 70 to 160 GiB."""
+def preset_defaults(
+    preset: Preset, policy: Policy, dp_ranks: int, gpu: "Gpu | None"
+) -> dict[str, Any]:
+    """By key of `engine`, for one rank. An unknown GPU is taken to have 70 to 160 GiB."""
     if preset == "vllm":
         defaults = {"max_num_seqs": 1024, "max_num_batched_tokens": 8192, "block_size": 64}
+        if gpu and gpu.memory_gib >= 160:
+            defaults["max_num_batched_tokens"] = 16384
+        elif gpu and (gpu.memory_gib < 70 or re.search("A100|GB10", gpu.name)):
+            defaults |= {"max_num_seqs": 256, "max_num_batched_tokens": 2048}
     else:
         defaults = {"max_num_batched_tokens": max(1, 8192 // dp_ranks)}
         if policy.drafter:

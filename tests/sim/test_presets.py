@@ -39,6 +39,15 @@ def test_each_preset_has_its_engines_defaults():
     assert run.engine.pipeline_steps == 0
 
 
+@pytest.mark.parametrize(
+    ("hardware", "limits"),
+    [("2×B300, TP2", (1024, 16384)), ("1 × H100", (1024, 8192)), ("8 A100", (256, 2048))],
+)
+def test_vllms_limits_follow_the_gpu(hardware, limits):
+    run, _ = scenarios(FLAT | {"provenance": {"hardware": hardware}}, engine={"preset": "vllm"})
+    assert (run.max_num_seqs, run.max_num_batched_tokens) == limits
+
+
 def test_sglangs_defaults_are_totals_over_its_ranks():
     _, run = scenarios(engine={"preset": "sglang"}, cluster={"dp_ranks": 4})
     assert (run.max_num_seqs, run.max_num_batched_tokens) == (12, 2048)

@@ -60,5 +60,12 @@ def find_gpu(reference: str, folder: Path = Path()) -> Gpu:
     raise InputError(f"unknown GPU '{reference}'. {near} Or give the path of a data sheet in YAML.")
 
 
+def gpu_named_in(text: str) -> Gpu | None:
+    """The bundled GPU that a description of hardware names, such as "2×B300, TP2"."""
+    words = [_plain(word) for word in re.findall(r"[\w-]+", text, re.ASCII)]
+    named = (g for g in data_sheets() if any(_plain(n) in words for n in (g.name, *g.aliases)))
+    return next(named, None)
+
+
 def _plain(name: str) -> str:
     return re.sub(r"^(nvidia|amd)|[-_ ]", "", name.lower())
