@@ -8,12 +8,13 @@ profile: v4-flash-b300-fitted
 trace: v4-flash-dspark
 workload:
   # Close together, because each CUDA graph puts a stair in the curves that gains are read from.
-  concurrency: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
+  concurrency: [1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
   input_tokens: 256
   output_tokens: 512
+  requests: 520
 policies:
   - {name: plain, type: none}
   - {name: mtp-1, type: mtp, k: 1}
-  - {type: fixed, k: [1, 2, 3, 4, 5]}
+  - {type: fixed, k: [3, 4, 5]}  # 1 and 2 are never the best at these loads
   - {type: dspark}
 baseline: mtp-1

@@ -75,9 +75,9 @@ def render_report(run: SweepRun) -> dict[str, bytes]:
     figures = {"load": load_figure(run)}
     if run.results.timeline is not None:
         figures["timeline"] = timeline_figure(run)
-    if run.explanation:
-        figures |= explanation_figures(run.explanation)
     contents = image_files({"frontier": frontier_figure(run), **figures})
+    for name, figure in (explanation_figures(run.explanation) if run.explanation else {}).items():
+        figures[name], contents[f"{name}.svg"] = figure, export(figure, "svg")  # PDF is slow
     images = {
         name: {
             "base64": base64.b64encode(contents[f"{name}.svg"]).decode(),
