@@ -6,10 +6,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt 
 # pip compiles no bytecode, since most is never imported, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest benchmark
+.PHONY: demo figure test test-lowest benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/dspark-sim run v4-flash
+
+# The README quotes the numbers that this prints.
+figure: demo
+	cp results/v4-flash/frontier.png docs/frontier.png
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

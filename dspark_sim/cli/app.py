@@ -74,5 +74,5 @@ def _options(
 ) -> None:
     """Predict how speculative decoding behaves in a serving cluster.
 
-    Start with: dspark-sim run quickstart
+    Start with: dspark-sim run v4-flash
     """

@@ -127,7 +127,7 @@ def _about_drafters(panel: Panel, featured: Curve) -> Iterator[str]:
         return
     text = (
         f"Those gains are not the policy's alone: {theirs.label} replays the same trace, but pays "
-        "for another drafter."
+        f"for another drafter{' or profile' * (ours.profile is not theirs.profile)}."
     )
     for twin in panel.fixed if panel.baseline.is_fixed else ():
         if twin.variant.policy.k == theirs.policy.k and _drafts_alike(featured, twin):
@@ -163,7 +163,9 @@ def _drafts_alike(one: Curve, other: Curve) -> bool:
     """Not drafting at all is length 0 of any drafter."""
     ours, theirs = one.variant, other.variant
     return theirs.policy.drafter is None or (
-        theirs.policy.drafter == ours.policy.drafter and theirs.trace is ours.trace
+        theirs.policy.drafter == ours.policy.drafter
+        and theirs.trace is ours.trace
+        and theirs.profile is ours.profile
     )
 
 

@@ -6,7 +6,7 @@ Titles, legend and caption are left to the page, so an inline chart holds no tex
 import base64
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -75,9 +75,11 @@ def render_report(run: SweepRun) -> dict[str, bytes]:
     figures = {"load": load_figure(run)}
     if run.results.timeline is not None:
         figures["timeline"] = timeline_figure(run)
-    contents = image_files({"frontier": frontier_figure(run), **figures})
+    # Embedding a PDF's fonts is slow, so only the main figure gets one.
+    contents = image_files({"frontier": frontier_figure(run)})
+    contents |= image_files(figures, ("png", "svg"))
     for name, figure in (explanation_figures(run.explanation) if run.explanation else {}).items():
-        figures[name], contents[f"{name}.svg"] = figure, export(figure, "svg")  # PDF is slow
+        figures[name], contents[f"{name}.svg"] = figure, export(figure, "svg")
     images = {
         name: {
             "base64": base64.b64encode(contents[f"{name}.svg"]).decode(),
@@ -110,11 +112,13 @@ def point_warnings(run: SweepRun) -> list[list[str]]:
     ]
 
 
-def image_files(figures: dict[str, Figure]) -> dict[str, bytes]:
+def image_files(
+    figures: dict[str, Figure], formats: Sequence[str] = ("png", "svg", "pdf")
+) -> dict[str, bytes]:
     return {
         f"{name}.{image_format}": export(figure, image_format)
         for name, figure in figures.items()
-        for image_format in ("png", "svg", "pdf")
+        for image_format in formats
     }
 
 

@@ -39,11 +39,10 @@ def test_differences_are_those_of_the_repeats():
 
 
 def test_the_headline_names_the_loads_at_which_a_policy_is_behind():
-    """Every draft is accepted, so verifying none loses until tokens are dear."""
-    policies = [{"type": "fixed", "k": [1, 4]}, {"type": "threshold", "threshold": 0.99}]
-    profile = FLAT | {"verify": {"tokens": [1, 64, 65, 1000], "ms": [10, 10, 1000, 1000]}}
-    workload = LOADS | {"input_tokens": 1}
-    results = simulate(profile, workload=workload, policies=[*policies, {"type": "dspark", "k": 1}])
+    """One draft gives 2 tokens a round and four give 3, but no fixed length fits 64 requests."""
+    policies = [{"type": "fixed", "k": [1, 4]}, {"type": "dspark", "k": 1}]
+    profile = FLAT | {"verify": {"tokens": [1, 120, 121, 1000], "ms": [10, 10, 1000, 1000]}}
+    results = simulate(profile, workload=LOADS, policies=policies)
     (line,) = (text for text in results.answer if "best fixed length" in text)
     assert "is ahead at concurrency 64 (" in line and "behind at concurrency 1 to 8 (" in line
 

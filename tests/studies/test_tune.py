@@ -130,6 +130,12 @@ def test_the_schedule_counts_the_requests_of_one_replica(tune):
     assert config["num_speculative_tokens_per_batch_size"] == [[1, 5, 3], [6, 1024, 1]]
 
 
+def test_sglang_gets_no_sts_file_for_a_trace_with_offsets(tune):
+    tune(trace=with_temperatures(SURE, [1.0, 1.5, 2.0], [0.5] * 3))
+    assert "cannot carry the offsets" in " ".join(Path("my out/settings.txt").read_text().split())
+    assert not Path("my out/sglang-sts.json").exists()
+
+
 def test_sglangs_files_are_as_it_reads_them(tune):
     tune(trace=with_temperatures(SURE, [1.0, 1.5, 2.0]))
     assert "SGLANG_RAGGED_VERIFY_MODE=compact" in pasted()

@@ -61,6 +61,9 @@ ERRORS = {
         ),
         "V4-Flash: speed gain at 80 tok/s/user": (14.8, "points", ""),
         "V4-Flash: speed gain at 120 tok/s/user": (18.5, "points", ""),
+        "V4-Flash, recorded head: verified tokens, largest from 32 to 200": (0.44, "tokens", "met"),
+        "V4-Flash, recorded head: speed gain at 80 tok/s/user": (32.0, "points", ""),
+        "V4-Flash, recorded head: speed gain at 120 tok/s/user": (36.6, "points", ""),
         "V4-Pro: verified tokens, largest from 32 to 200": (0.63, "tokens", "MISSED"),
         "V4-Pro: verified tokens, largest from 32 to 200, if drafting is free": (
             0.39,

@@ -199,7 +199,7 @@ def _sglang(scenario: Scenario, served: Served, files: Files) -> Command:
     if is_compact:
         written[TABLE_FILE] = f"{sglang_table(scenario).model_dump_json()}\n".encode()
         trace = scenario.trace
-        if trace.temperatures and not trace.provenance.details.get(UNKNOWN_STS):
+        if trace.temperatures and not (trace.offsets or trace.provenance.details.get(UNKNOWN_STS)):
             written[STS_FILE] = sts_bytes(trace, files.trace_name)
         is_aligned = isinstance(policy, Sglang) and policy.align
         lines += [
@@ -252,6 +252,11 @@ def _compact_notes(scenario: Scenario, served: Served, trace_name: str) -> Itera
         yield f"The profile {doubt}"
     if applied := trace.provenance.details.get(UNKNOWN_STS):
         yield f"No STS file: the trace's server applied {applied}. Pass that file again."
+    elif trace.offsets:
+        yield (
+            f"No STS file: it cannot carry the offsets of the trace '{trace_name}', so this was "
+            "simulated on raw confidences. Calibrate without --offsets to get one."
+        )
     elif not trace.temperatures:
         yield (
             f"No STS file: the trace '{trace_name}' has no temperatures. "

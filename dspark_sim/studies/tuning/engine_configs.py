@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -159,7 +159,9 @@ class Chooser:
     def _compact(self) -> EngineConfig | None:
         """With the better alignment. It plans with the very table that is written."""
         source, title = self.source, "compact mode"
-        policies = [Sglang(source.trace.gamma, source.drafter, align=own) for own in (False, True)]
+        confidences = "raw" if source.trace.offsets else "calibrated"  # STS cannot carry offsets
+        policy = Sglang(source.trace.gamma, source.drafter, confidences=confidences)
+        policies = [replace(policy, align=own) for own in (False, True)]
         trial_variant = source.variant(SGLANG, policies[0])
         if not self._config("sglang", title, trial_variant, []):
             return None

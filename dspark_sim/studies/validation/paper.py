@@ -13,12 +13,15 @@ from dspark_sim.metrics.frontier import Frontier, gain_at
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.fixed import Mtp
+from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.costs import Floats, verify_ms
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.fit.runs import Engine, Run, simulate
 from dspark_sim.studies.validation.case import Case, ErrorFigure, Point, published, steady_loop
 from dspark_sim.studies.validation.v4_flash import block_pass_ms, mtp_pass_ms
+from dspark_sim.traces.files import read_trace
+from dspark_sim.traces.trace import Trace
 
 GAMMA = 5
 _REQUESTS = 2 ** np.arange(10)
@@ -29,6 +32,7 @@ MODELS = ("V4-Flash", "V4-Pro")
 MTP_ACCEPT_LEN, _MTP_ACCEPT_LEN_NOT_THINKING = 1.79, 1.92
 _DSPARK_ACCEPT_LEN_BY_DRAFTS = (1.84, 2.51, 3.01, 3.36, 3.61)
 _JUDGED_LOADS = (32, 200)
+_RECORDED_MODEL, _RECORDED_TRACE = "V4-Flash", "v4-flash-dspark"
 
 Curves = dict[str, list[Metrics]]  # by arm, then by load
 
@@ -57,13 +61,23 @@ def validate() -> Case:
                 f"if MTP-1 accepts {_MTP_ACCEPT_LEN_NOT_THINKING}, and {free_gain:+.0%} if "
                 "drafting is free."
             )
+        if model == _RECORDED_MODEL:
+            recorded = _with_recorded_head(curves, charge_drafts=True)
+            points += (
+                point._replace(series=f"{point.series} with its recorded head")
+                for point in _overlay(model, {"DSpark": recorded["DSpark"]})
+            )
+            for error, note in _about_recorded_head(recorded, _with_recorded_head(free, False)):
+                errors.append(error)
+                notes.append(note)
     return Case(
         "paper",
         "The DSpark paper's Figures 7 and 8: a consistency check with assumed inputs",
         fitted="Step time by tokens, with three parameters, on the MTP-1 line of Figure 7 alone.",
         assumed=f"Accepted lengths of {MTP_ACCEPT_LEN} for MTP-1 and "
         f"{_DSPARK_ACCEPT_LEN_BY_DRAFTS[-1]} for DSpark, from V4-Pro on coding prompts; each "
-        "drafter's share of a step, from V4-Flash's published table; a decode pool.",
+        "drafter's share of a step, from V4-Flash's published table; a decode pool. "
+        f"V4-Flash is run again on the trace {_RECORDED_TRACE}, with the same costs and MTP-1.",
         points=points,
         errors=errors,
         notes=notes,
@@ -134,13 +148,37 @@ def _curves(model: str, mtp_accept_len: float, charge_drafts: bool) -> Curves:
         "MTP-1": (Mtp(1), [mtp_accept_len]),
         "DSpark": (Dspark(GAMMA, lag=2), _DSPARK_ACCEPT_LEN_BY_DRAFTS),
     }
-    curves = {}
-    for arm, (policy, accept_lens) in arms.items():
-        survival = tuple(np.diff([1, *accept_lens]).tolist())
-        workloads = (steady_loop(load, 1024, 512) for load in LOADS)
-        runs = (Run(arm, policy, survival, own, Engine(prefill="none"), {}) for own in workloads)
-        curves[arm] = [simulate(run, profile) for run in runs]
-    return curves
+    return {
+        arm: _curve(profile, policy, tuple(np.diff([1, *accept_lens]).tolist()))
+        for arm, (policy, accept_lens) in arms.items()
+    }
+
+
+def _curve(
+    profile: Profile, policy: Policy, survival: tuple[float, ...] = (), trace: Trace | None = None
+) -> list[Metrics]:
+    workloads, engine = (steady_loop(load, 1024, 512) for load in LOADS), Engine(prefill="none")
+    runs = (Run("", policy, survival, own, engine, {}, trace=trace) for own in workloads)
+    return [simulate(run, profile) for run in runs]
+
+
+def _with_recorded_head(curves: Curves, charge_drafts: bool) -> Curves:
+    """DSpark on its own head's raw confidences, in place of the assumed acceptance."""
+    profile = paper_profile(_RECORDED_MODEL, MTP_ACCEPT_LEN, charge_drafts)
+    trace = read_trace(bundled("trace")[_RECORDED_TRACE])
+    return curves | {"DSpark": _curve(profile, Dspark(GAMMA, lag=2), trace=trace)}
+
+
+def _about_recorded_head(curves: Curves, free: Curves) -> Iterator[tuple[ErrorFigure, str]]:
+    where = f"{_RECORDED_MODEL}, recorded head: verified tokens, largest from 32 to 200"
+    error, free_error = (_verified_error(_RECORDED_MODEL, own) for own in (curves, free))
+    note = f"{where}, are {free_error:.2f} off if drafting is free."
+    yield ErrorFigure(where, error, 0.5, "tokens"), note
+    for sla, stated in _stated_gains(_RECORDED_MODEL).items():
+        gain, free_gain = (_speed_gain(own, sla) for own in (curves, free))
+        where = f"{_RECORDED_MODEL}, recorded head: speed gain at {sla:g} tok/s/user"
+        note = f"{where} is {gain:+.0%}, and {free_gain:+.0%} if drafting is free."
+        yield ErrorFigure(where, gain - stated, unit="points"), note
 
 
 def _overlay(model: str, curves: Curves) -> Iterator[Point]:
