@@ -16,10 +16,15 @@ GAIN_COLUMNS = {THROUGHPUT: "throughput_gain", SPEED: "speed_gain"}
 
 
 def best_at_each_load(panel: Panel, rivals: Sequence[Curve]) -> NDArray[np.int64]:
-    """Their numbers. One that keeps up with the load beats any that does not."""
-    values = np.nan_to_num([rival.rows[panel.deciding_metric] for rival in rivals], nan=-1)
+    """Their numbers. One that serves the load beats any that does not. If none does, the best is
+    the one with the most throughput."""
+    values, throughput = (
+        np.nan_to_num([rival.rows[metric] for rival in rivals], nan=-1)
+        for metric in (panel.deciding_metric, THROUGHPUT)
+    )
     steady = np.array([is_steady(rival.rows) for rival in rivals])
-    return np.asarray(np.where(steady | ~steady.any(axis=0), values, -2).argmax(axis=0))
+    scores = np.where(steady.any(axis=0), np.where(steady, values, -2), throughput)
+    return np.asarray(scores.argmax(axis=0))
 
 
 def best_rows(panel: Panel, rivals: Sequence[Curve]) -> pd.DataFrame:

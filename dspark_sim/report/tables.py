@@ -133,6 +133,8 @@ def difference_table(panel: Panel) -> TextTable:
     label, column = curve.variant.label, GAIN_COLUMNS[panel.deciding_metric]
 
     def cell(row: dict[Hashable, Any]) -> str:
+        if row["overloaded"] and row["reference_overloaded"]:
+            return "both overloaded"
         if row["overloaded"] or row["reference_overloaded"]:
             return f"{label if row['overloaded'] else row['reference']} overloaded"
         return _gain_cell(row[column], row[f"{column}_ci95"])
