@@ -10,7 +10,7 @@ notes:
 profile: v4-flash-b300-fitted
 trace: v4-flash-dspark
 workload:
-  # Close together, because each CUDA graph puts a stair in the curves that gains are read from.
+  # Close together, because CUDA graph padding puts jumps in the curves that gains are read from.
   concurrency: [1, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
   input_tokens: 256
   output_tokens: 512

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dspark_sim.jit import inner_kernel
 from dspark_sim.policies.policy import Decodes
-from dspark_sim.profiles.costs import Batch, Costs, Floats, StepCost, interpolate
+from dspark_sim.profiles.costs import Batch, Costs, Floats, StepCost, interpolate, verify_ms
 from dspark_sim.profiles.profile import Profile
 
 PARTS = ("verify", "draft", "kv_read", "prefill", "host", "padding")
@@ -34,7 +34,9 @@ class Tally(NamedTuple):
 def new_tally(profile: Profile, costs: Costs, k: int, is_wanted: bool) -> Tally:
     tokens = np.arange(max(len(costs.verify_ms), len(PARTS), k + 1) if is_wanted else 0)
     rows = np.zeros((_ACCEPTED + 1, len(tokens)))
-    rows[_UNPADDED_MS] = interpolate(profile.verify.tokens, profile.verify.ms, tokens)
+    line_ms = interpolate(profile.verify.tokens, profile.verify.ms, tokens)
+    in_graphs = tokens <= (profile.graph_limit or 0)
+    rows[_UNPADDED_MS] = np.where(in_graphs, line_ms, verify_ms(profile, tokens))
     return Tally(rows)
 
 
@@ -53,12 +55,14 @@ def count_step(
         rows[_ACCEPTED, min(decodes.drafts[slot], accepted[decodes.row[slot]])] += 1
     rows[_STEPS, batch.base_tokens + drafts] += 1
     target_ms = min(rows[_UNPADDED_MS, batch.base_tokens + drafts], cost.verify_ms)
-    verify_ms = min(rows[_UNPADDED_MS, batch.decodes + drafts], target_ms) if batch.decodes else 0.0
+    decodes_ms = (
+        min(rows[_UNPADDED_MS, batch.decodes + drafts], target_ms) if batch.decodes else 0.0
+    )
     part_ms = rows[_PART_MS]
-    part_ms[0] += verify_ms
+    part_ms[0] += decodes_ms
     part_ms[1] += cost.draft_ms
     part_ms[2] += cost.kv_read_ms
-    part_ms[3] += target_ms - verify_ms + cost.prefill_attention_ms
+    part_ms[3] += target_ms - decodes_ms + cost.prefill_attention_ms
     part_ms[4] += cost.host_ms
     part_ms[5] += cost.verify_ms - target_ms
 

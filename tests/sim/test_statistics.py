@@ -29,3 +29,10 @@ def test_the_parts_of_one_prefill_and_two_rounds():
     assert found.verified_by_position.tolist() == [1, 1, 1, 1]
     assert found.accepted_by_position.tolist() == [1, 1, 0, 0]
     assert build_cluster(run, 0, 0).run().requests.tobytes() == records.requests.tobytes()
+
+
+def test_a_step_past_the_graphs_has_no_padding():
+    eager = {"verify": {"tokens": [1, 4, 16, 32], "ms": [1, 4, 100, 100]}, "graph_limit": 4}
+    run = scenario(PROFILE | eager, workload=Workload(1, None, 10, 1, requests=1))
+    parts = build_cluster(run, 0, 0, step_statistics=True).run().step_statistics.ms_by_part
+    assert (parts["prefill"], parts["padding"]) == (100, 0)
