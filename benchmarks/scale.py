@@ -75,12 +75,29 @@ def with_log_rows(rows: int, folder: Path) -> Job:
     return timing.job(1) | {"workload": replay}
 
 
+def with_sessions(count: int, _: Path) -> Job:
+    """Of 30 calls, on contexts of 50,000 tokens on average, a part of which is on the host."""
+    sessions = {"count": count, "turns": 30, "system_tokens": 20_000}
+    sessions["think_s"] = {"type": "exponential", "mean": 10}
+    workload = {
+        "sessions": sessions,
+        "concurrency": 128,
+        "input_tokens": 1600,
+        "output_tokens": 400,
+    }
+    engine = {"prefix_cache": True, "host_kv_tokens": 4_000_000, "host_kv_ms_per_token": 0.004}
+    cluster = {"replicas": 8, "router": "session-affine"}
+    changes = {"workload": workload, "engine": engine, "cluster": cluster, "measure": "steady"}
+    return timing.job(1) | changes
+
+
 # The usual size, and the job of a given size.
 DIMENSIONS: dict[str, tuple[int, Callable[[int, Path], Job]]] = {
     "requests": (100_000, lambda size, _: open_loop(size, replicas=64)),
     "replicas": (64, lambda size, _: open_loop(1000 * size, replicas=size)),
     "concurrency": (128, lambda size, _: timing.job(600 * size, concurrency=size)),
     "output-tokens": (512, lambda size, _: open_loop(40_000, output_tokens=size)),
+    "sessions": (1000, with_sessions),
     "gamma": (6, with_gamma),
     "points": (500, with_points),
     "trace-rows": (3_000_000, with_trace_rows),
@@ -93,7 +110,8 @@ def run(job: Job, folder: Path) -> timing.Usage:
     usage, out = timing.time_run(job, folder)
     with (out / "summary.csv").open() as summary:
         for row in csv.DictReader(summary):
-            is_whole = float(row["completed"]) == job["workload"]["requests"]
+            asked = job["workload"].get("requests") or job["workload"]["sessions"]["count"]
+            is_whole = float(row.get("sessions", row["completed"])) == asked
             if not is_whole or row["overloaded"] == "True":
                 sys.exit(f"This job was overloaded, or did not complete its requests: {job}")
     return usage
@@ -123,6 +141,8 @@ def main(folder: Path) -> int:
             met[f"{name}, {kind}"] = growth <= KNOWN_MISSES.get((name, kind), MAX_GROWTH)
         if name == "log-rows":
             met["reading ten million rows"] = large_s < MAX_READ_S
+        if name == "sessions":
+            met["a thousand sessions"] = usages[0].cpu_s < 60 and usages[0].peak_mib < 2 * MAX_MIB
         if name == "requests":
             met["a million requests"] = usages[1].cpu_s < MAX_S and usages[1].peak_mib < MAX_MIB
     return timing.verdict(met)

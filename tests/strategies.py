@@ -14,6 +14,7 @@ from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.routers import ROUTERS
 from dspark_sim.sim.scenario import PrefillPool
 from dspark_sim.workloads.lengths import Uniform
+from dspark_sim.workloads.sessions import GeneratedSessions
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT, SLOPED, constant_trace, log_of, random_trace, scenario
 
@@ -118,4 +119,36 @@ def shaped_scenarios(draw):
         prefix_cache=cached,
         prefix_hit_rate=0.0 if cached else draw(st.sampled_from([0.0, 0.5, 1.0])),
         prefill_pool=draw(st.none() | prefill_pools),
+    )
+
+
+few_tokens = st.just(Uniform(type="uniform", min=1, max=9)) | st.integers(1, 8)
+generated_sessions = st.builds(
+    GeneratedSessions,
+    st.just(Uniform(type="uniform", min=1, max=4)),
+    st.sampled_from([0.0, 0.01, 0.3]),
+    st.sampled_from([0, 8, 11]),
+    *[few_tokens] * 3,
+)
+
+
+@st.composite
+def tiered_scenarios(draw):
+    """Sessions or hashed prompts, on a KV pool that has to evict to a host tier."""
+    run = draw(shaped_scenarios())
+    workload = run.workload
+    if not run.prefix_cache:
+        count, sessions = draw(st.integers(3, 8)), draw(generated_sessions)
+        workload = replace(workload, requests=count, sessions=sessions)
+    return replace(
+        run,
+        workload=workload,
+        prefix_cache=True,
+        prefix_hit_rate=0.0,
+        block_size=4,
+        kv_tokens=draw(st.integers(48, 80)),
+        replicas=draw(st.integers(1, 2)),
+        host_kv_tokens=draw(st.sampled_from([8, 40, 1000])),
+        host_kv_ms_per_token=draw(st.sampled_from([0.0, 0.5, 5.0])),
+        host_kv_policy=draw(st.sampled_from(["write_back", "write_through"])),
     )

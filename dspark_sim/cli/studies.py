@@ -150,7 +150,7 @@ def plan(
 
 
 def arrivals(
-    file: Annotated[Path, Argument(help="A file of requests.")],
+    file: Annotated[Path, Argument(help="A file of requests, or a file or folder of sessions.")],
     overrides: Annotated[
         list[str] | None,
         Option(
@@ -159,20 +159,26 @@ def arrivals(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show what is read from a file of requests."""
+    """Show what is read from a file of requests or sessions."""
     from dspark_sim.files.document import Document
-    from dspark_sim.workloads.log_formats import ReadOptions
-    from dspark_sim.workloads.log_reader import read_log
+    from dspark_sim.workloads.session_reader import read_any
 
     options = Document({}, "--set")
     for assignment in overrides or ():
         options.override(assignment)
-    content = read_log(file, options.validate(ReadOptions), times="optional")
+    content, *as_sessions = read_any(file, options)
     for warning in options.warnings():
         warn(warning)
     for warning in content.warnings(jittered=False):
         warn(f"The file {warning}")
-    say(json.dumps(content.facts) if as_json else content.describe())
+    if as_json:
+        say(
+            json.dumps(
+                content.facts | ({"as_sessions": as_sessions[0].facts} if as_sessions else {})
+            )
+        )
+    else:
+        say(content.describe(), *(f"As sessions: {own.describe()}" for own in as_sessions))
 
 
 def tune(

@@ -108,7 +108,14 @@ def is_steady(rows: pd.DataFrame) -> "pd.Series[bool]":
 
 def too_few_requests(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Where the run was too short to show its concurrency."""
-    return rows["completed"] + rows["rejected"] < 2 * rows["concurrency"]
+    return measured_count(rows) < 2 * rows["concurrency"]
+
+
+def measured_count(rows: pd.DataFrame) -> "pd.Series[float]":
+    """Of what the load counts."""
+    if "sessions" in rows:
+        return rows["sessions"] + rows["failed_sessions"]
+    return rows["completed"] + rows["rejected"]
 
 
 def compare(sweep: Sweep, outcomes: list[list[JobResult]]) -> tuple[pd.DataFrame, list[Panel]]:
@@ -183,13 +190,19 @@ def slo_goal(slos: Sequence[Slo | None]) -> str:
 
 def _reported(settings: Experiment, outcome: JobResult) -> Metrics:
     """With the optional metrics that the settings make matter."""
-    engine = settings.engine
+    engine, sessions = settings.engine, settings.workload.sessions
+    has_tiers = any(engine.host_kv_tokens) or (
+        sessions and (any(engine.prefix_cache) or engine.caches_by_default)
+    )
     wanted = {
         "queue_full": engine.max_queue,
         "timed_out": settings.workload.timeout_s,
         "cached_fraction": any(engine.prefix_cache)
         or any(engine.prefix_hit_rate)
-        or bool(engine.caches_by_default and settings.workload.arrivals),
+        or bool(engine.caches_by_default and (sessions or settings.workload.arrivals)),
+        **dict.fromkeys(
+            ("gpu_hit_fraction", "host_hit_fraction", "recomputed_fraction"), has_tiers
+        ),
     }
     return outcome.metrics | {k: v for k, v in outcome.optional_metrics.items() if wanted[k]}
 

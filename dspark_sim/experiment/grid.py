@@ -11,6 +11,7 @@ from dspark_sim.metrics.service import LIMITS, Slo
 from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
 from dspark_sim.schema import Reference, Section, invalid
 from dspark_sim.traces.survival import Figures
+from dspark_sim.workloads import pauses
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
 
 Values = dict[str, Any]
@@ -57,18 +58,27 @@ def _length_kind(value: Any) -> str:
     return f"<{getattr(value, 'type', 'constant')}>"
 
 
+_BY_TYPE = Discriminator(
+    _length_kind,
+    custom_error_type="length",
+    custom_error_message="must be a number, or a distribution whose `type` is uniform, "
+    "lognormal, exponential or choice",
+)
 LengthSetting = Annotated[
     Annotated[Tokens, Tag("<constant>")]
     | Annotated[Uniform, Tag("<uniform>")]
     | Annotated[LogNormal, Tag("<lognormal>")]
     | Annotated[Exponential, Tag("<exponential>")]
     | Annotated[Choice, Tag("<choice>")],
-    Discriminator(
-        _length_kind,
-        custom_error_type="length",
-        custom_error_message="must be a number, or a distribution whose `type` is uniform, "
-        "lognormal, exponential or choice",
-    ),
+    _BY_TYPE,
+]
+PauseSetting = Annotated[
+    Annotated[pauses.Seconds, Tag("<constant>")]
+    | Annotated[pauses.UniformPause, Tag("<uniform>")]
+    | Annotated[pauses.LogNormalPause, Tag("<lognormal>")]
+    | Annotated[pauses.ExponentialPause, Tag("<exponential>")]
+    | Annotated[pauses.ChoicePause, Tag("<choice>")],
+    _BY_TYPE,
 ]
 References = Annotated[
     Annotated[Reference, Tag("<one>")] | Annotated[ProfileReferences, Tag("<many>")],

@@ -37,6 +37,7 @@ def _about_gains(panel: Panel, load_axis: str) -> list[str]:
         return [_best_point(panel.baseline, load_axis)]
     lines = [_at_sla(panel, featured, index) for index in range(len(featured.gains))]
     return [
+        *_about_sessions(panel, featured),
         *filter(None, lines),
         _at_equal_load(panel, featured),
         *_about_drafters(panel, featured),
@@ -117,6 +118,21 @@ def _at_equal_load(panel: Panel, featured: Curve) -> str:
     if behind := _loads(panel, featured, gains[_sides(panel, gains) < 0]):
         text += f" It is behind at {behind}."
     return text
+
+
+def _about_sessions(panel: Panel, featured: Curve) -> Iterator[str]:
+    """Pauses take as long under any policy, so a session gains far less than a call's speed."""
+    if "mean_session_s" not in featured.rows:
+        return
+    ours, theirs = (
+        curve.rows[~curve.rows["overloaded"]].set_index(panel.load_axis)["mean_session_s"]
+        for curve in (featured, panel.baseline)
+    )
+    if len(changes := (ours / theirs - 1).dropna()):
+        yield (
+            f"At equal load, {featured.variant.label} changes the time to complete a session by "
+            f"{_span(changes)} against {panel.baseline.variant.label}."
+        )
 
 
 def _about_drafters(panel: Panel, featured: Curve) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dspark_sim.errors import InputError
 from dspark_sim.experiment import user_code
@@ -24,6 +24,8 @@ from dspark_sim.traces.survival import Figures
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.workloads.log import RequestLog
 from dspark_sim.workloads.log_reader import LogFile, Need, read_log
+from dspark_sim.workloads.session_reader import SessionFile, digest_of, read_sessions
+from dspark_sim.workloads.sessions import SessionLog
 
 Content = TypeVar("Content", Trace, Profile)
 Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
@@ -31,7 +33,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Experiment
 
 @dataclass(frozen=True)
 class InputFile:
-    kind: str  # trace, profile, arrivals or lengths
+    kind: str  # trace, profile, arrivals, lengths or sessions
     name: str  # as the experiment writes it
     sha256: str
     content: Trace | Profile | LogFile
@@ -98,6 +100,20 @@ class Inputs:
             content = read_log(path, options, "required" if workload.arrivals else "unused", hashed)
             self.files[kind, path] = InputFile(kind, options.file, sha256(path), content)
         return self.log_files()[0][1].log
+
+    def session_log(self) -> SessionLog | None:
+        options, named_at = self.settings.workload.sessions, ("workload", "sessions", "file")
+        if options is None or options.file is None:
+            return None
+        path = self.document.folder_of(named_at) / os.path.expanduser(options.file)  # noqa: PTH111
+        if ("sessions", path) not in self.files:
+            if not (os.path.isfile(path) or os.path.isdir(path)):  # noqa: PTH112, PTH113
+                raise self.document.error(named_at, f"nothing is at '{path}'. Check the path.")
+            content = read_sessions(path, options)
+            self.files["sessions", path] = InputFile(
+                "sessions", options.file, digest_of(path), content
+            )
+        return cast(SessionFile, self.files["sessions", path].content).log
 
     def log_files(self) -> list[tuple[str, LogFile]]:
         return [(f.name, f.content) for f in self.files.values() if isinstance(f.content, LogFile)]

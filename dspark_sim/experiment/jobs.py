@@ -73,7 +73,8 @@ def attempt(job: Job) -> JobResult | Failure:
         return Failure.of(error)
     finally:
         # A cluster is a cycle, and its arrays must not pile up. Young objects are cheap to collect.
-        gc.collect(2 if job.scenario.workload.total_requests > _MANY_REQUESTS else 1)
+        workload = job.scenario.workload
+        gc.collect(2 if workload.sessions or workload.total_requests > _MANY_REQUESTS else 1)
 
 
 def _request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
@@ -96,6 +97,10 @@ def _request_table(served: Service, scenario: Scenario) -> pd.DataFrame:
         "tpot_ms": np.where(done & (sent["output_tokens"] > 1), served.tpot_ms, np.nan),
         "longest_gap_ms": np.where(done, sent["longest_gap_ns"] / NS_PER_MS, np.nan),
     }
+    if scenario.workload.sessions is not None:
+        columns["session"] = sent["session"] - scenario.workload.warm_up
+    if scenario.workload.sessions is not None or scenario.host_kv_tokens:
+        columns |= {name: sent[name] for name in ("host_tokens", "recomputed_tokens")}
     table = pd.DataFrame(columns | ({"met_slo": served.met} if served.is_judged else {}))
     return table.astype({"replica": "Int32", "rank": "Int32"})
 

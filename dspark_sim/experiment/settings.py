@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from dspark_sim.experiment.grid import (
     Domains,
     LengthSetting,
+    PauseSetting,
     References,
     SloSetting,
     TraceReference,
@@ -22,6 +23,7 @@ from dspark_sim.limits import (
     MAX_REPLICAS,
     MAX_SECONDS,
     MAX_STEP_TOKENS,
+    MAX_TOKENS,
 )
 from dspark_sim.metrics.service import Slo
 from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
@@ -30,6 +32,7 @@ from dspark_sim.schema import WHOLE, Count, Label, Reference, Section, Swept, Un
 from dspark_sim.sim.presets import Preset
 from dspark_sim.sim.routers import RouterName
 from dspark_sim.workloads.log_formats import ReadOptions
+from dspark_sim.workloads.session_reader import SessionOptions
 
 # A key, another that it cannot stand beside, and what to do.
 _CLASHES = (
@@ -39,6 +42,11 @@ _CLASHES = (
     ("arrivals", "burstiness", "Remove one: a replayed file brings its own bursts."),
     ("schedule", "rate", "Remove one."),
     ("schedule", "requests", "Remove `requests`: the schedule decides how many there are."),
+    ("sessions", "arrivals", "Remove one. Sessions start by `concurrency` or `rate`."),
+    ("sessions", "schedule", "Sessions start by `concurrency` or `rate`."),
+    ("sessions", "lengths", "Remove one."),
+    ("sessions", "classes", "Remove one."),
+    ("sessions", "requests", "Set `sessions.count` instead."),
 )
 
 
@@ -53,6 +61,35 @@ class ArrivalsFile(LengthsFile):
 
 def _as_section(value: Any) -> Any:
     return {"file": value} if isinstance(value, str | os.PathLike) else value
+
+
+class SessionSettings(SessionOptions):
+    """Recorded in `file`, or generated. `input_tokens` is then what each turn adds."""
+
+    file: Reference | None = None
+    """A file, or a folder of them."""
+    count: Annotated[int, Field(ge=1, le=MAX_MEASURED_REQUESTS), WHOLE] | None = None
+    """Measured per repeat. The default grows with the load."""
+    turns: LengthSetting | None = None
+    """Calls in a session."""
+    think_s: PauseSetting = 0.0
+    """From the end of a call to the next one: a user's or a tool's time."""
+    system_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS), WHOLE] = 0
+    """At the start of every prompt, and the same in all sessions."""
+    first_input_tokens: LengthSetting | None = None
+    """What the first turn adds, in place of `input_tokens`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.file or self.turns):
+            raise invalid("needs a `file` of recorded sessions, or `turns` to generate them.")
+        generating = {"turns", "think_s", "system_tokens", "first_input_tokens"}
+        unused = generating if self.file else SessionOptions.model_fields.keys()
+        for key in sorted(self.model_fields_set & unused):
+            raise invalid(
+                f"has no effect {'with' if self.file else 'without'} `file`. Remove it.", key
+            )
+        return self
 
 
 class PeriodSettings(Section):
@@ -92,6 +129,10 @@ class WorkloadSettings(Section):
         Annotated[LengthsFile, BeforeValidator(_as_section, Reference | LengthsFile)] | None
     ) = None
     """A file whose rows give the lengths of generated requests."""
+    sessions: (
+        Annotated[SessionSettings, BeforeValidator(_as_section, Reference | SessionSettings)] | None
+    ) = None
+    """Calls that wait for one another. `concurrency` and `rate` then count sessions."""
     requests: Swept[Annotated[int, Field(ge=1, le=MAX_MEASURED_REQUESTS), WHOLE]] | None = None
     """Measured per repeat. The default grows with the load, or is all of `arrivals`."""
     input_tokens: Swept[LengthSetting] = [1024]
@@ -128,7 +169,10 @@ class WorkloadSettings(Section):
 
     @model_validator(mode="after")
     def _check_classes_and_lengths(self) -> Self:
-        classes, from_file = self.classes or (), self.arrivals or self.lengths
+        classes, from_file = (
+            self.classes or (),
+            self.arrivals or self.lengths or (self.sessions and self.sessions.file),
+        )
         for index, kind in enumerate(classes):
             if kind.name in [other.name for other in classes[:index]]:
                 raise invalid(f"two classes are named '{kind.name}'. Rename one.", "classes", index)
@@ -163,9 +207,15 @@ class EngineSettings(Section):
     max_queue: Swept[Count] | None = None
     """Waiting requests per replica. One more is rejected."""
     prefix_cache: Swept[bool] = [False]
-    """Reuse the KV of prompts' beginnings, by the block hashes in `workload.arrivals`."""
+    """Reuse the KV of prompts' beginnings, in sessions or by the block hashes in `arrivals`."""
     prefix_hit_rate: Swept[Annotated[float, Field(ge=0, le=1)]] = [0.0]
     """The share of every prompt that needs no computing."""
+    host_kv_tokens: Swept[Annotated[int, Field(ge=0, le=10**12), WHOLE]] = [0]
+    """Of the prefix cache, in each replica's host memory."""
+    host_kv_ms_per_token: Swept[Milliseconds] | None = None
+    """To load a hit from there. The default is the profile's."""
+    host_kv_policy: Swept[Literal["write_back", "write_through"]] = ["write_back"]
+    """The host takes what the GPU evicts, or copies what it holds, as under either preset."""
 
     @property
     def caches_by_default(self) -> bool:
@@ -177,6 +227,8 @@ class EngineSettings(Section):
     def _check(self) -> Self:
         if any(self.prefix_cache) and any(self.prefix_hit_rate):
             raise invalid("is what `prefix_cache` finds out. Remove one.", "prefix_hit_rate")
+        if any(self.host_kv_tokens) and not (any(self.prefix_cache) or self.caches_by_default):
+            raise invalid("extends the prefix cache. Set `prefix_cache: true`.", "host_kv_tokens")
         for key in ("prefix_cache", "prefix_hit_rate"):
             if any(getattr(self, key)) and "none" in self.prefill:
                 raise invalid("has no effect with `prefill: none`. Remove one of them.", key)
@@ -283,11 +335,15 @@ class Experiment(Section):
         engine, workload, names = self.engine, self.workload, self.profiles
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise invalid(f"two of them are named '{twice[0]}'. Remove or rename one.", "profile")
-        if any(engine.prefix_cache) and workload.arrivals is None:
-            cause = "needs `workload.arrivals` with block hashes. Or state `prefix_hit_rate`."
-            raise invalid(cause, "engine", "prefix_cache")
+        has_texts = workload.arrivals or workload.sessions
+        for key in ("prefix_cache", "host_kv_tokens"):
+            if any(getattr(engine, key)) and not has_texts:
+                cause = "needs `workload.arrivals` with block hashes, or `workload.sessions`."
+                raise invalid(f"{cause} Or state `prefix_hit_rate`.", "engine", key)
+        if "session-affine" in self.cluster.router and not workload.sessions:
+            raise invalid("session-affine needs `workload.sessions`.", "cluster", "router")
         if "prefix-affine" in self.cluster.router and not (
-            any(engine.prefix_cache) or (engine.caches_by_default and workload.arrivals)
+            any(engine.prefix_cache) or (engine.caches_by_default and has_texts)
         ):
             raise invalid("prefix-affine needs `engine.prefix_cache: true`.", "cluster", "router")
         if engine.max_queue and not workload.is_open:

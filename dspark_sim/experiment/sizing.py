@@ -7,22 +7,28 @@ from typing import Any
 import numpy as np
 
 from dspark_sim import limits
+from dspark_sim.errors import InputError
 from dspark_sim.experiment.grid import Values, combination_count
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.limits import MAX_MEASURED_REQUESTS, MAX_REQUESTS, MAX_SECONDS
+from dspark_sim.limits import MAX_MEASURED_REQUESTS, MAX_REQUESTS, MAX_SECONDS, MAX_TURNS
 from dspark_sim.profiles.costs import Batch, costs_of, step_cost
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.scenario import Scenario
-from dspark_sim.workloads.lengths import mean_length
+from dspark_sim.workloads.lengths import mean_length, representative_lengths
+from dspark_sim.workloads.sessions import GeneratedSessions, SessionLog, Sessions
 from dspark_sim.workloads.traffic import (
+    NS_PER_S,
     OPEN_LOOP_REQUESTS,
+    OPEN_LOOP_SESSIONS,
     Period,
     RequestClass,
     Workload,
     request_counts,
+    session_counts,
 )
 
 _LONG_PROBE = 100_000
+_USUAL_TOK_S = 50  # only to weigh long sessions against short ones
 _TOO_SLOW = f"makes years of arrivals, over the limit of {MAX_SECONDS:,.0f} s. Raise it."
 
 
@@ -37,6 +43,8 @@ def workloads(
     if traffic.is_timed:
         whole = _timed(inputs, values, traffic)
         return whole, None if traffic.concurrency else whole
+    if traffic.sessions is not None:
+        return _of_sessions(inputs, values, profile, traffic, traffic.sessions)
 
     rate = traffic.rate
     input_tokens, output_tokens = traffic.overall_lengths()
@@ -69,6 +77,64 @@ def workloads(
     return measured, sized(requests, steady=True)
 
 
+def _of_sessions(
+    inputs: Inputs, values: Values, profile: Profile, traffic: Workload, sessions: Sessions
+) -> tuple[Workload, Workload | None]:
+    sample, rate, calls = sessions.sample, traffic.rate, traffic.calls_per_session
+    pauses_s = np.bincount(sample.session, sample.pause_ns / NS_PER_S)
+    lives_s = pauses_s + np.bincount(sample.session, sample.output_tokens / _USUAL_TOK_S)
+    in_progress: float | None = traffic.concurrency
+    if in_progress is None:  # by Little's law, as if each call computed only what it adds
+        assert rate is not None
+        by_call = values | {"rate": rate * calls, "prefix_hit_rate": 1 - 1 / calls}
+        means = float(sample.input_tokens.mean()), float(sample.output_tokens.mean())
+        in_progress = rate * pauses_s.mean() + _requests_in_flight(by_call, profile, *means)
+
+    def sized(count: int | None, steady: bool) -> Workload:
+        counts = session_counts(in_progress, lives_s, rate is None, count, steady)
+        if (total := round(sum(counts) * calls)) > MAX_REQUESTS:
+            cause = f"needs {_over(total, 'calls with its warm-up and cool-down', MAX_REQUESTS)}."
+            raise inputs.document.error(("workload",), f"{cause} Lower the load or `count`.")
+        if sum(counts) / (rate or math.inf) > MAX_SECONDS:
+            raise inputs.document.error(("workload", "rate"), _TOO_SLOW)
+        if pauses_s.max() * (1 + sum(counts) / in_progress) > 10 * MAX_SECONDS:
+            raise inputs.document.error(
+                ("workload", "sessions"), "last for centuries. Cut the pauses."
+            )
+        return replace(traffic, requests=counts[0], warm_up=counts[1], cool_down=counts[2])
+
+    count, steady = values["sessions"].count, inputs.settings.measure == "steady"
+    if isinstance(sessions, SessionLog) and not (count or steady):
+        count = sessions.sessions
+    measured = sized(count, steady)
+    if traffic.concurrency is not None:
+        return measured, None
+    return measured, sized(max(measured.requests, OPEN_LOOP_SESSIONS), steady=True)
+
+
+def _sessions(inputs: Inputs, values: Values) -> Sessions | None:
+    if (own := values["sessions"]) is None or own.file:
+        return inputs.session_log()
+    new_tokens, error = values["input_tokens"], inputs.document.error
+    if representative_lengths(own.turns).max() > MAX_TURNS:
+        raise error(
+            ("workload", "sessions", "turns"), f"is over the limit of {MAX_TURNS:,}. Lower it."
+        )
+    sessions = GeneratedSessions(
+        own.turns,
+        own.think_s,
+        own.system_tokens,
+        own.first_input_tokens or new_tokens,
+        new_tokens,
+        values["output_tokens"],
+    )
+    try:
+        sessions.sample  # noqa: B018
+    except InputError as too_long:
+        raise error(("workload", "sessions"), str(too_long)) from None
+    return sessions
+
+
 def _traffic(inputs: Inputs, values: Values) -> Workload:
     """All but the number of requests."""
     multiplier, log = values["load_multiplier"] or 1.0, inputs.request_log()
@@ -99,6 +165,7 @@ def _traffic(inputs: Inputs, values: Values) -> Workload:
             for kind in values["classes"] or ()
         ),
         timeout_s=values["timeout_s"],
+        sessions=_sessions(inputs, values),
     )
 
 
@@ -177,9 +244,8 @@ def check_memory(inputs: Inputs, scenario: Scenario) -> None:
     pools = {"dp_ranks": scenario.replicas * scenario.dp_ranks}
     if pool := scenario.prefill_pool:
         pools["prefill_replicas"] = pool.replicas * pool.dp_ranks
-    batch = min(
-        scenario.max_num_seqs, scenario.max_num_batched_tokens, scenario.workload.total_requests
-    )
+    requests = round(scenario.workload.total_requests * scenario.workload.calls_per_session)
+    batch = min(scenario.max_num_seqs, scenario.max_num_batched_tokens, requests)
     for key, ranks in pools.items():
         if ranks > limits.MAX_RANKS:
             cause = f"makes {_over(ranks, 'ranks in all', limits.MAX_RANKS)}. Lower it."

@@ -157,7 +157,7 @@ def _with_preset_defaults(
     gpu = gpu_named_in((variant.profile or profile).provenance.hardware or "")
     defaults = preset_defaults(values["preset"], variant.policy, values["dp_ranks"], gpu)
     if engine.caches_by_default and values["prefill"] != "none":
-        defaults["prefix_cache"] = log is not None and log.hashes is not None
+        defaults["prefix_cache"] = bool(workload.sessions or (log and log.hashes))
     return values | {key: defaults[key] for key in defaults.keys() - engine.model_fields_set}
 
 
@@ -185,8 +185,19 @@ def _scenario(
         if values["prefill_replicas"]
         else None,
         preset=values["preset"],
+        host_kv_tokens=values["host_kv_tokens"],
+        host_kv_ms_per_token=_host_kv_ms_per_token(inputs, values, profile),
+        host_kv_policy=values["host_kv_policy"],
         speed_floors=tuple((slo and slo.user_tok_s) or 0.0 for slo in inputs.settings.slos),
     )
+
+
+def _host_kv_ms_per_token(inputs: Inputs, values: Values, profile: Profile) -> float:
+    """The cache is in the pool that computes prompts."""
+    if values["prefill_replicas"] and values["prefill_profile"]:
+        profile = inputs.profile(values["prefill_profile"], ("cluster", "prefill_profile"))
+    stated: float | None = values["host_kv_ms_per_token"]
+    return (profile.host_kv_ms_per_token or 0.0) if stated is None else stated
 
 
 def _prefill_pool(

@@ -12,6 +12,7 @@ from dspark_sim.experiment.comparison import (
     Curve,
     Panel,
     held_back,
+    measured_count,
     mostly_rejected,
     too_few_requests,
 )
@@ -64,7 +65,7 @@ def list_assumptions(
     texts = [major(text) for text in inputs.document.warnings()]
     texts += [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
     texts += about_ranges(inputs, points, outcomes)
-    texts += _about_settings(inputs, points)
+    texts += [*_about_settings(inputs, points), *_about_caching(inputs, points)]
     # In turns, so that one file's many caveats do not bury another's first.
     files = sorted(inputs.files.values(), key=lambda file: not isinstance(file.content, LogFile))
     by_file = (_about_file(inputs, file) for file in files)
@@ -155,6 +156,36 @@ def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         yield minor(
             "With data-parallel ranks, the profile is taken to describe one rank: its GPUs, its KV "
             "pool, and its step time by its own tokens."
+        )
+
+
+def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
+    engine, scenarios = inputs.settings.engine, [point.scenario for point in points]
+    if inputs.settings.workload.sessions:
+        if not any(
+            own.prefix_cache or own.prefix_hit_rate or own.prefill == "none" for own in scenarios
+        ):
+            yield major(
+                "Every call computes its whole prompt again. Engines cache it by default: set "
+                "`engine.prefix_cache: true`."
+            )
+        if not any("affine" in name for name in inputs.settings.cluster.router) and any(
+            own.prefix_cache and own.gpus > own.profile.gpus for own in scenarios
+        ):
+            yield major(
+                "The router sends a session's calls to any replica, so many miss their cache. To "
+                "keep them together, set `cluster.router: session-affine`."
+            )
+    tiered = [own for own in scenarios if own.host_kv_tokens]
+    if engine.host_kv_ms_per_token is None and any(not own.host_kv_ms_per_token for own in tiered):
+        yield major("Loading KV from the host is free. Set `engine.host_kv_ms_per_token`.")
+    if any(
+        own.host_kv_policy == "write_through" and own.host_kv_tokens <= (own.kv_tokens or 0)
+        for own in tiered
+    ):
+        yield (
+            "The host tier is no larger than the KV pool that it copies, so it adds little. Raise "
+            "`host_kv_tokens`, or set `host_kv_policy: write_back`."
         )
 
 
@@ -255,12 +286,12 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             "offered rate may have been served."
         )
     if (few := too_few_requests(summary)).any():
+        unit, key = ("sessions", "sessions.count") if "sessions" in summary else ("requests",) * 2
         yield major(
-            "Fewer requests were measured than twice the concurrency, so the run is too short "
-            f"to show that load: {where(few)}. Raise `workload.requests`."
+            f"Fewer {unit} were measured than twice the concurrency, so the run is too short "
+            f"to show that load: {where(few)}. Raise `workload.{key}`."
         )
-    measured = summary["completed"] + summary["rejected"]
-    if (thin := summary["concurrency"].isna() & (measured < _MIN_ARRIVALS)).any():
+    if (thin := summary["concurrency"].isna() & (measured_count(summary) < _MIN_ARRIVALS)).any():
         yield major(
             f"Fewer than {_MIN_ARRIVALS} arrivals were measured, so throughput and latencies "
             f"say little about that rate: {where(thin)}. Send more requests."

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from dspark_sim.metrics.intervals import Floats
+from dspark_sim.metrics.sessions import spans_of
 from dspark_sim.schema import Section
 from dspark_sim.sim.cluster import Records
 from dspark_sim.sim.state import NONE, NS_PER_MS
@@ -78,9 +79,16 @@ def limits_ttft(slos: Sequence[Slo | None]) -> bool:
     return any(slo and (slo.ttft_ms or slo.e2e_ms or slo.deadline_s) for slo in slos)
 
 
+def measured_requests(records: Records, workload: Workload) -> NDArray[Any]:
+    if workload.sessions is None:
+        return records.requests[workload.measured]
+    session, measured = records.requests["session"], workload.measured
+    return np.asarray(records.requests[(session >= measured.start) & (session < measured.stop)])
+
+
 def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:
     """`slos` has one entry for each class, or one in all if there are no classes."""
-    sent = records.requests[workload.measured]
+    sent = measured_requests(records, workload)
     client_wait_ms = (sent["sent_ns"] - sent["due_ns"]) / NS_PER_MS * workload.is_open
     ttft_ms = (sent["first_token_ns"] - sent["sent_ns"]) / NS_PER_MS
     decode_ms = (sent["finish_ns"] - sent["first_token_ns"]) / NS_PER_MS
@@ -146,11 +154,14 @@ def is_short(workload: Workload, lifetimes_s: Sequence[float]) -> bool:
 
 def _growth(records: Records, workload: Workload) -> float:
     """The backlog's trend, from the middle of the warm-up to the last measured arrival."""
-    finish_ns, measured = records.requests["finish_ns"], workload.measured
+    sent_ns, finish_ns = records.requests["sent_ns"], records.requests["finish_ns"]
+    if workload.sessions is not None:
+        sent_ns, finish_ns, _ = spans_of(records.requests)
+    measured = workload.measured
     arrivals = np.arange(measured.start // 2, measured.stop)
     if len(arrivals) < 2:
         return 0.0
-    sent_ns = records.requests["sent_ns"][arrivals]
+    sent_ns = sent_ns[arrivals]
     left = np.searchsorted(np.sort(finish_ns[finish_ns != NONE]), sent_ns, side="right")
     backlog = np.maximum(0, arrivals + 1 - left)
     growth = np.polyfit(arrivals, backlog, deg=1)[0] * len(arrivals)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dspark_sim.metrics.intervals import ci95
 from dspark_sim.metrics.service import Flags, Service
+from dspark_sim.metrics.sessions import session_metrics
 from dspark_sim.sim.cluster import Records
 from dspark_sim.workloads.traffic import NS_PER_S, Workload
 
@@ -26,6 +27,8 @@ _WITH_INTERVALS = (
     "verify_len",
     "wasted_fraction",
     "slo_attainment",
+    "mean_session_s",
+    "session_attainment",
 )
 
 
@@ -48,6 +51,9 @@ def summarise(records: Records, served: Service, workload: Workload, gpus: int) 
         "verify_len": _ratio(counts["verified_tokens"], counts["rounds"]),
         "wasted_fraction": _ratio(counts["rejected_drafts"], counts["verified_tokens"]),
     }
+    if workload.sessions is not None:
+        met = served.met if served.is_judged else None
+        metrics |= session_metrics(served.requests, met, duration_s)
     return metrics | (_against_slo(records, served, everyone) if served.is_judged else {})
 
 
@@ -67,10 +73,14 @@ def summarise_classes(records: Records, served: Service, classes: int) -> list[M
 def optional_metrics(served: Service) -> Metrics:
     """Those that are reported only where a setting makes them matter."""
     cached, inputs = (_sum(served, f, served.served) for f in ("cached_tokens", "input_tokens"))
+    on_host = _sum(served, "host_tokens", served.served)
     return {
         "queue_full": int(served.requests["queue_full"].sum()),
         "timed_out": int(served.requests["timed_out"].sum()),
         "cached_fraction": _ratio(cached, inputs),
+        "gpu_hit_fraction": _ratio(cached - on_host, inputs),
+        "host_hit_fraction": _ratio(on_host, inputs),
+        "recomputed_fraction": _ratio(_sum(served, "recomputed_tokens", served.served), inputs),
     }
 
 

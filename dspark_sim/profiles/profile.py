@@ -146,6 +146,8 @@ class Profile(Section):
     """From sending a request to its reaching the scheduler: network, parsing and tokenising."""
     kv_tokens: Count | None = None
     kv_bytes: KvBytes | None = None
+    host_kv_ms_per_token: Milliseconds | None = None
+    """To load KV from host memory. It is the default of the engine's key."""
     max_context: Count | None = None
     """A request with more tokens, input and output together, is rejected."""
     error_band: ErrorBand | None = None

@@ -10,7 +10,7 @@ from dspark_sim.experiment.differences import GAIN_COLUMNS, best_at_each_load, d
 from dspark_sim.experiment.explanation import Explanation
 from dspark_sim.metrics.summary import METRIC_NAMES
 from dspark_sim.profiles.costs import verify_ms
-from dspark_sim.report.curves import LOAD_TITLES, add_legend, load_ticks, policy_styles
+from dspark_sim.report.curves import add_legend, load_ticks, load_title, policy_styles
 from dspark_sim.report.fonts import choose_fonts, wrapped
 from dspark_sim.report.style import (
     COLOURS,
@@ -149,7 +149,7 @@ def _best_fixed_figure(panel: Panel, styles: Styles) -> Figure:
     gain = found[column].mask(found["overloaded"] | found["reference_overloaded"])
     gains.axhline(0, color=COLOURS[0], linewidth=1.2)
     gains.errorbar(loads, gain, found[f"{column}_ci95"].fillna(0), elinewidth=0.7, **style)
-    gains.set(xlabel=LOAD_TITLES[panel.load_axis])
+    gains.set(xlabel=load_title(panel.load_axis, panel.baseline.rows))
     gains.set_ylabel(f"Gain in\n{METRIC_NAMES[panel.deciding_metric]}")
     gains.yaxis.set_major_formatter(lambda value, _: f"{100 * value:z.4g}%".replace("-", "−"))
     gains.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import simpy
@@ -85,11 +85,14 @@ class Clients:
         self.depart(request_id)
 
     def depart(self, request_id: int) -> None:
-        self._departed += 1
         if self._followers:
             for follower in self._followers.get(request_id, ()):
                 self._due_ns[follower] += int(self._env.now)
                 Moment(self._env).at(self._due_ns[follower], Phase.SEND).then(self._send, follower)
+        self._count_departure(request_id)
+
+    def _count_departure(self, request_id: int) -> None:
+        self._departed += 1
         if self._vacancy is not None:
             self._vacancy.at(self._env.now, Phase.SEND)
             self._vacancy = None
@@ -98,12 +101,18 @@ class Clients:
         if not edges and self._departed >= self._measured.start:
             self._mark_window_edge()
         if len(edges) == 1 and self._departed >= self._measured.stop:
-            all_gone = self._departed == len(self._requests)
+            all_gone = self._departed == self._workload.total_requests
             if self._env.now > edges[0][0] or all_gone:
                 self._mark_window_edge()
         if len(edges) == 2 and not self.done:
-            self._first_pending = self._first_in_flight(self._first_pending)
-            self.done = self._first_pending >= self._measured.stop
+            self.done = self._measured_have_left()
+
+    def _measured_have_left(self) -> bool:
+        self._first_pending = self._first_in_flight(self._first_pending)
+        return bool(self._first_pending >= self._measured.stop)
+
+    def _holding_places(self) -> int:
+        return self.sent - self._departed
 
     def _send_requests(self) -> ProcessGenerator:
         """Send each request once it is due and there is a vacancy. In a closed loop all are due.
@@ -114,7 +123,7 @@ class Clients:
         for follower in np.flatnonzero(waits_for != NONE).tolist():
             self._followers.setdefault(waits_for.item(follower), []).append(follower)
         for request_id in np.flatnonzero(waits_for == NONE).astype(np.int32).data:
-            while cap is not None and self.sent - self._departed >= cap:
+            while cap is not None and self._holding_places() >= cap:
                 self._vacancy = Moment(env)
                 yield self._vacancy
             if self._due_ns[request_id] > env.now:
@@ -152,3 +161,35 @@ class Clients:
 
     def _mark_window_edge(self) -> None:
         self.window_edges.append((int(self._env.now), self._counts_now()))
+
+
+class SessionClients(Clients):
+    """The concurrency, the warm-up and the window count sessions instead of requests.
+
+    A session holds its place from its first call until all its calls have left, served or not.
+    """
+
+    def __init__(
+        self, env: simpy.Environment, workload: Workload, requests: Array[Request], *actions: Any
+    ) -> None:
+        super().__init__(env, workload, requests, *actions)
+        self._session, self._waits_for = requests["session"].data, requests["waits_for"].data
+        self._calls_left = np.bincount(requests["session"]).data
+        self._begun, self._measured_left = 0, workload.requests
+
+    def _send(self, request_id: int) -> None:
+        self._begun += self._waits_for[request_id] == NONE
+        super()._send(request_id)
+
+    def _count_departure(self, request_id: int) -> None:
+        session = self._session[request_id]
+        self._calls_left[session] -= 1
+        if not self._calls_left[session]:
+            self._measured_left -= self._measured.start <= session < self._measured.stop
+            super()._count_departure(request_id)
+
+    def _measured_have_left(self) -> bool:
+        return not self._measured_left
+
+    def _holding_places(self) -> int:
+        return self._begun - self._departed

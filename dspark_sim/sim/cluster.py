@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
 from dspark_sim.jit import Array
-from dspark_sim.sim.clients import Clients, Moment, Phase
+from dspark_sim.sim.clients import Clients, Moment, Phase, SessionClients
 from dspark_sim.sim.pool import Pool, StepSizes
 from dspark_sim.sim.routers import Router
 from dspark_sim.sim.state import COUNT_NAMES, NEVER_NS, NONE, NS_PER_MS, Request
@@ -59,7 +59,8 @@ class Cluster:
         self.pools[-1].on_leave = self._finish
         self._tallies: list[NDArray[np.float64]] = []
         send = partial(self._travel, stages[0])
-        self.clients = Clients(env, workload, requests, send, self._abort, self._at_window_edge)
+        clients = Clients if workload.sessions is None else SessionClients
+        self.clients = clients(env, workload, requests, send, self._abort, self._at_window_edge)
 
     def run(self) -> Records:
         try:

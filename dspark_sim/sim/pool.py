@@ -119,7 +119,7 @@ def _new_state(
         replicas * dp_ranks,
         free_blocks=engine.kv_blocks,
         reserve_ratio=FIRST_RESERVE_RATIO,
-        **dict.fromkeys(("first_waiting", "last_waiting", "oldest_idle", "newest_idle"), NONE),
+        **dict.fromkeys(("first_waiting", "last_waiting"), NONE),
     )
     slots = min(engine.max_seqs, len(requests))
     running, ring = new_integers(len(ranks), slots), (len(ranks), engine.pipeline_steps + 1)

@@ -33,7 +33,7 @@ def preset_defaults(
         defaults = {"max_num_batched_tokens": max(1, 8192 // dp_ranks)}
         if policy.drafter:
             defaults["max_num_seqs"] = max(1, _SGLANG_SPECULATIVE_REQUESTS // dp_ranks)
-    return {"prefill": _PREFILL[preset], **defaults}
+    return {"prefill": _PREFILL[preset], "host_kv_policy": "write_through", **defaults}
 
 
 def with_preset(scenario: Scenario, preset: Preset) -> Scenario:

@@ -8,8 +8,11 @@ import numpy as np
 
 from dspark_sim.sim.kv_cache import count_cached_segments
 from dspark_sim.sim.pool import Pool
+from dspark_sim.sim.state import GPU, HOST
 
-RouterName = Literal["least-loaded", "round-robin", "power-of-two", "prefix-affine"]
+RouterName = Literal[
+    "least-loaded", "round-robin", "power-of-two", "prefix-affine", "session-affine"
+]
 Router = Callable[[int], int]
 
 # Without a bound, one system prompt would draw every request to one rank.
@@ -42,13 +45,30 @@ def _power_of_two(pool: Pool, random: np.random.Generator) -> Router:
 
 def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
     """The longest cached prefix among ranks that are not much busier than the least loaded."""
-    loads, cached = pool.loads, np.zeros_like(pool.loads)
+    loads, by_tier = pool.loads, np.zeros(2 * len(pool.loads), np.int64)
 
     def route(request_id: int) -> int:
-        count_cached_segments(pool.state.cache, pool.state.requests, request_id, cached)
+        count_cached_segments(pool.state.cache, pool.state.requests, request_id, by_tier)
+        cached = np.maximum(by_tier[GPU::2], by_tier[HOST::2])
         cached[loads > _AFFINE_LOAD_RATIO * loads.min() + _AFFINE_LOAD_SLACK] = -1
         best = np.flatnonzero(cached == cached.max())
         return int(best[loads[best].argmin()])
+
+    return route
+
+
+def _session_affine(pool: Pool, _: np.random.Generator) -> Router:
+    """A session stays where it began: on the least loaded rank that has had the fewest."""
+    loads, given, sessions = pool.loads, np.zeros_like(pool.loads), pool.state.requests["session"]
+    rank_of: dict[int, int] = {}
+
+    def route(request_id: int) -> int:
+        session = sessions.item(request_id)
+        if session not in rank_of:
+            least = np.flatnonzero(loads == loads.min())
+            rank_of[session] = int(least[given[least].argmin()])
+            given[rank_of[session]] += 1
+        return rank_of[session]
 
     return route
 
@@ -62,4 +82,5 @@ ROUTERS: dict[RouterName, Callable[[Pool, np.random.Generator], Router]] = {
     "round-robin": _round_robin,
     "power-of-two": _power_of_two,
     "prefix-affine": _prefix_affine,
+    "session-affine": _session_affine,
 }

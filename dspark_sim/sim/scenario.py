@@ -1,12 +1,12 @@
 """Everything that decides a run, and the cluster that it describes."""
 
-import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import simpy
 
-from dspark_sim.jit import Array, new_records
+from dspark_sim.jit import Array, new_integers, new_records
 from dspark_sim.policies.fixed import NoSpeculation
 from dspark_sim.policies.policy import Policy, new_decodes
 from dspark_sim.policies.python import PythonPolicy
@@ -14,15 +14,25 @@ from dspark_sim.policies.table import new_rule
 from dspark_sim.profiles.drafters import pipeline_steps
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.cluster import Cluster, Stage
-from dspark_sim.sim.kv_cache import new_cache
 from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.python_policy import PythonRank
 from dspark_sim.sim.routers import RouterName, new_router
-from dspark_sim.sim.state import NONE, UNLIMITED_KV_TOKENS, Cache, Engine, Request
+from dspark_sim.sim.state import (
+    NONE,
+    NS_PER_MS,
+    UNLIMITED_KV_TOKENS,
+    Cache,
+    Engine,
+    HostTier,
+    IdleList,
+    Request,
+    Segment,
+)
 from dspark_sim.sim.statistics import new_tally
 from dspark_sim.sim.step import Setup
 from dspark_sim.traces.replay import Replay, lay_out, place_cursors
 from dspark_sim.traces.trace import Trace
+from dspark_sim.workloads.texts import Texts, texts_of
 from dspark_sim.workloads.traffic import Traffic, Workload, generate, own_domains, random_stream
 
 _UNBOUNDED_QUEUE = 2**62
@@ -56,11 +66,14 @@ class Scenario:
     router: RouterName
     dp_ranks: int = 1
     max_queue: int | None = None
-    prefix_cache: bool = False  # from the block hashes of `workload.arrivals`
+    prefix_cache: bool = False  # from sessions, or the block hashes of `workload.arrivals`
     prefix_hit_rate: float = 0.0
     prefill_pool: PrefillPool | None = None  # the replicas above then only decode
     preset: str | None = None  # the engine whose defaults hold where the profile is silent
     speed_floors: tuple[float, ...] = ()  # by class, in tok/s: what a policy is shown of the SLO
+    host_kv_tokens: int = 0  # of a rank that has the prefix cache
+    host_kv_ms_per_token: float = 0.0
+    host_kv_policy: str = "write_back"
 
     @property
     def gpus(self) -> int:
@@ -115,9 +128,10 @@ def build_cluster(
     env, replay = simpy.Environment(), lay_out(scenario.policy.view_of(scenario.trace))
     traffic = generate(scenario.workload, seed, repeat)
     requests = _new_requests(scenario, traffic, replay)
-    cache = _new_cache(scenario, traffic, requests)
+    texts = _place_texts(scenario, traffic, requests) if scenario.prefix_cache else None
 
     def stage(part: Scenario, name: str, *delay_ms: float) -> Stage:
+        cache = _new_cache(part, None if name == "decode" else texts)
         pool = _new_pool(env, part, replay, requests, cache, step_statistics)
         route = new_router(part.router, pool, random_stream(f"{name} router", seed, repeat))
         return Stage(pool, route, *delay_ms)
@@ -183,6 +197,8 @@ def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> Array
     requests = new_records(Request, len(traffic.due_ns), **unset)
     for field in ("due_ns", "input_tokens", "output_tokens", "request_class"):
         requests[field] = getattr(traffic, field)
+    if (calls := traffic.calls) is not None:
+        requests["session"], requests["waits_for"] = calls.session, calls.waits_for
     requests["rejected"] = traffic.full_tokens > engine.kv_blocks * engine.block_size
     if max_context := scenario.profile.max_context:
         requests["rejected"] |= traffic.input_tokens + traffic.output_tokens > max_context
@@ -198,16 +214,43 @@ def _new_requests(scenario: Scenario, traffic: Traffic, replay: Replay) -> Array
     return requests
 
 
-def _new_cache(scenario: Scenario, traffic: Traffic, requests: Array[Request]) -> Cache:
-    """A segment is the least that is both whole hashed blocks and whole KV blocks."""
-    log = scenario.workload.arrivals
-    if not scenario.prefix_cache or log is None or log.hashes is None:
-        return new_cache()
-    segment_tokens = math.lcm(log.hashes.block_tokens, scenario.block_size)
-    segments = traffic.full_tokens // segment_tokens
-    requests["segments"], requests["first_segment"] = segments, np.cumsum(segments) - segments
-    with_next_token = (
-        scenario.engine.hash_covers_next_token and segment_tokens == scenario.block_size
+def _place_texts(scenario: Scenario, traffic: Traffic, requests: Array[Request]) -> Texts | None:
+    texts = texts_of(
+        scenario.workload, traffic, scenario.block_size, scenario.engine.hash_covers_next_token
     )
-    prefixes = log.hashes.prefixes_of(traffic.log_rows, segments, segment_tokens, with_next_token)
-    return new_cache(prefixes, segment_tokens // scenario.block_size)
+    for field in ("first_segment", "segments", "prefix_offset") if texts else ():
+        requests[field] = getattr(texts, field)
+    return texts
+
+
+def _new_cache(scenario: Scenario, texts: Texts | None) -> Cache:
+    """Without `texts`, nothing is cached."""
+    ranks, host, copies = scenario.replicas * scenario.dp_ranks, HostTier(), 0
+    if texts is None:
+        texts = Texts(0, new_integers(0), 0, new_integers(0), new_integers(0))
+    else:
+        if host_segments := scenario.host_kv_tokens // texts.segment_tokens:
+            host = HostTier(
+                host_segments,
+                float(scenario.host_kv_ms_per_token * NS_PER_MS),
+                writes_through=scenario.host_kv_policy == "write_through",
+                writes_output=scenario.prefill == "first",
+            )
+        gpu_segments = (scenario.kv_tokens or UNLIMITED_KV_TOKENS) // texts.segment_tokens
+        copies = sum(
+            min(ranks * min(room, texts.distinct), int(texts.segments.sum()))
+            for room in (gpu_segments, host_segments)
+        )
+    by_prefix: Any = np.full(texts.distinct, NONE, np.int32), np.zeros(texts.distinct, np.bool_)
+    return Cache(
+        texts.prefixes,  # type: ignore[arg-type]
+        texts.common_segments,
+        by_prefix[0],
+        by_prefix[1],
+        new_records(Segment, copies),  # memory is touched only as they are used
+        np.array([NONE, 0]),  # type: ignore[arg-type]
+        new_records(IdleList, 2 * ranks, oldest=NONE, newest=NONE),
+        texts.segment_tokens // scenario.block_size,
+        texts.segment_tokens,
+        host,
+    )

@@ -2,6 +2,8 @@
 
 With asynchronous scheduling, a step is planned while others are in flight. Their drafts then count
 as accepted for KV, and as rejected for the output's length.
+
+A hit on the host is loaded while vLLM runs steps without the request, and during SGLang's prefill.
 """
 
 import numpy as np
@@ -26,15 +28,16 @@ _TOKENS_AFTER_RETRACTION = 20
 
 
 @inner_kernel
-def plan_step(rank: Rank, engine: Engine, k: int) -> bool:
+def plan_step(rank: Rank, engine: Engine, k: int, now_ns: int) -> bool:
     """Add a plan with up to k drafts a request to the rank's plans. An empty one is dropped."""
     own = rank.own
     place = own.first_plan + own.plans
     place -= len(rank.plans) * (place >= len(rank.plans))
     if engine.prefill_first:
-        size, budget = _plan_as_sglang(rank, engine, rank.scheduled[place], k)
+        size, budget = _plan_as_sglang(rank, engine, rank.scheduled[place], k, now_ns)
+        rank.plans[place].loaded_ns = own.link_free_ns
     else:
-        size, budget = _plan_as_vllm(rank, engine, rank.scheduled[place], k)
+        size, budget = _plan_as_vllm(rank, engine, rank.scheduled[place], k, now_ns)
     if not size:
         return False
     rank.plans[place].size, rank.plans[place].draft_length = size, k
@@ -50,7 +53,9 @@ def plan_step(rank: Rank, engine: Engine, k: int) -> bool:
 
 
 @inner_kernel
-def _plan_as_vllm(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) -> tuple[int, int]:
+def _plan_as_vllm(
+    rank: Rank, engine: Engine, plan: Array[Scheduled], k: int, now_ns: int
+) -> tuple[int, int]:
     """Running requests, then waiting ones, with chunks beside decodes.
 
     Returns the number of requests scheduled, and the token budget that is left.
@@ -62,7 +67,7 @@ def _plan_as_vllm(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) ->
         request_id = rank.running[np.uint32(place)]
         request = rank.requests[np.uint32(request_id)]
         tokens = _next_tokens(engine, request, budget - extra, k)
-        if tokens:
+        if tokens and (request.decoding or request.loaded_ns <= now_ns):
             if not hold_blocks(rank, engine, request, tokens + engine.lookahead):
                 preempt(rank, own.running - 1, True)
                 preempted = True
@@ -70,7 +75,7 @@ def _plan_as_vllm(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) ->
             has_prefills |= not request.decoding
             _schedule(plan[np.uint32(size)], request_id, request, tokens, 0)
             if request.segments:
-                cache_segments(rank, engine, request, _hashable_tokens(engine, request))
+                cache_segments(rank, request, _hashable_tokens(engine, request))
             budget -= tokens + extra
             size += 1
         place += 1
@@ -79,29 +84,39 @@ def _plan_as_vllm(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) ->
     while not preempted and budget > extra and _may_admit(rank, engine):
         request_id = own.first_waiting
         request = rank.requests[request_id]
-        hit, shared_blocks = find_prefix(rank, engine, request)
-        left, padding = known_tokens(request) - hit, 0
+        hit = find_prefix(rank, engine, request)
+        left, padding = known_tokens(request) - hit.tokens, 0
         # A last token is padded to a decode's size, so that the step can use a decode graph.
-        if left == 1 and engine.pads_admissions and not has_prefills and (hit or has_running):
+        if (
+            left == 1
+            and engine.pads_admissions
+            and not has_prefills
+            and (hit.tokens or has_running)
+        ):
             padding = min(k, engine.max_batched_tokens - extra - 1)
             if 1 + padding > budget - extra:
                 break
         tokens = min(left, budget - extra) + padding
-        room = blocks_for(engine, hit + max(left, tokens + engine.lookahead))
-        if room - shared_blocks > own.free_blocks:
+        room = blocks_for(engine, hit.tokens + max(left, tokens + engine.lookahead))
+        if room - hit.shared_blocks > own.free_blocks:
             break
         admit_first_waiting(rank)
-        take_prefix(rank, engine, request, hit)
+        take_prefix(rank, engine, request, hit, now_ns)
+        if request.loaded_ns > now_ns:
+            hold_blocks(rank, engine, request, left)
+            continue
         hold_blocks(rank, engine, request, tokens + engine.lookahead)
         _schedule(plan[size], request_id, request, tokens, padding)
-        cache_segments(rank, engine, request, _hashable_tokens(engine, request))
+        cache_segments(rank, request, _hashable_tokens(engine, request))
         budget -= tokens + extra
         size += 1
     return size, budget
 
 
 @inner_kernel
-def _plan_as_sglang(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) -> tuple[int, int]:
+def _plan_as_sglang(
+    rank: Rank, engine: Engine, plan: Array[Scheduled], k: int, now_ns: int
+) -> tuple[int, int]:
     """Prefills if there are any, and otherwise decodes. It returns the same."""
     own, budget, size = rank.own, engine.max_batched_tokens, 0
     if own.running:  # only the last can be an unfinished prefill
@@ -120,14 +135,15 @@ def _plan_as_sglang(rank: Rank, engine: Engine, plan: Array[Scheduled], k: int) 
     while budget and not is_delayed and _may_admit(rank, engine):
         request_id = own.first_waiting
         request = rank.requests[request_id]
-        hit, shared_blocks = find_prefix(rank, engine, request)
+        hit = find_prefix(rank, engine, request)
         needed = known_tokens(request) + _owed_tokens(request) + reserved
-        if needed > (own.free_blocks + shared_blocks) * engine.block_size:
+        if needed > (own.free_blocks + hit.shared_blocks) * engine.block_size:
             break
         admit_first_waiting(rank)
-        take_prefix(rank, engine, request, hit)
-        hold_blocks(rank, engine, request, known_tokens(request) - hit)
-        _schedule(plan[size], request_id, request, min(budget, known_tokens(request) - hit), 0)
+        take_prefix(rank, engine, request, hit, now_ns)
+        left = known_tokens(request) - hit.tokens
+        hold_blocks(rank, engine, request, left)
+        _schedule(plan[size], request_id, request, min(budget, left), 0)
         budget -= plan[size].tokens
         reserved += _owed_tokens(request)
         size += 1

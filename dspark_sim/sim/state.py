@@ -18,6 +18,7 @@ NEVER_NS = 2**62
 NONE = -1  # no request, or a time that has not come
 UNLIMITED_KV_TOKENS = 2**60
 TOTAL, BEFORE_LATEST_STEP = range(2)
+GPU, HOST = range(2)  # a rank's tiers of cache are numbered 2 * rank + these
 
 
 class Request(Cursor):
@@ -31,6 +32,7 @@ class Request(Cursor):
     latest_token_ns: Int64
     longest_gap_ns: Int64  # between two steps in which it emitted
     finish_ns: Int64
+    loaded_ns: Int64  # when its hit on the host has reached the GPU
 
     input_tokens: Int32
     output_tokens: Int32
@@ -43,12 +45,16 @@ class Request(Cursor):
     recent_rows: Annotated[Array[int], (np.int32, MAX_LAG)]  # a ring of its last `lag` rows
 
     cached_tokens: Int32  # of its prompt, when it was first admitted
-    first_segment: Int32  # the segments of its prompt and output, in the prefix cache's arrays
+    host_tokens: Int32  # those of them that were on the host
+    recomputed_tokens: Int32  # those after them that some rank had computed before
+    first_segment: Int32  # these three are as in `workloads.texts.Texts`
     segments: Int32
+    prefix_offset: Int32
     shared_segments: Int32  # those that it holds through the cache
     rank: Int32  # in its latest pool
     next_waiting: Int32  # the id of the request behind it in the queue
     waits_for: Int32  # the id of a request that must leave before it is sent, or NONE
+    session: Int32
     preemptions: Int32
 
     request_class: Int8
@@ -77,6 +83,7 @@ class Scheduled(Record):
 class Plan(Record):
     size: Int64  # requests
     draft_length: Int64
+    loaded_ns: Int64  # its step cannot end before this
 
 
 class RankState(Record):
@@ -85,9 +92,7 @@ class RankState(Record):
     first_waiting: Int64  # ids
     last_waiting: Int64
     free_blocks: Int64  # those that only the prefix cache holds are free too
-    idle_segments: Int64  # cached, and in no one's use
-    oldest_idle: Int64
-    newest_idle: Int64
+    link_free_ns: Int64  # when the loads from the host are over
     reserve_ratio: Float64  # SGLang's share of the owed output that admission keeps KV for
 
     first_plan: Int64  # its place in the ring
@@ -101,6 +106,7 @@ class Replica(Record):
     step_ns: Int64  # these three are of the latest step
     end_ns: Int64
     leaving: Int64  # requests
+    wake_ns: Int64  # until then, all that it could run waits for loads from the host
     fewest_tokens: Int64  # these three are of a rank, in any step
     most_tokens: Int64
     most_requests: Int64
@@ -124,14 +130,22 @@ class Counts(Record):
 
 
 class Segment(Record):
-    """A piece of one request's text. It enters a rank's cache if no equal one is there."""
+    """A piece of text in a tier of a rank's cache."""
 
     prefix: Int32  # equal numbers mean equal text up to its end
-    rank: Int32
+    tier: Int32
     users: Int32  # running requests that hold it
-    next_copy: Int32  # the equal segment in another rank's cache
+    next_copy: Int32  # the equal segment in another tier
     older: Int32  # its neighbours among the idle segments
     newer: Int32
+
+
+class IdleList(Record):
+    """The segments of a tier that no request uses. On the host, that is all of them."""
+
+    size: Int64
+    oldest: Int64
+    newest: Int64
 
 
 class Engine(NamedTuple):
@@ -151,12 +165,26 @@ class Engine(NamedTuple):
     max_queue: int
 
 
-class Cache(NamedTuple):
-    """The prefix caches of a pool's ranks. Without block hashes, the arrays are empty."""
+class HostTier(NamedTuple):
+    segments: int = 0  # that a rank's host holds
+    load_ns_per_token: float = 0.0
+    writes_through: bool = False  # it copies what the GPU has, instead of taking what that evicts
+    writes_output: bool = True
 
-    segments: Array[Segment]  # request by request
+
+class Cache(NamedTuple):
+    """The prefix caches of a pool's ranks. Without caching, a segment has no blocks."""
+
+    prefixes: Array[int]  # these two are as in `workloads.texts.Texts`
+    common_segments: int
     first_copy: Array[int]  # by prefix: the head of the list of its cached segments
+    was_computed: Array[bool]  # by prefix
+    segments: Array[Segment]
+    spare: Array[int]  # of `segments`: the head of the list of dropped ones, and the first unused
+    idle: Array[IdleList]  # by tier
     segment_blocks: int  # KV blocks in a segment
+    segment_tokens: int
+    host: HostTier
 
 
 class PoolState(NamedTuple):

@@ -15,6 +15,7 @@ from dspark_sim.sim.queues import (
     leave_queue,
     next_step,
     stop_running,
+    wait_for_loads,
 )
 from dspark_sim.sim.scheduler import plan_step
 from dspark_sim.sim.state import (
@@ -67,13 +68,12 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     engine, rule, costs, replay, decodes, tally = setup
     ranks = range(replica, len(pool.ranks), len(pool.replicas))
     pool.counts[replica, BEFORE_LATEST_STEP] = pool.counts[replica, TOTAL]
-    pool.counts[replica, TOTAL].steps += 1
     pool.replicas[replica].step_ns = pool.replicas[replica].leaving = 0
     for number in ranks:
         rank = rank_of(pool, replica, number)
         while rank.own.plans <= engine.pipeline_steps and (rank.own.running or rank.own.waiting):
             k = draft_length(rule, number, (rule, rank.own.planned_requests))
-            if not plan_step(rank, engine, k):
+            if not plan_step(rank, engine, k, now_ns):
                 break
         rank.own.batch_size = 0
         if rank.own.plans:
@@ -86,6 +86,10 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
         if pool.ranks[number].batch_size:
             totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
             observe(rule, number, (totals,))
+    if pool.replicas[replica].step_ns:
+        pool.counts[replica, TOTAL].steps += 1
+    else:
+        wait_for_loads(pool, replica)
 
 
 @inner_kernel
@@ -146,6 +150,7 @@ def _charge(
         tokens += decodes.drafts[slot]
     cost, replica = step_cost(costs, batch, tokens), rank.replica
     replica.step_ns = max(replica.step_ns, 1, int(min(cost.total_ms * NS_PER_MS + 0.5, NEVER_NS)))
+    replica.step_ns = max(replica.step_ns, rank.plans[rank.own.first_plan].loaded_ns - now_ns)
     replica.end_ns = now_ns + replica.step_ns
     replica.fewest_tokens = min(replica.fewest_tokens, tokens)
     replica.most_tokens = max(replica.most_tokens, tokens)
@@ -188,7 +193,7 @@ def _commit(rank: Rank, engine: Engine, replay: Replay, leaving: Array[int]) -> 
             if not plan.draft_length:
                 request.unread += computed
             if request.segments:
-                cache_segments(rank, engine, request, request.computed)
+                cache_segments(rank, request, request.computed)
         if request.generated == request.output_tokens:
             request.finish_ns = replica.end_ns
         elif not (engine.prefill_only and entry.samples and request.is_running):

@@ -32,8 +32,8 @@ class BlockHashes:
         block = (positions_within(segments) + 1) * (segment_tokens // self.block_tokens)
         block -= not with_next_token
         row = np.repeat(rows, segments)
-        numbers = self.prefixes.max(initial=-1) + 1 + np.arange(len(row))  # equal to no other
         is_hashed = block < self.blocks[row]
+        numbers = self.prefixes.max(initial=-1) + np.cumsum(~is_hashed)  # equal to no other
         numbers[is_hashed] = self.prefixes[(self.first[row] + block)[is_hashed]]
         if with_next_token:  # the tail of a turn starts the block that the next turn has there
             tails = np.flatnonzero((block == self.blocks[row]) & self.is_continued[row])

@@ -40,6 +40,12 @@ class Columns(Section):
     output_tokens: Label | None = None
     hash_ids: Label | None = None
     output_hash_ids: Label | None = None
+    session: Label | None = None
+    """These three are for `workload.sessions`."""
+    think_s: Label | None = None
+    """The pause before a call."""
+    duration_s: Label | None = None
+    """Of a call. It is taken off the gap to the next."""
 
 
 class ReadOptions(Section):
@@ -132,11 +138,17 @@ _FORMATS = (
         requests="num_model_requests",
         end_time="end_time",
     ),
+    Format(
+        "TraceLab", None, "input_tokens_total", "output_tokens", required_columns=("round_index",)
+    ),
     Format(_GENERIC, "timestamp", "input_length", "output_length"),
     Format(_GENERIC, "time", "input_tokens", "output_tokens"),
     Format(_GENERIC, "time", "prompt_tokens", "completion_tokens"),
     Format(_GENERIC, "created", "usage.prompt_tokens", "usage.completion_tokens"),
 )
+SESSION_COLUMNS = ("session_id", "session", "sessionid", "conversation_id", "parent_chat_id")
+# With the seconds in their units.
+PAUSE_COLUMNS = {"think_s": 1, "think_time": 1, "think_time_s": 1, "think_ms": 1e-3, "delay": 1e-3}
 _SESSION_KEYS = {
     "WEKA": ("hash_id_scope|think_time|api_time|block_size", "requests"),
     "TraceLab": ("round_index", "session_id"),
@@ -153,31 +165,38 @@ def known_columns(options: ReadOptions) -> list[str]:
     return list(dict.fromkeys(column_name(name) for name in names if name))
 
 
-def refuse_sessions(path: Path) -> None:
-    """By the JSON keys at the start of a text file. `detect` does the same by a table's columns."""
-    if not is_parquet(path):
-        _refuse_session_keys(path, set(re.findall(r'"(\w+)"\s*:', first_text(path))))
+def session_format(path: Path, keys: Collection[str] | None = None) -> str | None:
+    """If it can only be read as sessions. The keys are by default those at the start of a text."""
+    if keys is None:
+        keys = () if is_parquet(path) else set(re.findall(r'"(\w+)"\s*:', first_text(path)))
+    for name, marks in _SESSION_KEYS.items():
+        if all(any(option in keys for option in mark.split("|")) for mark in marks):
+            return name
+    return None
 
 
-def _refuse_session_keys(path: Path, found: Collection[str]) -> None:
-    for name, keys in _SESSION_KEYS.items():
-        if all(any(option in found for option in key.split("|")) for key in keys):
-            raise InputError(
-                f"{path}: is a {name} session trace, in which each call waits for the one before. "
-                "Sessions are not simulated. Give a file of independent arrivals."
-            )
+class SessionTraceError(InputError):
+    """The file has no independent arrivals."""
+
+
+def refuse_sessions(path: Path, keys: Collection[str] | None = None) -> None:
+    if name := session_format(path, keys):
+        raise SessionTraceError(
+            f"{path}: is a {name} session trace, in which each call waits for the one before. "
+            "Give it as `workload.sessions`."
+        )
 
 
 def detect(table: Table, options: ReadOptions) -> Format:
     """The file's format, with the options applied and its columns as the table names them."""
-    _refuse_session_keys(table.path, list(table.cells.columns))
     names = {folded(name): name for name in table.cells.columns}
 
     def find(name: str | None) -> str | None:
         return names.get(folded(name)) if name else None
 
-    mapped = {key: name for key, name in options.columns if name}
-    for name in (*mapped.values(), *options.where):
+    named = {key: name for key, name in options.columns if name}
+    mapped = {key: name for key, name in named.items() if key in Format.__dataclass_fields__}
+    for name in (*named.values(), *options.where):
         if column_name(name) not in table.cells:
             choices = suggest(name, table.cells.columns)
             raise table.error(None, f"has no column named '{name}'. {choices}")

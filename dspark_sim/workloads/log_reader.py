@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -24,6 +24,8 @@ from dspark_sim.workloads.buckets import Buckets
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog, positions_within
 from dspark_sim.workloads.log_formats import (
     NOT_A_CALL,
+    PAUSE_COLUMNS,
+    SESSION_COLUMNS,
     Format,
     ReadOptions,
     TimeUnit,
@@ -58,6 +60,8 @@ class LogFile:
     doubts: tuple[str, ...] = ()  # warnings from reading
     time_column: str | None = None
     rounding: str = ""  # a sentence, if the times have lost most of their digits
+    cells: Table | None = None  # by request: the further columns that were asked for
+    session_column: str | None = None
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -279,14 +283,18 @@ def read_prefixes(
     if not full.any():
         return np.zeros(0, dtype=np.uint64), full, is_continued
     ids = np.concatenate([ids[:count] for ids, count in zip(lists, full, strict=True) if count])
-    # Equal blocks after different beginnings have different KV, so each hash sums the row so far.
-    place = positions_within(full)
+    return chained_hashes(ids, full), full, is_continued
+
+
+def chained_hashes(ids: NDArray[Any], blocks: NDArray[Any]) -> NDArray[np.uint64]:
+    """Equal blocks after different beginnings have different KV, so each sums its row so far."""
+    place = positions_within(blocks)
     if ids.dtype.kind not in "iuf":
         ids = np.array([ascii(str(one)) for one in ids], dtype=object)
     salted = pd.util.hash_array(ids)
     mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _HASH_MULTIPLIER)
     sums = np.cumsum(mixed)
-    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place]), full, is_continued
+    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
 
 
 def _as_list(cell: Any) -> Any:
@@ -302,12 +310,18 @@ def _as_list(cell: Any) -> Any:
 
 
 def read_log(
-    path: Path, options: ReadOptions, times: Need = "required", hashes: Need = "unused"
+    path: Path,
+    options: ReadOptions,
+    times: Need = "required",
+    hashes: Need = "unused",
+    with_cells: Sequence[str] = (),
 ) -> LogFile:
-    refuse_sessions(path)
-    scan = _scan(path, options, times, hashes, origin_ns=_NEVER_NS)
+    """Only a reader of sessions asks for cells."""
+    if not with_cells:
+        refuse_sessions(path)
+    scan = _scan(path, options, times, hashes, with_cells, origin_ns=_NEVER_NS)
     if scan.window_moved:
-        scan = _scan(path, options, times, hashes, scan.origin_ns)
+        scan = _scan(path, options, times, hashes, with_cells, scan.origin_ns)
     totalled = scan.log_of_buckets(path) if scan.buckets else None
     if scan.rows == scan.skipped.total():
         reasons = ", ".join(f"{count:,} {why}" for why, count in scan.skipped.items() if count)
@@ -330,6 +344,8 @@ def read_log(
         doubts=tuple(scan.list_doubts()),
         time_column=scan.format.time,
         rounding=scan.times.rounding if scan.times else "",
+        cells=scan.cells,
+        session_column=scan.session_column,
     )
 
 
@@ -349,6 +365,10 @@ class _Scan:
     models: set[str] = field(default_factory=set)
     uncounted_tokens: int = 0  # in `total_tokens`, but in neither length
     count_column: str | None = None  # that suggests buckets, in a file that is not read so
+    session_column: str | None = None
+    wanted_cells: Sequence[str] = ()
+    cells: Table | None = None
+    kept_cells: list[pd.DataFrame] = field(default_factory=list)
     buckets: list[Buckets] = field(default_factory=list)
     kept: tuple[list[NDArray[Any]], ...] = field(default_factory=lambda: ([], [], [], [], [], []))
 
@@ -392,6 +412,8 @@ class _Scan:
             columns += read_prefixes(rows, names, lengths, self.hash_block_tokens)
         for parts, column in zip(self.kept, columns, strict=False):
             parts.append(column)
+        if self.cells:
+            self.kept_cells.append(table.cells.filter(list(set(self.wanted_cells))).loc[keep])
         if layout.name == "BurstGPT" and "model" in table.cells:
             self.models.update(table.cells["model"][keep].astype(str).unique())
 
@@ -400,6 +422,8 @@ class _Scan:
         time_ns, inputs, outputs = map(_joined, self.kept[:3])
         out_of_order = int((time_ns[1:] < time_ns[:-1]).sum())
         order = np.argsort(time_ns, kind="stable") if out_of_order else slice(None)
+        if self.cells:
+            self.cells = replace(self.cells, cells=pd.concat(self.kept_cells).iloc[order])
         hashes = None
         if self.hash_block_tokens:
             blocks, is_continued = map(_joined, self.kept[4:])
@@ -515,12 +539,25 @@ class _Scan:
         return matches
 
 
-def _scan(path: Path, options: ReadOptions, need: Need, hashes: Need, origin_ns: int) -> _Scan:
+def _scan(
+    path: Path,
+    options: ReadOptions,
+    need: Need,
+    hashes: Need,
+    with_cells: Sequence[str],
+    origin_ns: int,
+) -> _Scan:
     names = known_columns(options)
     tables = stream_table(path, names, REQUEST_LOG)
     parts = (table.with_nested([*names, *options.where]) for table in tables)
     first = next(parts)
+    if not with_cells:
+        refuse_sessions(path, list(first.cells.columns))
     layout, times = detect(first, options), None
+    session_column = next((name for name in SESSION_COLUMNS if name in first.cells), None)
+    has_pauses = (with_cells or session_column) and first.cells.columns.isin(PAUSE_COLUMNS).any()
+    if need == "optional" and (options.columns.think_s or has_pauses):
+        need = "unused"  # only a session's first call may have a time
     windowed = options.start_s or options.duration_s
     if need == "required" or windowed or (need == "optional" and layout.time):
         if layout.time is None:
@@ -542,6 +579,8 @@ def _scan(path: Path, options: ReadOptions, need: Need, hashes: Need, origin_ns:
     )
     counts = (name for name in first.cells.columns if re.fullmatch(_COUNT_COLUMNS, folded(name)))
     scan.count_column = None if layout.requests else next(counts, None)
+    scan.session_column = session_column
+    scan.wanted_cells, scan.cells = with_cells, first if with_cells else None
     for table in chain([first], parts):
         scan.add(table)
     return scan

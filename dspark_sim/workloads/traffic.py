@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +20,12 @@ from dspark_sim.workloads.lengths import (
     weighted_picks,
 )
 from dspark_sim.workloads.log import NS_PER_S as NS_PER_S
-from dspark_sim.workloads.log import RequestLog
+from dspark_sim.workloads.log import RequestLog, positions_within
+from dspark_sim.workloads.sessions import Calls, Sessions, Streams
 
 _CLOSED_LOOP_REQUESTS = 300
 OPEN_LOOP_REQUESTS = 2000  # random arrivals need more requests for the same precision
+_CLOSED_LOOP_SESSIONS, OPEN_LOOP_SESSIONS = 50, 300
 
 
 class Period(NamedTuple):
@@ -43,7 +45,10 @@ class RequestClass:
 
 @dataclass(frozen=True)
 class Workload:
-    """An open loop has a `rate`, a `schedule` or `arrivals`, and `concurrency` then caps it."""
+    """An open loop has a `rate`, a `schedule` or `arrivals`, and `concurrency` then caps it.
+
+    With `sessions`, the load and the three counts of requests are of sessions instead.
+    """
 
     concurrency: int | None
     rate: float | None
@@ -61,6 +66,7 @@ class Workload:
     lengths: RequestLog | None = None  # its rows are drawn at random
     classes: tuple[RequestClass, ...] = ()
     timeout_s: float | None = None
+    sessions: Sessions | None = None
 
     @property
     def is_open(self) -> bool:
@@ -90,10 +96,16 @@ class Workload:
             return self.rate
         return self.requests / self.span_s if self.span_s else None
 
+    @property
+    def calls_per_session(self) -> float:
+        if self.sessions is None:
+            return 1.0
+        return float(np.bincount(self.sessions.sample.session).mean())
+
     def overall_lengths(self) -> tuple[Length, Length]:
         """Input and output over all classes or rows, closely enough to size a run."""
-        if self.log is not None:
-            return sampled(self.log.input_tokens), sampled(self.log.output_tokens)
+        if (rows := self.log if self.sessions is None else self.sessions.sample) is not None:
+            return sampled(rows.input_tokens), sampled(rows.output_tokens)
         if not self.classes:
             return self.input_tokens, self.output_tokens
         return (
@@ -104,7 +116,8 @@ class Workload:
     def simulated_tokens(self, step_tokens: float = math.inf) -> float:
         """What a run's time follows: output tokens, and one for each `step_tokens` of prompt."""
         input_tokens, output_tokens = map(mean_length, self.overall_lengths())
-        return (self.warm_up + self.requests) * (output_tokens + input_tokens / step_tokens)
+        requests = (self.warm_up + self.requests) * self.calls_per_session
+        return requests * (output_tokens + input_tokens / step_tokens)
 
     @property
     def measured(self) -> slice:
@@ -126,6 +139,7 @@ class Traffic:
     text_draws: NDArray[np.float64]  # [requests, 2]: they pick its rows of the trace
     request_class: NDArray[np.int8]
     log_rows: NDArray[np.int64]  # empty without a file
+    calls: Calls | None = None  # with sessions. A later call's `due_ns` is then its pause.
 
 
 def request_counts(
@@ -146,6 +160,21 @@ def request_counts(
     return requests, warm_up, requests + math.ceil(in_flight * (8 + 2 * lives.max()))
 
 
+def session_counts(
+    in_progress: float, lives: NDArray[Any], closed: bool, count: int | None, steady: bool
+) -> tuple[int, int, int]:
+    """As `request_counts`. A session is many requests, so fewer turnovers give as much."""
+    lives = lives / lives.mean()
+    turnover = in_progress * float(np.mean(lives**2))
+    if count is None:
+        least = _CLOSED_LOOP_SESSIONS if closed else OPEN_LOOP_SESSIONS
+        count = max(least, math.ceil((2 if closed else 4) * turnover))
+    if not steady:
+        return count, 0, 0
+    cool_down = math.ceil(in_progress * (3 + 2 * lives.max())) + (0 if closed else count)
+    return count, math.ceil((2 if closed else 4) * turnover), cool_down
+
+
 def random_stream(purpose: str, seed: int, repeat: int) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(purpose.encode()), repeat, seed])
 
@@ -154,6 +183,8 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
     """Request i's draws depend only on the seed, the repeat and i."""
     count = workload.total_requests
     stream = partial(random_stream, seed=seed, repeat=repeat)
+    if workload.sessions is not None:
+        return _generate_calls(workload, workload.sessions.draw(count, stream), stream)
     request_class = np.zeros(count, dtype=np.int8)
     if workload.classes:
         weights = [kind.weight for kind in workload.classes]
@@ -184,6 +215,19 @@ def generate(workload: Workload, seed: int, repeat: int) -> Traffic:
     return Traffic(
         due_ns, input_tokens, output_tokens, full_tokens, text_draws, request_class, rows
     )
+
+
+def _generate_calls(workload: Workload, calls: Calls, stream: Streams) -> Traffic:
+    text_draws, sizes = stream("text").random((len(calls.session), 2)), np.bincount(calls.session)
+    # The first wave stops part-way through, or all contexts would grow and end together.
+    wave, kept_sizes = min(workload.concurrency or 0, workload.warm_up), sizes.copy()
+    kept_sizes[:wave] = np.ceil(sizes[:wave] * (1 - stream("stagger").random(wave)))
+    kept = positions_within(sizes) < kept_sizes[calls.session]
+    calls = calls.only(kept)
+    due_ns, lengths = calls.pause_ns.copy(), (calls.input_tokens, calls.output_tokens)
+    due_ns[calls.waits_for < 0] = _draw_arrivals(workload, stream("arrivals"))
+    classes = np.zeros(len(due_ns), np.int8)
+    return Traffic(due_ns, *lengths, np.add(*lengths), text_draws[kept], classes, calls.rows, calls)
 
 
 def own_domains(

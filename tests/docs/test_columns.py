@@ -17,6 +17,7 @@ TIMED = {
     "output_tokens": 8,
     "classes": [{"name": "a"}, {"name": "b"}],
 }
+SESSIONS = {"sessions": {"turns": 2}, "concurrency": 2, "input_tokens": 16, "output_tokens": 8}
 SLO = {"ttft_ms": 500, "attainment": 0.5}
 
 
@@ -49,7 +50,11 @@ def test_run(cli):
     loads = {"concurrency": [1, 2], "requests": 4, "output_tokens": 8}
     compared = written_by(cli, "run", out="compared", policies=lengths, workload=loads)
     assert {*files, *compared} == documented("results.md#files", "File")
-    assert files["summary.csv"] | failed["summary.csv"] == documented("results.md#summarycsv")
+    agents = {"workload": SESSIONS, "engine": {"prefix_cache": True}, "slo": SLO}
+    by_session = written_by(cli, "run", "--records", "--no-report", out="sessions", **agents)
+    files["requests.parquet"] |= by_session["requests.parquet"]
+    columns = files["summary.csv"] | failed["summary.csv"] | by_session["summary.csv"]
+    assert columns == documented("results.md#summarycsv")
     assert files["classes.csv"] - files["summary.csv"] == {"class"}
     assert files["gains.csv"] == documented("results.md#gainscsv")
     point = {"policy", "concurrency", "rate", "load_multiplier"}
@@ -90,6 +95,6 @@ def test_trace(cli):
 
 
 def test_arrivals(cli):
-    Path("a.csv").write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n0,8,8\n1,8,8")
+    Path("a.csv").write_text("arrived_at,num_prefill_tokens,num_decode_tokens,session\n0,8,8,a")
     printed = json.loads(cli("arrivals", "a.csv", "--json").out)
-    assert printed.keys() == documented("commands.md#arrivals", "Key")
+    assert {*printed, *printed["as_sessions"]} == documented("commands.md#arrivals", "Key")

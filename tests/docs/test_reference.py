@@ -37,6 +37,7 @@ KEY_TABLES = {
     "formats.md#error-band": ["ErrorBand"],
     "experiments.md#workload": ["WorkloadSettings"],
     "experiments.md#lengths": ["Uniform", "LogNormal", "Exponential", "Choice"],
+    "../sessions.md#keys": ["SessionSettings"],
     "experiments.md#engine": ["EngineSettings"],
     "experiments.md#cluster": ["ClusterSettings"],
     "experiments.md#slo": ["Slo"],
@@ -55,6 +56,7 @@ KEY_TABLES = {
     "formats.md#recipe": ["Recipe", "Figures"],
     "formats.md#baseline": ["Baseline", "Entry"],
 }
+PAUSES = {f"{name}Pause" for name in KEY_TABLES["experiments.md#lengths"]}  # with the same keys
 LEAF_COMMANDS = [name for name, command in commands().items() if not is_group(command)]
 
 
@@ -113,7 +115,7 @@ def option_default(option):
 
 
 def test_every_model_has_a_table():
-    assert {name for names in KEY_TABLES.values() for name in names} == set(MODELS)
+    assert {name for names in KEY_TABLES.values() for name in names} == set(MODELS) - PAUSES
 
 
 @pytest.mark.parametrize("link", KEY_TABLES)

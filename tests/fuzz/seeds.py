@@ -174,6 +174,18 @@ BAILIAN = _rows(
     (1, 0.5, 32, 4, [0, 1]),
     (2, 0.75, 20, 9, [0, 2]),
 )
+_CALL = {"t": 0.0, "in": 9, "out": 3, "hash_ids": [1, 2], "api_time": 1.5, "think_time": 2.0}
+WEKA = {"block_size": 4, "requests": [_CALL, {"t": 2.0, "type": "subagent", "requests": [_CALL]}]}
+TRACELAB = _rows(
+    "session_id,round_index,input_tokens_total,prefix_tokens,output_tokens,timing_events",
+    ("a", 0, 9, 0, 3, [{"event_type": "text", "timestamp": "2026-06-01T05:40:31Z"}]),
+    ("a", 1, 20, 8, 2, [{"event_type": "tool_result", "timestamp": "2026-06-01T05:40:39Z"}]),
+)
+TURNS = _rows(
+    "session,arrived_at,num_prefill_tokens,num_decode_tokens,latency_s",
+    ("a", 0.0, 9, 3, 0.5),
+    ("a", 2.0, 20, 2, 0.5),
+)
 LANGFUSE = {
     "data": _rows(
         "type,startTime,usageDetails",

@@ -71,6 +71,11 @@ def run_arrivals(path, hashed=False, **options):
     simulate(TINY | {"workload": workload, "engine": {"prefix_cache": hashed, "block_size": 4}})
 
 
+def run_sessions(path):
+    workload = {"sessions": {"file": str(path), "count": 2}, "concurrency": 1}
+    simulate(TINY | {"workload": workload, "engine": {"prefix_cache": True, "block_size": 4}})
+
+
 def run_studies(path):
     if not is_tiny(sweep := expand(open_experiment(path))):
         return
@@ -163,6 +168,9 @@ CASES = {
     "mooncake.csv": (seeds.MOONCAKE, as_csv, hashed_arrivals, 20),
     "mooncake.parquet": (by_column(seeds.MOONCAKE), as_parquet, hashed_arrivals, 25),
     "bailian.json": (seeds.BAILIAN, as_json, partial(run_arrivals, hashed=True), 25),
+    "weka.json": (seeds.WEKA, as_json, run_sessions, 25),
+    "tracelab.jsonl": (seeds.TRACELAB, as_json_lines, run_sessions, 25),
+    "turns.csv": (seeds.TURNS, as_csv, run_sessions, 20),
     "langfuse.json": (seeds.LANGFUSE, as_json, run_arrivals, 25),
     "openai-usage.csv": (seeds.OPENAI_USAGE, as_csv, run_arrivals, 25),
     "sglang-dump.json": (seeds.SGLANG_DUMP, as_json, import_trace, 30),

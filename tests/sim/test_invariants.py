@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.sim.pool import Pool
 from dspark_sim.sim.scenario import build_cluster
-from dspark_sim.sim.state import BEFORE_LATEST_STEP, NEVER_NS, NONE, TOTAL
+from dspark_sim.sim.state import BEFORE_LATEST_STEP, GPU, HOST, NEVER_NS, NONE, TOTAL
 from dspark_sim.workloads.lengths import Uniform
 from dspark_sim.workloads.traffic import Workload
 from tests.builders import FLAT, SLOPED, random_trace, scenario
-from tests.strategies import scenarios, shaped_scenarios
+from tests.strategies import scenarios, shaped_scenarios, tiered_scenarios
 
 
 def linked(first, following):
@@ -24,6 +24,23 @@ def linked(first, following):
         items.append(first)
         first = following[first]
     return items
+
+
+def text_of(cache, request):
+    prefixes = cache.prefixes[request["first_segment"] :][: request["segments"]].copy()
+    prefixes[cache.common_segments :] += request["prefix_offset"]
+    return prefixes.tolist()
+
+
+def check_tier(cache, tier, copies):
+    """Returns the users of each prefix in it."""
+    segments = cache.segments
+    cached = [copy for copy in copies if segments["tier"][copy] == tier]
+    assert len(set(segments["prefix"][cached])) == len(cached)
+    idle = linked(cache.idle[tier]["oldest"], segments["newer"])
+    assert sorted(idle) == sorted(copy for copy in cached if not segments["users"][copy])
+    assert len(idle) == cache.idle[tier]["size"]
+    return Counter(dict(segments[cached][["prefix", "users"]].tolist()))
 
 
 def check_rank(pool, number):
@@ -45,21 +62,25 @@ def check_rank(pool, number):
     assert not waiting["kv_blocks"].any() and not waiting["computed"].any()
     assert not running["rejected"].any() and not waiting["rejected"].any()
 
-    users = Counter(
-        prefix
-        for first, count in running[["first_segment", "shared_segments"]].tolist()
-        for prefix in segments["prefix"][first : first + count].tolist()
-    )
+    cache, users = state.cache, Counter()
+    for request in running:
+        users.update(text_of(cache, request)[: request["shared_segments"]])
     held = running["kv_blocks"].sum() - (users.total() - len(users)) * segment_blocks
     assert 0 <= own["free_blocks"] == engine.kv_blocks - held
-    if len(segments) and not engine.prompts_arrive_computed:
-        copies = [c for head in state.cache.first_copy for c in linked(head, segments["next_copy"])]
-        cached = [copy for copy in copies if segments["rank"][copy] == number]
-        assert len(set(segments["prefix"][cached])) == len(cached)
-        assert Counter(dict(segments[cached][["prefix", "users"]].tolist())) == users
-        idle = linked(own["oldest_idle"], segments["newer"])
-        assert sorted(idle) == sorted(copy for copy in cached if not segments["users"][copy])
-        assert len(idle) == own["idle_segments"] <= own["free_blocks"] // segment_blocks
+    if segment_blocks:
+        heads = cache.first_copy[cache.first_copy != NONE]
+        copies = [copy for head in heads for copy in linked(head, segments["next_copy"])]
+        dropped = linked(cache.spare[0], segments["next_copy"])
+        assert sorted(copies + dropped) == list(range(cache.spare[1]))
+        on_gpu, on_host = (check_tier(cache, 2 * number + level, copies) for level in (GPU, HOST))
+        assert on_gpu == users and not on_host.total()
+        assert len(on_gpu) - len(users) <= own["free_blocks"] // segment_blocks
+        assert len(on_host) <= cache.host.segments
+        assert cache.host.writes_through or not on_gpu.keys() & on_host.keys()
+        for request in waiting:  # bisection relies on this
+            for kept in (users, on_gpu, on_gpu.keys() | on_host.keys()):
+                found = [prefix in kept for prefix in text_of(cache, request)]
+                assert found == sorted(found, reverse=True)
     return len(running) + len(waiting)
 
 
@@ -69,19 +90,20 @@ def check_pool(pool, now_ns, steps_seen):
     assert (held <= pool.loads).all()
     assert (state.replicas["most_tokens"] <= pool.setup.engine.max_batched_tokens).all()
     has_work = (held + state.ranks["plans"]).reshape(-1, replicas).any(axis=0)
-    starts_ns = np.maximum(now_ns, state.replicas["end_ns"][has_work])
+    starts_ns = np.maximum(state.replicas["end_ns"], state.replicas["wake_ns"])[has_work]
+    starts_ns = np.maximum(now_ns, starts_ns)
     assert pool.next_step_ns == starts_ns.min(initial=NEVER_NS), "a replica idles with work to do"
 
     steps = state.counts["steps"][:, TOTAL]
     work = state.counts["prefill_tokens"] + state.counts["verified_tokens"]
     assert ((steps == steps_seen) | (steps == steps_seen + 1)).all()
     if not pool.setup.engine.pipeline_steps:  # or a step may hold only requests that have left
-        assert (work[:, TOTAL] > work[:, BEFORE_LATEST_STEP])[steps > 0].all()
+        assert (work[:, TOTAL] > work[:, BEFORE_LATEST_STEP])[steps > steps_seen].all()
     steps_seen[:] = steps
 
 
 @settings(max_examples=250)
-@given(scenarios() | shaped_scenarios(), st.integers(0, 3))
+@given(scenarios() | shaped_scenarios() | tiered_scenarios(), st.integers(0, 3))
 def test_everything_is_accounted_for(run, seed):
     cluster = build_cluster(run, seed, 0, one_step_per_call=True)
     env, requests, pools = cluster.env, cluster.requests, cluster.pools
@@ -91,7 +113,7 @@ def test_everything_is_accounted_for(run, seed):
         cluster.advance()
         for pool, seen in zip(pools, steps_seen, strict=True):
             check_pool(pool, env.now, seen)
-        sent = requests[: cluster.clients.sent]
+        sent = cluster.clients.sent_requests()
         in_flight = (sent["finish_ns"] == NONE) | (sent["finish_ns"] > env.now)
         assert in_flight.sum() <= (run.workload.concurrency or np.inf)
     for pool in pools:
@@ -105,7 +127,9 @@ def test_everything_is_accounted_for(run, seed):
     too_long = (inputs > room[0]) | (inputs + outputs > room[-1])
     reasons = too_long.astype(int) + requests["queue_full"] + requests["timed_out"]
     assert (reasons == requests["rejected"]).all()
-    assert len(records.requests) == run.workload.requests
+    assert len(records.requests) == len(requests)
+    assert (done["host_tokens"] <= done["cached_tokens"]).all()
+    assert (done["recomputed_tokens"] >= 0).all()
     assert (done["generated"] == done["output_tokens"]).all()
     assert (done["sent_ns"] + done["queue_ns"] < done["first_token_ns"]).all()
     assert (done["first_token_ns"] <= done["finish_ns"]).all()
@@ -119,18 +143,19 @@ def test_everything_is_accounted_for(run, seed):
         prompts = (done["input_tokens"] - done["cached_tokens"]).sum()
         if run.engine.prompts_arrive_computed:
             prompts = len(done) + (prompts if run.prefill_pool else 0)
-        assert (counts["prefill_tokens"] > prompts) == done["preemptions"].any()
-        assert counts["prefill_tokens"] >= prompts
+        if not (run.host_kv_tokens and done["preemptions"].any()):  # it may lose only a load
+            assert (counts["prefill_tokens"] > prompts) == done["preemptions"].any()
+            assert counts["prefill_tokens"] >= prompts
 
 
 def assert_same_either_way(run):
     many, single = (build_cluster(run, 0, 0, one).run() for one in (False, True))
-    assert many.requests.tobytes() == single.requests.tobytes()
+    assert np.array_equal(many.requests, single.requests)
     assert (many.window_ns, many.window_counts) == (single.window_ns, single.window_counts)
 
 
 @settings(max_examples=300)
-@given(scenarios() | scenarios(padding=(8, 40)) | shaped_scenarios())
+@given(scenarios() | scenarios(padding=(8, 40)) | shaped_scenarios() | tiered_scenarios())
 def test_many_steps_per_call_equal_one(run):
     assert_same_either_way(run)
 

@@ -149,10 +149,10 @@ def test_azure_and_vidur_give_the_same_requests(read):
         ("a.jsonl", [TRACELAB, TRACELAB | {"round_index": 1}], "TraceLab"),
     ],
 )
-def test_sessions_are_refused_by_name(cli, name, records, kind):
+def test_sessions_are_refused_as_arrivals(name, records, kind):
     Path(name).write_text("\n".join(map(json.dumps, records)))
-    result = cli("arrivals", name)
-    assert result.status == 2 and f"is a {kind} session trace" in result.err
+    with pytest.raises(InputError, match=f"is a {kind} session trace.*`workload.sessions`"):
+        read_log(Path(name), ReadOptions())
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ from dspark_sim.profiles.estimate.timing import GRAPH_LIMIT, Constants
 from dspark_sim.profiles.profile import KvBytes, Profile
 
 CONTEXT_TOKENS = 2048  # at which `kv_tokens` and a drafter's attention are stated
+_LOADED_TOKENS = 32_768  # of a hit on the host, over which windows and states are spread
+_HOST_LINK_SHARE = 0.8  # of its nominal rate: assumed
 _MAX_TP = 64
 _GRAPH_SIZES = [1, 2, 4, *range(8, 256, 8), *range(256, GRAPH_LIMIT + 1, 16)]
 _EAGER_SIZES = [GRAPH_LIMIT + 1, *(n << power for power in range(8, 15) for n in (3, 4))]
@@ -95,6 +97,11 @@ class Replica:
     def kv_tokens(self, drafter: DraftModel | None = None) -> int:
         each = self.kv_bytes(drafter).mean_per_token(CONTEXT_TOKENS, self.shard.window_tokens)
         return max(0, int(self.memory(drafter).kv_pool / each))
+
+    def host_kv_ms_per_token(self) -> float:
+        """Each GPU loads its own part over its own link."""
+        each = self.kv_bytes().mean_per_token(_LOADED_TOKENS, self.shard.window_tokens)
+        return each / (_HOST_LINK_SHARE * self.gpu.host_link_gb_s * 1e6)
 
     def check(self) -> None:
         self._check_layout()
@@ -172,6 +179,7 @@ class Replica:
             "frontend_ms": _rounded(c.frontend_ms),
             "kv_tokens": self.kv_tokens(),
             "kv_bytes": self.kv_bytes(),
+            "host_kv_ms_per_token": _rounded(self.host_kv_ms_per_token()),
             "max_context": self.checkpoint.architecture.max_context,
             "provenance": {
                 "kind": "estimated",

@@ -31,6 +31,8 @@ class Gpu(Section):
     gpus_per_node: Count = 8
     network_gb_s: _Figure = 50
     """To other nodes."""
+    host_link_gb_s: _Figure = 64
+    """From host memory. The default is PCIe 5."""
     vendor: Label = "nvidia"
     aliases: list[Label] = []
     source: Text = ""

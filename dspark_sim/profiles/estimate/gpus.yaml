@@ -1,5 +1,6 @@
 # Data sheets. `unchecked` lists the figures that were not compared with a source. Where it has
 # memory_gib beside a source, the figure is what the driver reports, a little under the source's.
+# No host_link_gb_s was compared with a source. Two GPUs share the link of a Grace CPU.
 - name: A100-SXM4-80GB
   aliases: [a100, a100-sxm, a100-80gb, a100-sxm4]
   memory_gib: 80
@@ -7,6 +8,7 @@
   bf16_tflops: 312
   link_gb_s: 300
   network_gb_s: 25
+  host_link_gb_s: 32
   source: NVIDIA's system file a100_sxm.yaml in aisimulate 0.13.0.dev.
 - name: A100-PCIe-80GB
   aliases: [a100-pcie]
@@ -15,6 +17,7 @@
   bf16_tflops: 312
   link_gb_s: 32
   network_gb_s: 25
+  host_link_gb_s: 32
   source: NVIDIA's system file a100_pcie.yaml in aisimulate 0.13.0.dev.
 - name: L4
   memory_gib: 22.5
@@ -23,6 +26,7 @@
   fp8_tflops: 242
   link_gb_s: 32
   network_gb_s: 25
+  host_link_gb_s: 32
   source: NVIDIA's system file l4.yaml in aisimulate 0.13.0.dev.
   unchecked: [memory_gib]
 - name: L40S
@@ -32,6 +36,7 @@
   fp8_tflops: 733
   link_gb_s: 32
   network_gb_s: 50
+  host_link_gb_s: 32
   source: NVIDIA's system file l40s.yaml in aisimulate 0.13.0.dev.
 - name: H100
   aliases: [h100-sxm, h100-sxm5, h100-80gb, h100-80gb-hbm3]
@@ -112,6 +117,7 @@
   link_gb_s: 900
   gpus_per_node: 72
   network_gb_s: 50
+  host_link_gb_s: 225
   source: NVIDIA's system file gb200.yaml in aisimulate 0.13.0.dev.
   unchecked: [gpus_per_node, network_gb_s]
 - name: GB300
@@ -124,6 +130,7 @@
   link_gb_s: 900
   gpus_per_node: 72
   network_gb_s: 100
+  host_link_gb_s: 225
   source: NVIDIA's system file gb300.yaml in aisimulate 0.13.0.dev.
   unchecked: [gpus_per_node, network_gb_s]
 - name: GB10
@@ -146,6 +153,7 @@
   fp8_tflops: 330
   link_gb_s: 32
   network_gb_s: 25
+  host_link_gb_s: 32
   source: The maker's data sheet, quoted from memory.
   unchecked: [memory_gib, bandwidth_gb_s, bf16_tflops, fp8_tflops, link_gb_s, network_gb_s]
 - name: RTX-5090

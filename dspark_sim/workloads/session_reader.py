@@ -1,0 +1,150 @@
+"""Reading recorded sessions from a file or a folder, and describing them."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dspark_sim.errors import InputError
+from dspark_sim.files.disk import sha256
+from dspark_sim.files.document import Document
+from dspark_sim.limits import MAX_PAUSE_S, MAX_REQUESTS
+from dspark_sim.workloads.log import NS_PER_S, BlockHashes
+from dspark_sim.workloads.log_formats import ReadOptions, SessionTraceError, session_format
+from dspark_sim.workloads.log_reader import LogFile, read_log
+from dspark_sim.workloads.session_formats import Reading, Session, read_table, read_weka
+from dspark_sim.workloads.sessions import SessionLog
+
+_DATA_FILE = re.compile(r"[^.].*\.(json|jsonl|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
+
+
+class SessionOptions(ReadOptions):
+    max_think_s: Annotated[float, Field(ge=0, le=MAX_PAUSE_S)] | None = None
+    """Longer pauses are cut to this, such as those of a user who left for the night."""
+
+
+@dataclass(frozen=True, eq=False)
+class SessionFile(LogFile):
+    log: SessionLog
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        log = self.log
+        return {
+            "format": self.format,
+            "rows": self.rows,
+            "sessions": log.sessions,
+            "requests": len(log),
+            "skipped": self.skipped,
+            "think_s": float(log.pause_ns.sum(dtype=np.float64) / NS_PER_S),
+            "input_tokens": int(log.input_tokens.sum(dtype=np.int64)),
+            "output_tokens": int(log.output_tokens.sum(dtype=np.int64)),
+        }
+
+    def describe(self) -> str:
+        log, pauses_s = self.log, self.log.pause_ns[self.log.waits_for >= 0] / NS_PER_S
+        figures = {
+            "Calls in a session": np.diff(log.bounds),
+            "Seconds between calls": pauses_s,
+            "Input tokens": log.input_tokens,
+            "Output tokens": log.output_tokens,
+        }
+        spreads = (
+            f"{name}: median {np.median(own):,.6g}, mean {own.mean():,.1f}, most {own.max():,.6g}."
+            for name, own in figures.items()
+            if len(own)
+        )
+        skipped = ", ".join(f"{count:,} {why}" for why, count in self.skipped.items())
+        return (
+            f"{self.format} format: {log.sessions:,} session{'s' * (log.sessions > 1)} of "
+            f"{len(log):,} calls in all. {' '.join(spreads)} Rows skipped: {skipped or 'none'}."
+        )
+
+    def warnings(self, jittered: bool) -> Iterator[str]:
+        yield from self.doubts
+
+
+def session_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(own for own in path.iterdir() if _DATA_FILE.fullmatch(own.name))
+    if not files:
+        raise InputError(f"{path}: holds no JSON, CSV or Parquet file. Name the folder that does.")
+    return files
+
+
+def digest_of(path: Path) -> str:
+    if not path.is_dir():
+        return sha256(path)
+    return hashlib.sha256("".join(map(sha256, session_files(path))).encode()).hexdigest()
+
+
+def read_sessions(path: Path, options: SessionOptions) -> SessionFile:
+    reading, sessions = Reading(options), list[Session]()
+    for file in session_files(path):
+        read = read_weka if session_format(file) == "WEKA" else read_table
+        sessions += read(file, reading)
+        if len(reading.block_tokens) > 1:
+            raise InputError(
+                f"{file}: its block hashes differ in size from those before it, or only some "
+                "sessions have them. Keep one kind in a folder."
+            )
+        if reading.rows > MAX_REQUESTS:
+            cause = f"has over {MAX_REQUESTS:,} calls, which is the limit. Keep a part of it."
+            raise InputError(f"{path}: {cause}")
+    log = _joined(sessions, reading.block_tokens.pop())
+    if options.max_think_s is not None:
+        log = replace(log, pause_ns=log.pause_ns.clip(max=round(options.max_think_s * NS_PER_S)))
+    doubts = +reading.doubts
+    return SessionFile(
+        log,
+        " and ".join(sorted(reading.formats)),
+        time_unit=None,
+        rows=reading.rows,
+        skipped=dict(+reading.skipped),
+        out_of_order=0,
+        has_hashes=log.hashes is not None,
+        models=(),
+        doubts=tuple(text.replace("{}", f"{count:,}", 1) for text, count in doubts.items()),
+    )
+
+
+def read_any(path: Path, settings: Document) -> list[LogFile]:
+    """As arrivals, as sessions, or both if the file can be either."""
+    options = settings.validate(SessionOptions)
+    if not (path.is_dir() or options.columns.session or options.max_think_s is not None):
+        with suppress(SessionTraceError):
+            file = read_log(path, options, times="optional")
+            with suppress(InputError):  # it is good as arrivals, whatever it lacks for sessions
+                return [file, read_sessions(path, options)] if file.session_column else [file]
+            return [file]
+    return [read_sessions(path, options)]
+
+
+def _joined(sessions: list[Session], block_tokens: int | None) -> SessionLog:
+    def column(name: str) -> NDArray[Any]:
+        return np.concatenate([getattr(session, name) for session in sessions])
+
+    hashes = None
+    if block_tokens:
+        blocks = column("blocks")
+        first, is_continued = np.cumsum(blocks) - blocks, column("is_continued")
+        hashes = BlockHashes(column("prefixes"), first, blocks, is_continued, block_tokens)
+    return SessionLog(
+        None,
+        column("input_tokens").astype(np.int32),
+        column("output_tokens").astype(np.int32),
+        hashes,
+        bounds=np.cumsum([0, *(len(session.pause_s) for session in sessions)]),
+        waits_for=column("waits_for"),
+        pause_ns=np.rint(column("pause_s") * NS_PER_S).astype(np.int64),
+        shared_tokens=column("shared_tokens"),
+    )

@@ -1,0 +1,132 @@
+"""Recorded sessions, replayed on steps of 10 ms."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import dspark_sim
+from dspark_sim.errors import InputError
+from dspark_sim.limits import MAX_SUBAGENT_LEVELS
+from dspark_sim.workloads.session_reader import SessionOptions, read_sessions
+from tests.builders import experiment
+
+
+def call(t, hash_ids, think_time=0.0, **changes):
+    keys = {"t": t, "in": 16 * len(hash_ids) + 3, "out": 10, "hash_ids": hash_ids}
+    return keys | {"api_time": 1.0, "think_time": think_time} | changes
+
+
+def agent(t, *requests):
+    return {"t": t, "type": "subagent", "requests": list(requests)}
+
+
+def weka(*requests, name="weka.json"):
+    Path(name).write_text(json.dumps({"block_size": 16, "requests": list(requests)}))
+    return name
+
+
+def table(text, name="log.csv"):
+    Path(name).write_text(text)
+    return name
+
+
+def read(name, **options):
+    return read_sessions(Path(name), SessionOptions.model_validate(options))
+
+
+def replayed(file, **sessions):
+    workload = {"sessions": {"file": file, **sessions}, "concurrency": 1}
+    settings = experiment(workload=workload, measure="whole-run", engine={"prefix_cache": True})
+    return dspark_sim.run(settings, workers=1, records=True)
+
+
+def test_the_cached_share_is_that_of_the_hashes_and_each_use_has_its_own():
+    prompts = [[1, 2], [1, 2, 3, 4], [1, 2, 3, 5, 6], [7, 2, 3], [1, 2, 3, 4, 8]]
+    seen, shared = set(), 0
+    for ids in prompts:
+        prefixes = {tuple(ids[: end + 1]) for end in range(len(ids))}
+        shared, seen = shared + len(prefixes & seen), seen | prefixes
+    file = weka(*(call(9 * n, ids, 2.0) for n, ids in enumerate(prompts)))
+    row = replayed(file, count=3).summary.iloc[0]
+    assert row["cached_fraction"] == 16 * shared / sum(16 * len(ids) + 3 for ids in prompts)
+    assert row["completed"] == 15 and row["mean_session_s"] == pytest.approx(5 * 0.1 + 4 * 2)
+
+
+@pytest.mark.parametrize("clock", [0, 3])
+def test_a_sub_agent_runs_beside_its_parent(clock):
+    inner = agent(3, call(clock, [5], out=100), call(clock + 5, [5, 6], 4.0))
+    results = replayed(weka(call(0, [1]), inner, call(4, [1, 2], 2.5)))
+    assert results.requests["sent_s"].tolist() == pytest.approx([0, 2.1, 2.6, 7.1])
+    row = results.summary.iloc[0]
+    assert (row["mean_session_s"], row["model_wait_fraction"]) == pytest.approx((7.2, 1.2 / 7.2))
+
+
+def test_a_folder_gives_each_of_its_sessions_once():
+    Path("all").mkdir()
+    for calls in (1, 2, 4):
+        weka(*[call(0, [1])] * calls, name=f"all/{calls}.json")
+    table("notes", "all/README.md")
+    assert replayed("all").summary[["sessions", "completed"]].iloc[0].tolist() == [3, 7]
+
+
+def test_tracelab_pauses_from_a_calls_last_output_to_the_next_ones_last_input():
+    def row(index, total, prefix, *events):
+        times = [{"event_type": e, "timestamp": f"2026-01-01T00:00:{s:02}Z"} for e, s in events]
+        keys = {"session_id": "a", "round_index": index, "input_tokens_total": total}
+        keys |= {"prefix_tokens": prefix, "output_tokens": 10, "timing_events": times}
+        return json.dumps(keys) + "\n"
+
+    first = row(0, 64, 48, ("user_message", 0), ("text", 3), ("tool_call", 4))
+    second = row(1, 99, 33, ("tool_result", 5), ("tool_result", 11), ("text", 20))
+    calls = replayed(table(second + first, "rounds.jsonl")).requests
+    assert calls["sent_s"].tolist() == pytest.approx([0, 7.1])
+    assert calls["cached_tokens"].tolist() == [0, 32]
+
+
+LOG = "time_s,input_tokens,output_tokens,user,took,wait\n0,20,5,a,1,\n2,9,1,,1,\n4,30,5,a,2,7\n"
+LOG += "9,31,5,a,1,8\n"
+
+
+@pytest.mark.parametrize(
+    ("columns", "pauses_s"),
+    [
+        ({}, [0, 4, 5, 0]),
+        ({"duration_s": "took"}, [0, 3, 3, 0]),
+        ({"think_s": "wait"}, [0, 7, 8, 0]),
+    ],
+)
+def test_any_log_with_a_session_column(columns, pauses_s):
+    file = read(table(LOG), columns={"time": "time_s", "session": "user"} | columns)
+    assert file.log.bounds.tolist() == [0, 3, 4] and (file.log.pause_ns / 1e9).tolist() == pauses_s
+    assert file.log.shared_tokens.tolist() == [0, 25, 30, 0]
+    assert any("load is too low" in doubt for doubt in file.doubts) == (not columns)
+
+
+def test_bailian_names_the_turn_before():
+    header = "chat_id,parent_chat_id,timestamp,input_length,output_length\n"
+    log = read(table(header + "1,-1,0,5,1\n2,-1,1,6,1\n3,1,2,7,1\n4,3,9,8,1\n"), max_think_s=3).log
+    assert log.input_tokens.tolist() == [5, 7, 8, 6] and log.pause_ns.sum() == 5e9
+
+
+def nested(levels):
+    return agent(0, nested(levels - 1)) if levels else call(0, [1])
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (call(1, [1], -2.0), r"requests\[1\].*think_time"),
+        (agent(1, {"t": 0, "out": 3}), r"requests\[1\], requests\[0\].*\bin\b"),
+        (nested(MAX_SUBAGENT_LEVELS + 1), r"requests\[1\], requests\[0\].*levels of sub-agents"),
+    ],
+)
+def test_a_bad_call_is_refused_with_its_place(entry, message):
+    with pytest.raises(InputError, match=rf"weka\.json, {message}"):
+        read(weka(call(0, [1]), entry))
+
+
+@pytest.mark.parametrize(("row", "column"), [("a,5,1,-3", "think_s"), ("a,,1,3", "input_tokens")])
+def test_a_bad_row_is_refused_with_its_line(row, column):
+    with pytest.raises(InputError, match=rf"log\.csv, line 3: `{column}`"):
+        read(table(f"session_id,input_tokens,output_tokens,think_s\na,5,1,0\n{row}\n"))
