@@ -69,14 +69,14 @@ def plan(
 
     The arguments are those of `run`. That no fleet meets the SLO is an answer, not an error.
     """
-    from dspark_sim.studies.planning.planner import list_cases
+    from dspark_sim.studies.planning.cases import list_cases
     from dspark_sim.studies.planning.results import raise_if_any_failed
 
-    cases = list_cases(open_experiment(experiment, overrides))
+    choices = list_cases(open_experiment(experiment, overrides))
     options = workflows.RunOptions(workers, scheduler, _warn)
-    found, verdicts = workflows.plan(cases, _path(out), options, report=report)
-    raise_if_any_failed(verdicts)
-    return found
+    plan_run = workflows.plan(choices, _path(out), options, report=report)
+    raise_if_any_failed(plan_run.verdicts)
+    return plan_run.plan
 
 
 def assert_no_regression(

@@ -19,13 +19,13 @@ from dspark_sim.experiment.folder import ResultsFolder, open_results_folder
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.results import SweepRun, run_sweep
 from dspark_sim.experiment.sweep import Sweep
+from dspark_sim.files.disk import read_bytes
 from dspark_sim.files.table import csv_bytes
 
 if TYPE_CHECKING:
     from dspark_sim.studies.check import Check
-    from dspark_sim.studies.planning.planner import Verdict
-    from dspark_sim.studies.planning.results import Plan
-    from dspark_sim.studies.planning.trials import Case
+    from dspark_sim.studies.planning.cases import Choices
+    from dspark_sim.studies.planning.results import PlanRun
     from dspark_sim.studies.tuning.served import ServingOptions
     from dspark_sim.studies.tuning.tuner import Tuning
 
@@ -67,15 +67,23 @@ def run(
 
 
 def plan(
-    cases: "list[Case]", out: Path | None, options: RunOptions, *, report: bool
-) -> "tuple[Plan, list[Verdict]]":
+    choices: "Choices",
+    out: Path | None,
+    options: RunOptions,
+    *,
+    report: bool,
+    experiment: bytes | None = None,
+) -> "PlanRun":
+    """`experiment` is the text of one that has no file yet."""
     from dspark_sim.studies.planning.results import run_plan
 
     with _simulating(out, options) as (runner, folder):
-        found, verdicts = run_plan(cases, runner, partial(options.on_progress, "Planning"))
+        plan_run = run_plan(choices, runner, options.on_progress, out or Path())
         if folder is not None:
-            folder.save(_plan_files(found, verdicts, report), found.manifest)
-    return found, verdicts
+            files = _plan_files(plan_run, report) | _inputs_within(plan_run.inputs, folder.path)
+            files |= {"experiment.yaml": experiment} if experiment else {}
+            folder.save(files, plan_run.plan.manifest)
+    return plan_run
 
 
 def tune(
@@ -142,14 +150,29 @@ def _sweep_files(sweep_run: SweepRun, report: bool) -> dict[str, bytes]:
     return files
 
 
-def _plan_files(found: "Plan", verdicts: "list[Verdict]", report: bool) -> dict[str, bytes]:
-    files = _csv_files(plan=found.table, trials=found.trials, classes=found.classes)
+def _plan_files(plan_run: "PlanRun", report: bool) -> dict[str, bytes]:
+    found = plan_run.plan
+    files = plan_run.files | _csv_files(
+        plan=found.table,
+        trials=found.trials,
+        classes=found.classes,
+        discarded=found.discarded,
+        hours=found.hours,
+    )
+    if found.commands:
+        files["commands.txt"] = f"{found.commands}\n".encode(errors="backslashreplace")
     if report:
-        from dspark_sim.report.page import image_files
-        from dspark_sim.report.result_figures import attainment_figure
+        from dspark_sim.report.plan_page import render_plan
 
-        files |= image_files({"attainment": attainment_figure(verdicts)})
+        files |= render_plan(plan_run)
     return files
+
+
+def _inputs_within(inputs: Inputs, folder: Path) -> dict[str, bytes]:
+    """A plan may be run again from the files that it wrote, which saving must then keep."""
+    paths = [Path(inputs.document.origin), *(p for _, p in inputs.files if isinstance(p, Path))]
+    own = (path for path in paths if path.is_file() and path.parent.samefile(folder))
+    return {path.name: read_bytes(path) for path in own}
 
 
 def _csv_files(**tables: pd.DataFrame | None) -> dict[str, bytes]:

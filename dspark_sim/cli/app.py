@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dspark_sim import __version__
-from dspark_sim.cli import drafters, experiments, profiles, studies, traces
+from dspark_sim.cli import drafters, experiments, planning, profiles, studies, traces
 
 app = typer.Typer(
     add_completion=False,
@@ -31,7 +31,7 @@ _register(
     app,
     studies.validate,
     studies.audit,
-    studies.plan,
+    planning.plan,
     studies.arrivals,
     studies.tune,
     studies.check,

@@ -1,4 +1,4 @@
-"""`plan`, `arrivals`, `tune`, `check`, `audit` and `validate`."""
+"""`arrivals`, `tune`, `check`, `audit` and `validate`."""
 
 import json
 import os
@@ -11,7 +11,6 @@ from typer import Argument, Option
 from dspark_sim.cli.console import progress, say, show_table, warn
 from dspark_sim.cli.options import (
     ExperimentName,
-    NoReport,
     Overrides,
     Scheduler,
     Workers,
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from dspark_sim.studies.validation.case import Case
 
 
-_FAILED = 1  # the exit status of a failed check or audit, or of a plan that nothing meets
+_FAILED = 1  # the exit status of a failed check or audit
 _EVIDENCE = (
     "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
 )
@@ -108,44 +107,6 @@ def audit(
             say(f"{label}: {verdict.perturbations.example}")
     say(_EVIDENCE)
     if not all(verdict.passed for verdict in verdicts.values()):
-        raise typer.Exit(_FAILED)
-
-
-def plan(
-    experiment: ExperimentName,
-    out: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Results folder [default: results/NAME-plan]."),
-    ] = None,
-    overrides: Overrides = None,
-    replicas: Annotated[
-        int | None,
-        Option(min=1, help="Take this fleet as given, and find its highest load."),
-    ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    no_report: NoReport = False,
-) -> None:
-    """Find the fewest GPUs that meet the SLO."""
-    from dspark_sim import workflows
-    from dspark_sim.experiment.inputs import open_experiment
-    from dspark_sim.report.tables import plan_tables
-    from dspark_sim.studies.planning.planner import list_cases
-    from dspark_sim.studies.planning.results import raise_if_any_failed
-
-    fleet = [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
-    inputs = open_experiment(experiment, [*(overrides or ()), *fleet])
-    cases = list_cases(inputs)
-    folder = out or Path("results") / f"{inputs.name}-plan"
-    with simulating(inputs, workers, scheduler) as options:
-        found, verdicts = workflows.plan(cases, folder, options, report=not no_report)
-
-    show_opening(inputs, found.warnings, folder / "plan.csv")
-    for table in plan_tables(found.table, verdicts):
-        show_table(*table)
-    say(*found.answer)
-    raise_if_any_failed(verdicts)
-    if not found.feasible:
         raise typer.Exit(_FAILED)
 
 

@@ -16,6 +16,7 @@ from dspark_sim.metrics.service import (
     overload_score,
     service,
 )
+from dspark_sim.metrics.shortfall import Shortfall, shortfalls
 from dspark_sim.metrics.summary import Metrics, optional_metrics, summarise, summarise_classes
 from dspark_sim.sim.pool import StepSizes
 from dspark_sim.sim.scenario import Scenario, build_cluster
@@ -38,6 +39,7 @@ class Job:
     records: bool = field(default=False, metadata=DETAIL)
     timeline: bool = field(default=False, metadata=DETAIL)
     step_statistics: bool = field(default=False, metadata=DETAIL)
+    shortfalls: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class JobResult:
     records: pd.DataFrame | None = field(default=None, metadata=DETAIL)
     timeline: pd.DataFrame | None = field(default=None, metadata=DETAIL)
     step_statistics: StepStatistics | None = field(default=None, metadata=DETAIL)
+    shortfalls: list[Shortfall] = field(default_factory=list)  # by class
 
 
 @dataclass(frozen=True)
@@ -133,4 +136,5 @@ def _simulate(job: Job) -> JobResult:
         _request_table(served, scenario) if job.records else None,
         _timeline_table(timeline, scenario) if timeline else None,
         records.step_statistics,
+        shortfalls=shortfalls(served, workload, job.slos) if job.shortfalls else [],
     )

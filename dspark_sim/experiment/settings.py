@@ -275,9 +275,21 @@ class PlanSettings(Section):
         ]
         | None
     ) = None
-    """One price, or one for each profile as the experiment names it."""
+    """One price, or one for each GPU or profile as the experiment names it."""
     sensitivity: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """Plan again with step cost, and then acceptance, off by this share. 0 skips that."""
+    acceptance_error: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    """The share by which the accepted drafts may be off. The default is `sensitivity`."""
+    prune: bool | None = None
+    """Keep only the cheapest option of each profile and drafter. The default is with `tp: auto`."""
+    busiest_s: Annotated[float, Field(ge=1, le=MAX_SECONDS)] | None = None
+    """Plan on the busiest window of this length alone."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.prune and self.find == "load":
+            raise invalid("compares fleets, so it needs `find: replicas`. Remove it.", "prune")
+        return self
 
 
 class Claim(Section):
@@ -364,6 +376,13 @@ class Experiment(Section):
     @property
     def deployments(self) -> dict[str, Deployment]:
         return {own.name: own for own in self._profile_references if isinstance(own, Deployment)}
+
+    @property
+    def prunes(self) -> bool:
+        if self.plan.prune is not None:
+            return self.plan.prune
+        is_auto = any(own.tp == "auto" for own in self.deployments.values())
+        return is_auto and self.plan.find == "replicas"
 
     @property
     def _profile_references(self) -> list[Any]:

@@ -26,6 +26,7 @@ from dspark_sim.experiment.jobs import Job, JobResult
 from dspark_sim.experiment.user_code import Factory, files_in, is_users
 from dspark_sim.files.disk import read_bytes, sha256
 from dspark_sim.files.writing import write_bytes, write_errors
+from dspark_sim.metrics.shortfall import Shortfall
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.pool import StepSizes
 from dspark_sim.traces.trace import Trace
@@ -216,7 +217,9 @@ class Store:
 
 
 def _outcome(stored: Any) -> JobResult:
-    return JobResult(**stored | {"step_sizes": [StepSizes(*s) for s in stored["step_sizes"]]})
+    stored["step_sizes"] = [StepSizes(*own) for own in stored["step_sizes"]]
+    stored["shortfalls"] = [Shortfall.of_lists(own) for own in stored["shortfalls"]]
+    return JobResult(**stored)
 
 
 def _checked_entry(line: bytes) -> dict[str, Any] | None:

@@ -215,6 +215,8 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         models = (trace.provenance.model, profile.provenance.model)
         if policy.drafter and all(models) and models[0] != models[1]:
             pair = f"'{name_of(trace)}' and the profile '{name_of(profile)}'"
+            if profile.provenance.kind == "estimated":  # a plan may have dozens
+                pair = f"'{name_of(trace)}' and the estimate"
             shorter, longer = sorted(map(str, models), key=len)
             if re.fullmatch(rf"{re.escape(shorter)}-\d{{4,}}", longer):  # a date
                 text = f"The trace {{}} may come from different releases ({shorter} and {longer})."

@@ -20,10 +20,14 @@ def read_profile(path: Path) -> Profile:
 
 
 def write_profile(profile: Profile, path: Path) -> None:
+    write_bytes(path, profile_bytes(profile))
+
+
+def profile_bytes(profile: Profile) -> bytes:
     """Only the fields that were set: an unstated `gpus` must stay unstated."""
     fields = profile.model_dump(mode="json", exclude_unset=True)
     text = yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_WIDTH)
-    write_bytes(path, text.encode())
+    return text.encode()
 
 
 class _Dumper(yaml.SafeDumper):

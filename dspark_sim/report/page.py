@@ -25,6 +25,7 @@ from dspark_sim.experiment.comparison import Panel, held_back, mostly_rejected, 
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.ranking import MOST_SHOWN
 from dspark_sim.experiment.results import SweepRun
+from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.experiment.warnings import about_ranges
 from dspark_sim.metrics.service import is_short
@@ -80,13 +81,7 @@ def render_report(run: SweepRun) -> dict[str, bytes]:
     contents |= image_files(figures, ("png", "svg"))
     for name, figure in (explanation_figures(run.explanation) if run.explanation else {}).items():
         figures[name], contents[f"{name}.svg"] = figure, export(figure, "svg")
-    images = {
-        name: {
-            "base64": base64.b64encode(contents[f"{name}.svg"]).decode(),
-            "least_px": round(figure.get_figwidth() * _MIN_PX_PER_INCH),
-        }
-        for name, figure in figures.items()
-    }
+    images = {name: embedded(own, contents[f"{name}.svg"]) for name, own in figures.items()}
     page = _page(run, images).encode(errors="backslashreplace")  # a path need not be UTF-8
     return contents | {"report.html": page}
 
@@ -110,6 +105,27 @@ def point_warnings(run: SweepRun) -> list[list[str]]:
         + list(_about_assumptions(run, row))
         for row, cause in enumerate(causes)
     ]
+
+
+def embedded(figure: Figure, svg: bytes) -> dict[str, Any]:
+    """For the macro `picture`."""
+    least_px = round(figure.get_figwidth() * _MIN_PX_PER_INCH)
+    return {"base64": base64.b64encode(svg).decode(), "least_px": least_px}
+
+
+def load_template(name: str) -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("dspark_sim.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return templates.get_template(name)
+
+
+def settings_yaml(settings: Experiment) -> str:
+    stated = settings.model_dump(mode="json", exclude_none=True)
+    return yaml.safe_dump(stated, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def image_files(
@@ -208,23 +224,12 @@ def _about_assumptions(run: SweepRun, row: int) -> Iterator[str]:
 
 
 def _page(run: SweepRun, images: dict[str, Any]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("dspark_sim.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
     inputs = run.sweep.inputs
     script = files("dspark_sim.report").joinpath("page.js").read_text(encoding="utf-8")
-    return templates.get_template("page.html").render(
+    return load_template("page.html").render(
         title=inputs.settings.title or inputs.name,
         settings=inputs.settings,
-        settings_yaml=yaml.safe_dump(
-            inputs.settings.model_dump(mode="json", exclude_none=True),
-            sort_keys=False,
-            default_flow_style=None,
-            allow_unicode=True,
-        ),
+        settings_yaml=settings_yaml(inputs.settings),
         results=run.results,
         baseline=run.sweep.baseline.label,
         frontier=_frontier(run),

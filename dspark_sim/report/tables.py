@@ -1,8 +1,8 @@
-"""A sweep's and a plan's results as tables of text, for the terminal and the page."""
+"""A sweep's results as tables of text, for the terminal and the page."""
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -12,10 +12,6 @@ from dspark_sim.experiment.explanation import Explanation
 from dspark_sim.experiment.results import SweepRun
 from dspark_sim.metrics.summary import METRIC_NAMES
 from dspark_sim.report.text import UNDEFINED, number
-
-if TYPE_CHECKING:
-    from dspark_sim.studies.planning.planner import Verdict
-
 
 # Column, heading, format.
 _METRICS = (
@@ -41,18 +37,6 @@ PART_NAMES = {
     "host": "host",
     "padding": "padding",
 }
-
-# Column, heading, format.
-_PLAN_COLUMNS = (
-    ("gpus", "GPUs", ",.0f"),
-    ("prefill_replicas", "prefill", ",.0f"),
-    ("replicas", "replicas", ",.0f"),
-    ("slo_attainment", "SLO met", ".1%"),
-    ("goodput_tok_s", "goodput (tok/s)", ",.0f"),
-    ("highest_load", "highest load", ",g"),
-    ("headroom", "headroom", ".0%"),
-    ("cost_per_million_output_tokens", "cost/Mtok", "#,.3g"),
-)
 
 
 class TextTable(NamedTuple):
@@ -165,38 +149,6 @@ def step_table(explanation: Explanation) -> TextTable:
     return TextTable("", ["policy", *PART_NAMES.values(), "step"], rows)
 
 
-def plan_tables(table: pd.DataFrame, verdicts: "list[Verdict]") -> list[TextTable]:
-    plan = verdicts[0].case.inputs.settings.plan
-    by_fleet = plan.find == "replicas"
-    hidden = "highest_load" if by_fleet else "headroom"
-    columns = [c for c in _PLAN_COLUMNS if c[0] != hidden and table[c[0]].fillna(0).any()]
-    labelled = list(zip((v.case.label for v in verdicts), table.to_dict("records"), strict=True))
-    rows = [
-        [
-            label,
-            *(_plan_cell(row, c, spec) for c, _, spec in columns),
-            row["binds"] if isinstance(row["binds"], str) else UNDEFINED,
-        ]
-        for label, row in labelled
-    ]
-    title = "The smallest fleet" if by_fleet else f"The highest {verdicts[0].case.load_key}"
-    tables = [
-        TextTable(title, ["policy", *(heading for _, heading, _ in columns), "bottleneck"], rows)
-    ]
-
-    varied = ["gpus" if by_fleet else "highest_load", *(c for c in table if "_if_" in str(c))]
-    if plan.sensitivity:
-        rows = [
-            [label, *(number(row[c], ",g").replace(UNDEFINED, "none") for c in varied)]
-            for label, row in labelled
-            if row["feasible"]
-        ]
-        names = [str(column).split("_if_")[1].replace("_", " ") for column in varied[1:]]
-        title = f"{'GPUs' if by_fleet else 'Load'} if an input is {plan.sensitivity * 100:g}% off"
-        tables.append(TextTable(title, ["policy", "as given", *names], rows))
-    return tables if table["feasible"].any() else []
-
-
 def _gain_cell(gain: float, ci95: float) -> str:
     return UNDEFINED if math.isnan(gain) else percent(gain, ci95)
 
@@ -216,8 +168,3 @@ def _cell(row: Mapping[Any, Any], column: str, spec: str, with_interval: bool) -
     if 0 < row[column] < 10 and spec == ",.0f":
         spec = ".3g"  # a mean of 0.3 rejections is not 0
     return number(row[column], spec) + ("" if math.isnan(ci95) else f" ±{ci95:{spec}}")
-
-
-def _plan_cell(row: dict[Hashable, Any], column: str, spec: str) -> str:
-    is_bound = row["at_least"] and column in ("highest_load", "headroom")
-    return ("at least " if is_bound else "") + number(row[column], spec)

@@ -69,8 +69,13 @@ def test_plan(cli):
     files = written_by(cli, "plan", **settings)
     fixed_fleet = ("--replicas", 1, "--no-report")
     by_load = written_by(cli, "plan", *fixed_fleet, out="load", slo={"user_tok_s": 150})
-    assert files.keys() == documented("planning.md#files-of-plan", "File")
-    assert files["plan.csv"] | by_load["plan.csv"] == documented("planning.md#plancsv")
+    Path("a.csv").write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n0,8,8\n7200,8,8")
+    asked = ("--model", "Qwen3-8B", "--gpu", "h100", "--arrivals", "a.csv", "--ttft-ms", 500)
+    cli("plan", *asked, "--drafter", "none", "--out", "asked", "--no-report", "--workers", 1)
+    written = {path.name for path in Path("asked").iterdir()}
+    assert files.keys() | written == documented("planning.md#files-of-plan", "File")
+    columns = files["plan.csv"] | by_load["plan.csv"] | set(pd.read_csv("asked/plan.csv"))
+    assert columns == documented("planning.md#plancsv")
     assert files["trials.csv"] - files["plan.csv"] == documented("planning.md#trialscsv")
 
 

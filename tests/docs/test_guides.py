@@ -8,7 +8,7 @@ from tests.docs.manual import read_page
 
 PROMISED_FILES = {
     "README.md": ["results/v4-flash/report.html", "results/v4-flash/frontier.png"],
-    "docs/guides/planner.md": ["results/fleet-plan/plan.csv", "results/fleet-plan/attainment.png"],
+    "docs/guides/planner.md": ["fleet/plan.csv", "fleet/report.html", "fleet/experiment.yaml"],
     "docs/guides/researcher.md": ["results/bar/frontier.png", "bar.pdf"],
     "docs/guides/ci.md": ["gate.json", "check.xml", "check.md"],
 }

@@ -19,7 +19,7 @@ from dspark_sim.policies.engines import Sglang
 from dspark_sim.policies.table import POLICY_TYPES
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.baseline import Baseline
-from dspark_sim.studies.planning.planner import list_cases
+from dspark_sim.studies.planning.cases import list_cases
 from dspark_sim.traces.files import _Metadata
 from dspark_sim.traces.synthesis import Recipe
 from dspark_sim.workloads import log_formats as formats
@@ -221,7 +221,7 @@ def test_bundled_inputs(kind, link):
 
 
 def test_the_bundled_plan_has_a_case_for_each_policy():
-    assert len(list_cases(open_experiment("capacity"))) == 3
+    assert len(list_cases(open_experiment("capacity")).cases) == 3
 
 
 def test_the_columns_of_benchmark_runs_are_ones_that_a_fit_reads():

@@ -20,6 +20,7 @@ FLAGS = [
     "--no-first-run",
 ]
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 375, "height": 667}
+A4 = {"width": 718, "height": 1047}  # within its margins
 NAMES = [
     "<script>alert(1)</script>",
     '"></script><img src=x onerror=alert(1)>',
@@ -48,6 +49,13 @@ EXPERIMENTS = {
         "engine": {"max_num_seqs": [2, 4]},
         "policies": [{"type": "none"}, {"type": "fixed"}],
     },
+}
+PLAN = {
+    "title": "</title>" + NAMES[0],
+    "workload": LENGTHS | {"schedule": [{"duration_s": 3, "rate": rate} for rate in (20, 60)]},
+    "policies": [{"name": NAMES[0], "type": "none"}, {"name": NAMES[1], "type": "fixed", "k": 2}],
+    "slo": {"user_tok_s": 100, "ttft_ms": 100},
+    "plan": {"price_per_gpu_hour": 2, "prune": True},
 }
 # The centres of a policy's markers in the window, as they are drawn.
 MARKERS = """(chart, policy) => [...chart.querySelectorAll(`[data-policies="${policy}"] use`)]
@@ -91,6 +99,8 @@ def reports(browser, tmp_path_factory):
             )
             url = (folder / name / "report.html").as_uri()
             found[name] = SimpleNamespace(summary=results.summary, url=url)
+        dspark_sim.plan(experiment(SLOPED, random_trace(), **PLAN), out="plan", workers=1)
+        found["plan"] = SimpleNamespace(url=(folder / "plan" / "report.html").as_uri())
     return found
 
 
@@ -287,3 +297,20 @@ def test_the_page_reads_without_scripts(browser, reports):
     assert page.locator("input:visible, button:visible").count() == 0
     page.locator("summary", has_text="All points").click()
     assert page.locator(".points tbody tr:visible").count() == len(reports["names"].summary)
+
+
+@pytest.mark.parametrize(("size", "media"), [(PHONE, "screen"), (A4, "print")])
+def test_a_plan_opens_with_its_answer_and_fits_the_page(load, size, media):
+    page = load("plan", size)
+    page.emulate_media(media=media)
+    widths = page.evaluate(
+        """selector => [...document.querySelectorAll(selector)]
+            .map(own => own.scrollWidth - own.clientWidth)""",
+        "html, pre" + ", .scroll" * (media == "print"),
+    )
+    page.emulate_media(media="screen")
+    assert not any(widths)
+    verdict = page.locator(".verdict")
+    assert verdict.inner_text().startswith("Buy 1 GPU") and verdict.bounding_box()["y"] < 200
+    assert page.evaluate("[...document.images].map(own => own.naturalWidth > 0)") == [True] * 3
+    assert all(name in page.locator("table").first.inner_text() for name in NAMES[:2])

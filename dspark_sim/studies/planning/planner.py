@@ -1,33 +1,30 @@
-"""The cases of a plan, and the whole search for each."""
+"""The searches for one case: its fleet or load, its headroom, and its range."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 
-from dspark_sim.errors import suggest
-from dspark_sim.experiment.grid import combinations, swept_keys
-from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.policies import list_variants
-from dspark_sim.experiment.sweep import panel_of, shared_options
+from dspark_sim.experiment.settings import Experiment
 from dspark_sim.limits import MAX_CONCURRENCY, MAX_MEASURED_REQUESTS, MAX_SECONDS
-from dspark_sim.studies.planning.sensitivity import Perturbation
+from dspark_sim.studies.planning.sensitivity import Perturbation, band_ends, perturbations
 from dspark_sim.studies.planning.trials import (
     Candidate,
     Case,
     Search,
     Trial,
-    load_key,
     smallest_passing,
 )
 
 LOAD_RATIO = 1.02  # between neighbouring loads
 _GRID_LOADS = 350  # either side of the stated load: about a thousand times
 _FIRST_LOAD_STRIDE = 8
+_PRUNED_LOAD_STEP = 5  # a pruned plan tries only every fifth load
+_REACH = 8  # times a fleet
 OVERLOAD_RATIO = 1.1  # the bottleneck is read this far past the highest load, where it is plain
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Verdict:
     case: Case
     chosen: Trial | None = None  # confirmed; None if nothing meets the SLO
@@ -36,6 +33,28 @@ class Verdict:
     perturbed: dict[str, Trial | None] = field(default_factory=dict)  # by perturbation
     failure: str = ""  # of a simulation
     capped: bool = False  # past `highest`, the traffic is too short to judge
+    band: dict[str, Trial | None] = field(default_factory=dict)  # at its "low" and "high" ends
+    for_every_window: Trial | None = None  # if the chosen fleet fails one
+    sought_every_window: bool = False
+
+    @property
+    def cost(self) -> float:
+        """What verdicts are ranked by: the fleet's, or that of each unit of a fleet's load."""
+        if self.chosen is None:
+            return math.inf
+        fleet = self.chosen.candidate
+        return self.case.cost(fleet) / (1 if self.case.by_fleet else fleet.load)
+
+    @property
+    def cost_range(self) -> tuple[float, float]:
+        """At the ends of the band. It is infinite where no fleet passes."""
+        ends = (self.band.get(end, self.chosen) for end in ("low", "high"))
+        low, high = (self.case.cost(own.candidate) if own else math.inf for own in ends)
+        return low, high
+
+    def reach(self, fleet: Candidate) -> int:
+        """The largest pool that a side question tries. Idle fleets are slow to simulate."""
+        return min(self.case.max_replicas, _REACH * max(fleet[:2]))
 
     @property
     def at_least(self) -> bool:
@@ -47,64 +66,85 @@ class Verdict:
         if self.chosen is None:
             return math.nan
         millions_per_hour = self.chosen.billed_tok_s * 3600 / 1e6
-        return cost_per_hour(self.case, self.chosen.candidate) / millions_per_hour
+        return self.case.cost_per_hour(self.chosen.candidate) / millions_per_hour
 
 
-def list_cases(inputs: Inputs) -> list[Case]:
-    """Whatever can be refused is refused here, before any simulation."""
-    settings, options = inputs.settings, shared_options(inputs)
-    if not any(settings.slos):
-        cause = "a plan needs an `slo`. Add one, such as `slo: {user_tok_s: 80, ttft_ms: 2000}`."
-        raise inputs.document.error(("slo",), cause)
-    if settings.plan.find == "replicas":
-        options["replicas"] = [1]
-        options["prefill_replicas"] = sorted({min(1, n) for n in options["prefill_replicas"]})
-    else:
-        options[load_key(settings)] = options[load_key(settings)][:1]
-    cases, variants = [], list_variants(inputs)
-    if bounds := [variant.label for variant in variants if variant.policy.is_bound]:
-        cause = f"{bounds[0]} sees outcomes, so no fleet can run it. Remove it to plan."
-        raise inputs.document.error(("policies",), cause)
-    for values in combinations(options):
-        panel = panel_of(values, swept_keys(options))
-        if settings.plan.find == "replicas" and "prefill_replicas" in panel:
-            panel["disaggregated"] = bool(panel.pop("prefill_replicas"))
-        cases += [Case(inputs, variant, values, panel) for variant in variants]
-    for case in cases:
-        cost_per_hour(case, case.stated)
-    return cases
-
-
-def solve(case: Case, perturbations: dict[str, Perturbation]) -> Search[Verdict]:
+def solve(case: Case) -> Search[Verdict]:
     chosen = yield from _find(case, case.stated)
-    if chosen is None:
-        tried = [*case.trials.values(), *case.confirmations]
-        failed = [trial for trial in reversed(tried) if not trial.passes]
-        return Verdict(case, failing=max(failed, key=lambda t: (t.gpus, -t.candidate.load)))
+    return Verdict(case, chosen, failing=None if chosen else nearest_failure(case))
 
+
+def nearest_failure(case: Case) -> Trial:
+    tried = [*case.trials.values(), *case.confirmations]
+    failed = [trial for trial in reversed(tried) if not trial.passes]
+    return max(failed, key=lambda trial: (trial.gpus, -trial.candidate.load))
+
+
+def examinations(verdict: Verdict) -> list[Search[None]]:
+    """What is still to be learnt of a feasible verdict. Each search fills in its own part."""
+    case, settings = verdict.case, verdict.case.inputs.settings
+    searches = [_limits(verdict)]
+    searches += [_perturbed(verdict, *own) for own in perturbations_of(settings).items()]
+    if settings.plan.sensitivity and case.by_fleet:
+        ends = band_ends(case.profile, acceptance_error(settings))
+        searches += [_band_end(verdict, *own) for own in zip(("low", "high"), ends, strict=True)]
+    return searches
+
+
+def perturbations_of(settings: Experiment) -> dict[str, Perturbation]:
+    """A pruned plan has its band, so it varies one input at a time only if that is asked for."""
+    is_wanted = not settings.prunes or "sensitivity" in settings.plan.model_fields_set
+    error = settings.plan.sensitivity
+    return perturbations(error) if error and is_wanted else {}
+
+
+def acceptance_error(settings: Experiment) -> float:
+    stated = settings.plan.acceptance_error
+    return settings.plan.sensitivity if stated is None else stated
+
+
+def size_for_every_window(verdict: Verdict) -> Search[None]:
+    assert verdict.chosen is not None
+    strict, fleet = verdict.case.varied(None, is_rough=False), verdict.chosen.candidate
+    strict.in_every_window = verdict.sought_every_window = True
+    verdict.for_every_window = yield from smallest_fleet(strict, fleet, verdict.reach(fleet))
+
+
+def _limits(verdict: Verdict) -> Search[None]:
+    case, chosen = verdict.case, verdict.chosen
+    assert chosen is not None
     fleet = chosen.candidate
     highest: Trial | None = chosen
     if case.by_fleet:
         highest = yield from _headroom(case, chosen)
         if fleet.replicas < case.max_replicas:  # for the figure
             yield from case.trial(fleet._replace(replicas=fleet.replicas + 1))
-
-    capped = highest is not None and is_capped(case, highest)
-    failing = (yield from _failing_beyond(case, highest)) if highest and not capped else None
-
-    perturbed: dict[str, Trial | None] = {}
-    for name, perturbation in perturbations.items():
-        if perturbation(chosen.point.scenario) is chosen.point.scenario:
-            perturbed[name] = chosen
-        else:
-            varied = Case(case.inputs, case.variant, case.values, case.panel, perturbation)
-            perturbed[name] = yield from _find(varied, fleet)
-    return Verdict(case, chosen, highest, failing, perturbed, capped=capped)
+    verdict.highest, verdict.capped = highest, highest is not None and is_capped(case, highest)
+    if highest and not verdict.capped:
+        verdict.failing = yield from _failing_beyond(case, highest)
 
 
-def smallest_fleet(case: Case, guess: Candidate) -> Search[Trial | None]:
+def _perturbed(verdict: Verdict, name: str, perturbation: Perturbation) -> Search[None]:
+    case, found = verdict.case, verdict.chosen
+    assert found is not None
+    if perturbation(found.point.scenario) is not found.point.scenario:
+        found = yield from _find(case.varied(perturbation, is_rough=False), found.candidate)
+    verdict.perturbed[name] = found
+
+
+def _band_end(verdict: Verdict, end: str, perturbation: Perturbation) -> Search[None]:
+    case, chosen = verdict.case, verdict.chosen
+    assert chosen is not None
+    fleet, found = chosen.candidate, verdict.chosen
+    if end == "high" or fleet.replicas > 1 or fleet.prefill_replicas > 1:
+        found = yield from smallest_fleet(case.varied(perturbation), fleet, verdict.reach(fleet))
+    if found:  # noise must not put an end on the wrong side
+        found = (min if end == "low" else max)(chosen, found, key=lambda trial: trial.gpus)
+    verdict.band[end] = found or (chosen if end == "low" else None)
+
+
+def smallest_fleet(case: Case, guess: Candidate, limit: int) -> Search[Trial | None]:
     """Confirmed on fresh seeds. A fleet that fails there grows until one does not."""
-    limit = case.max_replicas
     if guess.prefill_replicas:
         found = yield from _cheapest_split(case, guess, limit)
     else:
@@ -138,7 +178,8 @@ def is_capped(case: Case, highest: Trial) -> bool:
 def load_grid(case: Case) -> list[float]:
     """Falling round numbers about LOAD_RATIO apart, the stated load among them."""
     stated, workload = case.stated.load, case.inputs.settings.workload
-    loads = [stated * LOAD_RATIO**index for index in range(-_GRID_LOADS, _GRID_LOADS + 1)]
+    step = _PRUNED_LOAD_STEP if case.inputs.settings.prunes else 1
+    loads = [stated * LOAD_RATIO**index for index in range(-_GRID_LOADS, _GRID_LOADS + 1, step)]
     loads = [stated if load == stated else float(f"{load:.3g}") for load in loads]
     lowest, limit = 0.0, math.inf
     if case.load_key == "concurrency":
@@ -150,24 +191,6 @@ def load_grid(case: Case) -> list[float]:
     elif workload.schedule:
         limit = MAX_MEASURED_REQUESTS / sum(p.duration_s * p.rate for p in workload.schedule)
     return sorted({load for load in loads if lowest <= load <= limit}, reverse=True)
-
-
-def cost_per_hour(case: Case, fleet: Candidate) -> float:
-    """NaN without a price."""
-    scenario, prices = case.point(fleet).scenario, case.inputs.settings.plan.price_per_gpu_hour
-    if not isinstance(prices, dict):
-        return math.nan if prices is None else prices * scenario.gpus
-    profile, own_gpus = case.values["profile"], replace(scenario, prefill_pool=None).gpus
-    cost = 0.0
-    for name, gpus in (
-        (profile, own_gpus),
-        (case.values["prefill_profile"] or profile, scenario.gpus - own_gpus),
-    ):
-        if name not in prices:
-            cause = f"has no price for the profile '{name}'. Add one. {suggest(name, prices)}"
-            raise case.inputs.document.error(("plan", "price_per_gpu_hour"), cause)
-        cost += prices[name] * gpus
-    return cost
 
 
 def _highest(
@@ -182,8 +205,9 @@ def _highest(
     def holds_at(index: int) -> Search[bool]:
         return holds((yield from case.trial(at(index))))
 
+    stride = 2 if case.inputs.settings.prunes else _FIRST_LOAD_STRIDE
     guess = 1 + sum(load > fleet.load for load in loads)
-    index = yield from smallest_passing(holds_at, guess, len(loads), _FIRST_LOAD_STRIDE)
+    index = yield from smallest_passing(holds_at, guess, len(loads), stride)
     for failures in count():
         if index is None or index > len(loads):
             break
@@ -272,5 +296,5 @@ def _failing_beyond(case: Case, highest: Trial) -> Search[Trial | None]:
 
 def _find(case: Case, guess: Candidate) -> Search[Trial | None]:
     if case.by_fleet:
-        return (yield from smallest_fleet(case, guess))
+        return (yield from smallest_fleet(case, guess, case.max_replicas))
     return (yield from highest_load(case, guess, confirmed=True))

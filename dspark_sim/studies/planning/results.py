@@ -1,26 +1,47 @@
 """Running a plan, and its tables, answer and warnings."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.comparison import class_rows, slo_goal
-from dspark_sim.experiment.execution import Progress, Runner
+from dspark_sim.experiment.comparison import class_rows
+from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.folder import manifest_of
-from dspark_sim.experiment.grid import Values
+from dspark_sim.experiment.grid import Values, as_cell
+from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
 from dspark_sim.experiment.ranking import major, minor, ranked
 from dspark_sim.experiment.sweep import policy_columns
 from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.metrics.service import limits_ttft
-from dspark_sim.studies.planning.planner import Verdict, cost_per_hour, solve
-from dspark_sim.studies.planning.sensitivity import perturbations
-from dspark_sim.studies.planning.trials import Case, Trial, run_searches
+from dspark_sim.studies.planning.advice import (
+    Advice,
+    BreakEven,
+    Hour,
+    advise,
+    break_even,
+    hourly_searches,
+    traffic_of,
+)
+from dspark_sim.studies.planning.answer import recommendation
+from dspark_sim.studies.planning.cases import Choices, Discard
+from dspark_sim.studies.planning.causes import bottleneck, describe_verdict, what_to_relax, why_not
+from dspark_sim.studies.planning.planner import (
+    Verdict,
+    examinations,
+    perturbations_of,
+    size_for_every_window,
+    solve,
+)
+from dspark_sim.studies.planning.pruning import cheapest, rivals
+from dspark_sim.studies.planning.serving import next_steps
+from dspark_sim.studies.planning.trials import Case, Search, Trial, deployment_of, run_searches
 
 _METRICS = (
     "slo_attainment",
@@ -32,21 +53,7 @@ _METRICS = (
     "user_tok_s",
     "p99_ttft_ms",
 )
-_MISSES = {
-    "too_long": "can never fit the KV pool",
-    "preempted": "are preempted for want of KV",
-    "slow": "are decoded too slowly",
-    "long_prefill": "would get their first token too late even without queueing",
-    "stalled": "have too long a gap between chunks",
-    "queue_full": "find the queue full",
-    "queued": "wait too long",
-}
-_WAITS = {
-    "waits_for_kv": "KV",
-    "waits_for_slot": "one of `max_num_seqs` slots",
-    "waits_for_budget": "other prompts to be computed",
-}
-_MIN_SHARE_SHOWN = 0.0005
+Report = Callable[[str, int, int], None]  # task, done, total
 _MIN_MISSES = 10  # allowed in a confirmation, for it to resolve the target
 
 
@@ -61,6 +68,12 @@ class Plan:
     answer: list[str]
     warnings: list[str]
     manifest: dict[str, Any] = field(repr=False)
+    discarded: pd.DataFrame | None = field(default=None, repr=False)
+    """As discarded.csv, if any option was."""
+    hours: pd.DataFrame | None = field(default=None, repr=False)
+    """As hours.csv, if the traffic lasts for hours."""
+    commands: str = field(default="", repr=False)
+    """As commands.txt: how to serve the winner, and how to measure it."""
 
     @property
     def feasible(self) -> bool:
@@ -68,18 +81,28 @@ class Plan:
         return bool(self.table["feasible"].any())
 
 
-def run_plan(cases: list[Case], runner: Runner, report: Progress) -> tuple[Plan, list[Verdict]]:
-    inputs = cases[0].inputs
-    error = inputs.settings.plan.sensitivity
-    varied = perturbations(error) if error else {}
+@dataclass(frozen=True, eq=False)
+class PlanRun:
+    """A plan, with what its page and its files are made from."""
+
+    plan: Plan
+    inputs: Inputs  # with only the files that its rows use
+    verdicts: list[Verdict]
+    advice: list[Advice]
+    recommendation: list[str]  # the end of `plan.answer`
+    files: dict[str, bytes]  # that `plan.commands` names
+
+
+def run_plan(choices: Choices, runner: Runner, report: Report, folder: Path) -> PlanRun:
+    """`folder` is where the caller will write the files."""
+    cases, discarded = choices.cases, list(choices.discarded)
+    settings = cases[0].inputs.settings
     with runner:
-        found = run_searches([solve(case, varied) for case in cases], runner, report)
-    verdicts = [
-        Verdict(case, failure=result.cause) if isinstance(result, Failure) else result
-        for case, result in zip(cases, found, strict=True)
-    ]
+        verdicts = _search(cases, discarded, runner, report)
+        advice = _examine(verdicts, runner, report)
     if all(verdict.failure for verdict in verdicts):
         raise InputError(why_not(verdicts[0]))
+    inputs = _as_used(verdicts)
 
     trials = [
         _trial_row(case, trial) | {"seeds": seeds}
@@ -91,19 +114,87 @@ def run_plan(cases: list[Case], runner: Runner, report: Progress) -> tuple[Plan,
         row
         for verdict in verdicts
         if (shown := verdict.chosen or verdict.failing)
-        for row in class_rows(inputs.settings, _cells(verdict.case, shown), shown.outcomes)
+        for row in class_rows(settings, _cells(verdict.case, shown), shown.outcomes)
     ]
-    warnings = list_warnings(verdicts)
-    resolved = {"policies": {c.variant.label: c.variant.resolved(inputs) for c in cases}}
+    warnings = list_warnings(inputs, verdicts)
+    resolved = {"policies": {c.variant.label: c.variant.resolved(c.inputs) for c in cases}}
+    advised = [line for own in advice for line in recommendation(own)]
+    if not advice:
+        advised = what_to_relax(verdicts)
+    described = [] if settings.prunes and advice else verdicts
+    commands, files = next_steps(advice[0].winner, folder) if len(advice) == 1 else ("", {})
+    hours = [traffic_of(own.winner) | hour._asdict() for own in advice for hour in own.hours]
     plan = Plan(
-        pd.DataFrame(_plan_row(verdict, list(varied)) for verdict in verdicts),
+        pd.DataFrame(_plan_row(verdict, advice) for verdict in verdicts),
         pd.DataFrame(trials),
         pd.DataFrame(classes) if classes else None,
-        answer(verdicts),
+        [*map(describe_verdict, described), *advised],
         warnings,
-        manifest_of(inputs, resolved, warnings),
+        manifest_of(cases[0].inputs, resolved, warnings),
+        pd.DataFrame(discarded) if discarded else None,
+        pd.DataFrame(hours) if hours else None,
+        commands,
     )
-    return plan, verdicts
+    return PlanRun(plan, inputs, verdicts, advice, advised, files)
+
+
+def _search(
+    cases: list[Case], discarded: list[Discard], runner: Runner, report: Report
+) -> list[Verdict]:
+    """A verdict for each case or, with pruning, for each group of rivals."""
+    prunes, settled = cases[0].inputs.settings.prunes, dict[Case, Discard]()
+    groups = rivals(cases) if prunes else [[case] for case in cases]
+    searches = [cheapest(own, settled.__setitem__) if prunes else solve(*own) for own in groups]
+    found = run_searches(
+        searches, runner, lambda done, _: report("Planning", done + len(settled), len(cases))
+    )
+    discarded += [settled[case] for case in cases if case in settled]
+    return [
+        Verdict(group[0], failure=result.cause) if isinstance(result, Failure) else result
+        for group, result in zip(groups, found, strict=True)
+    ]
+
+
+def _examine(verdicts: list[Verdict], runner: Runner, report: Report) -> list[Advice]:
+    """Fills in the verdicts. One whose simulation fails loses its fleet."""
+
+    def run(task: str, searches: list[tuple[Verdict, Search[Any]]]) -> list[Any]:
+        if not searches:
+            return []
+        found = run_searches([own for _, own in searches], runner, partial(report, task))
+        for (verdict, _), result in zip(searches, found, strict=True):
+            if isinstance(result, Failure):
+                vars(verdict).update(vars(Verdict(verdict.case, failure=result.cause)))
+        return found
+
+    run("Ranges", [(own, one) for own in verdicts if own.chosen for one in examinations(own)])
+    settings, searches = verdicts[0].case.inputs.settings, list[tuple[Verdict, Search[Any]]]()
+    for own in advise(verdicts) if settings.plan.find == "replicas" else ():
+        for verdict in [own.winner] if settings.prunes else own.verdicts:
+            if settings.workload.is_timed and verdict.chosen and verdict.chosen.worst_window.fails:
+                searches.append((verdict, size_for_every_window(verdict)))
+        searches += [(own.winner, search) for search in hourly_searches(own.winner)]
+        if settings.plan.sensitivity:
+            searches += [(pair[0], break_even(*pair)) for pair in own.contests]
+    found = run("Peaks and break-even", searches)
+    advice = advise(verdicts)
+    for (verdict, _), result in zip(searches, found, strict=True):
+        for own in (own for own in advice if verdict in own.verdicts):
+            if isinstance(result, Hour):
+                own.hours.append(result)
+            elif isinstance(result, BreakEven) and result.rival.chosen:
+                own.break_evens.append(result)
+    return advice
+
+
+def _as_used(verdicts: list[Verdict]) -> Inputs:
+    """Warnings and captions have nothing to say of the profiles that were discarded."""
+    inputs = verdicts[0].case.inputs
+    used = {own.case.values["profile"] for own in verdicts}
+    used |= {own.case.profile_name for own in verdicts}
+    used |= {as_cell(own.case.values["prefill_profile"]) for own in verdicts}
+    unused = inputs.deployments.keys() - used
+    return replace(inputs, files={k: f for k, f in inputs.files.items() if f.name not in unused})
 
 
 def raise_if_any_failed(verdicts: list[Verdict]) -> None:
@@ -111,73 +202,8 @@ def raise_if_any_failed(verdicts: list[Verdict]) -> None:
         raise InputError("\n".join(failures))
 
 
-def bottleneck(trial: Trial) -> str:
-    """Compute, KV or queueing: whichever makes the most requests miss the SLO."""
-    shares = _miss_shares(trial)
-    waiting = shares["queued"] + shares["queue_full"]
-    if trial.margins[0] >= 0:  # it fails only by falling behind
-        shares, waiting = shares | dict.fromkeys(_MISSES, 0.0), 1.0
-    # A wait behind other prompts is a burst's doing, unless the fleet never catches up.
-    behind = 0.0 if trial.keeps_up else shares["waits_for_budget"]
-    by_cause = {
-        "compute": shares["slow"] + shares["long_prefill"] + shares["stalled"] + waiting * behind,
-        "KV": shares["too_long"] + shares["preempted"] + waiting * shares["waits_for_kv"],
-        "queueing": waiting * (1 - shares["waits_for_kv"] - behind),
-    }
-    return max(by_cause, key=by_cause.__getitem__)
-
-
-def describe_failure(trial: Trial) -> str:
-    """The end of a sentence about a trial that does not pass."""
-    shares, settings = _miss_shares(trial), trial.settings
-    clauses = [] if trial.keeps_up else ["the backlog keeps growing"]
-    for number, slo in enumerate(settings.slos):
-        low, mean, _ = trial.attainment[:, number]
-        if slo is not None and low < slo.attainment:
-            classes = settings.workload.classes
-            whose = f"'{classes[number].name}' requests" if classes else "requests"
-            bound = f" (perhaps only {low:.1%})" if mean >= slo.attainment else ""
-            clauses.append(f"{mean:.1%} of {whose}{bound} meet the SLO, not {slo.attainment:.1%}")
-    causes = []
-    for name in sorted(_MISSES, key=lambda name: -shares[name]):
-        if shares[name] >= _MIN_SHARE_SHOWN:
-            wait = max(_WAITS, key=shares.__getitem__)
-            what = f", mostly for {_WAITS[wait]}" if name == "queued" and shares[wait] else ""
-            causes.append(f"{shares[name]:.1%} {_MISSES[name]}{what}")
-    text = ", and ".join(clauses) + "."
-    if causes:
-        text += f" Of all requests, {'; '.join(causes)}."
-    if shares["slow"] >= _MIN_SHARE_SHOWN and trial.metrics["p50_tpot_ms"] > 0:
-        text += f" The median speed is {1000 / trial.metrics['p50_tpot_ms']:,.4g} tok/s/user."
-    return text
-
-
-def answer(verdicts: list[Verdict]) -> list[str]:
-    return [_describe_plan(v, v.chosen) if v.chosen else why_not(v) for v in verdicts]
-
-
-def why_not(verdict: Verdict) -> str:
-    case, trial = verdict.case, verdict.failing
-    if trial is None:
-        return f"{case.label}: a simulation failed: {verdict.failure}"
-    if case.by_fleet:
-        opening = f"no fleet meets the SLO. Even on {fleet_text(trial)}"
-    else:
-        opening = f"no load meets the SLO on {fleet_text(trial)}. Even at {_load_text(case, trial)}"
-    return f"{case.label}: {opening}, {describe_failure(trial)}"
-
-
-def fleet_text(trial: Trial) -> str:
-    replicas, prefill_replicas, _ = trial.candidate
-    shape = _counted(replicas, "replica")
-    if prefill_replicas:
-        shape = f"{prefill_replicas} prefill and {replicas} decode replicas"
-    return f"{_counted(trial.gpus, 'GPU')} ({shape})"
-
-
-def list_warnings(verdicts: list[Verdict]) -> list[str]:
+def list_warnings(inputs: Inputs, verdicts: list[Verdict]) -> list[str]:
     shown = [trial for verdict in verdicts if (trial := verdict.chosen or verdict.failing)]
-    inputs = verdicts[0].case.inputs
     warnings = list_assumptions(inputs, [t.point for t in shown], [t.outcomes for t in shown])
     return ranked([*_about_plan(verdicts), *warnings])
 
@@ -210,7 +236,7 @@ def _trial_row(case: Case, trial: Trial) -> Values:
     }
 
 
-def _plan_row(verdict: Verdict, perturbation_names: list[str]) -> Values:
+def _plan_row(verdict: Verdict, advice: list[Advice]) -> Values:
     case, chosen, highest = verdict.case, verdict.chosen, verdict.highest
     row = {"policy": case.variant.name, "feasible": chosen is not None} | _cells(case, chosen)
     row |= {name: chosen.metrics[name] if chosen else math.nan for name in _METRICS}
@@ -220,66 +246,29 @@ def _plan_row(verdict: Verdict, perturbation_names: list[str]) -> Values:
         "headroom": round(highest_load / case.stated.load - 1, 12),
         "at_least": verdict.at_least,
         "binds": bottleneck(verdict.failing) if verdict.failing else None,
-        "cost_per_hour": cost_per_hour(case, chosen.candidate) if chosen else math.nan,
+        "cost_per_hour": case.cost_per_hour(chosen.candidate) if chosen else math.nan,
         "cost_per_million_output_tokens": verdict.cost_per_million_tokens,
     }
-    for name in perturbation_names:
+    for name in perturbations_of(case.inputs.settings):
         trial = verdict.perturbed.get(name)
         value = math.nan if trial is None else case.sought(trial)
         row[f"{'gpus' if case.by_fleet else 'load'}_if_{name}"] = value
-    return row | {"reason": None if chosen else why_not(verdict)}
+    row["reason"] = None if chosen else why_not(verdict)
 
-
-def _miss_shares(trial: Trial) -> dict[str, float]:
-    causes = [outcome.miss_causes for outcome in trial.outcomes]
-    return {name: float(np.mean([each[name] for each in causes])) for name in causes[0]}
-
-
-def _describe_plan(verdict: Verdict, chosen: Trial) -> str:
-    case, settings = verdict.case, chosen.settings
-    text = f"{case.label}: {slo_goal(settings.slos)} on {fleet_text(chosen)}"
-    if not case.by_fleet:
-        text += f" up to {'at least ' if verdict.at_least else ''}{_load_text(case, chosen)}"
-    if settings.plan.price_per_gpu_hour:
-        text += f", at a cost of {verdict.cost_per_million_tokens:,.3g} per million output tokens"
-    text += "."
-    if chosen.is_short:
-        text += " The traffic is too short to fill the fleet, which may be far too small."
-    elif verdict.capped and verdict.highest:
-        if case.by_fleet:
-            text += f" It sustains at least {_load_text(case, verdict.highest)}."
-        text += " Past that load the traffic is too short to judge: make it longer."
-    if verdict.failing:
-        text += f" The bottleneck is {bottleneck(verdict.failing)}."
-    if case.by_fleet:
-        text += _set_by_overload(case, chosen)
-    if verdict.perturbed:
-        trials = [chosen, *filter(None, verdict.perturbed.values())]
-        sizes = [case.sought(trial) for trial in trials]
-        span = (
-            f"{min(sizes):,g} to {max(sizes):,g}" if len(set(sizes)) > 1 else f"still {sizes[0]:,g}"
-        )
-        unit = f"{span} GPUs" if case.by_fleet else span
-        hopeless = "" if all(verdict.perturbed.values()) else ", or nothing meets the SLO"
-        off = f"{settings.plan.sensitivity * 100:g}% off"
-        text += f" With step cost or acceptance {off}, it is {unit}{hopeless}."
-    return text
-
-
-def _set_by_overload(case: Case, chosen: Trial) -> str:
-    """Empty unless the next smaller fleet that was tried fails only by falling behind."""
-    smaller = [
-        trial
-        for trial in case.tried
-        if trial.candidate.load == chosen.candidate.load and trial.gpus < chosen.gpus
-    ]
-    nearest = max(smaller, key=lambda trial: (trial.gpus, trial.margins[0]), default=None)
-    if nearest is None or nearest.keeps_up or nearest.margins[0] < 0:
-        return ""
-    return (
-        f" Overload alone sets this fleet: on {fleet_text(nearest)} enough requests meet the "
-        "SLO, but a backlog remains when arrivals end."
-    )
+    own = next((own for own in advice if verdict in own.verdicts), None)
+    row["rank"] = own.verdicts.index(verdict) + 1 if own else math.nan
+    stated = deployment_of(case.profile)
+    row |= {key: stated[key] for key in ("gpu", "tp", "ep", "dp") if key in stated}
+    row["saving"] = round(own.saving(verdict), 12) if own else math.nan
+    for end in ("low", "high"):
+        row[f"gpus_{end}"] = trial.gpus if (trial := verdict.band.get(end)) else math.nan
+    strict = verdict.for_every_window if chosen and chosen.worst_window.fails else chosen
+    return row | {
+        "worst_window_attainment": chosen.worst_window.attainment if chosen else math.nan,
+        "gpus_for_every_window": strict.gpus if strict else math.nan,
+        "duration_s": chosen.metrics["duration_s"] if chosen else math.nan,
+        "break_even_accept_len": own.break_even_of(verdict) if own else math.nan,
+    }
 
 
 def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
@@ -293,6 +282,11 @@ def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
         yield minor(f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}.")
     if unbounded := [v.case.label for v in verdicts if v.at_least and not v.capped]:
         yield f"No load tried breaks the SLO, so the highest is a lower bound: {listed(unbounded)}."
+    gpus = {str(deployment_of(verdict.case.profile).get("gpu")) for verdict in verdicts}
+    if len(gpus) > 1 and settings.plan.price_per_gpu_hour is None:
+        yield major(
+            "The GPUs have no prices, so they are ranked by count, which favours dear ones."
+        )
     if chosen and settings.workload.arrivals:
         yield (
             "Every repeat replays the same rows, so the confidence bound does not cover other "
@@ -312,15 +306,6 @@ def _is_thin(trial: Trial) -> bool:
         requests = sum(metrics["completed"] + metrics["rejected"] for metrics in own)
         if trial.settings.workload.arrivals:  # every repeat has the same rows
             requests /= len(own)
-        if slo and requests * (1 - slo.attainment) < _MIN_MISSES:
+        if slo and not slo.deadline_s and requests * (1 - slo.attainment) < _MIN_MISSES:
             return True
     return False
-
-
-def _load_text(case: Case, trial: Trial) -> str:
-    text, rate = f"{case.load_key} {trial.candidate.load:,g}", trial.point.load["rate"]
-    return f"{text} ({rate:,.4g} requests/s)" if rate and case.load_key != "rate" else text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

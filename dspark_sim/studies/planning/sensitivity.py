@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,27 @@ Perturbation = Callable[[Scenario], Scenario]
 def perturbations(error: float) -> dict[str, Perturbation]:
     """By the names that result columns end in."""
     return {
-        "steps_slower": _with_step_cost(1 + error),
-        "steps_faster": _with_step_cost(1 - error),
-        "acceptance_lower": _with_acceptance(1 - error),
-        "acceptance_higher": _with_acceptance(1 + error),
+        "steps_slower": with_step_cost(1 + error),
+        "steps_faster": with_step_cost(1 - error),
+        "acceptance_lower": with_acceptance(1 - error),
+        "acceptance_higher": with_acceptance(1 + error),
     }
+
+
+def band_ends(profile: Profile, acceptance_error: float) -> list[Perturbation]:
+    """With both inputs at the kind end of their own error, and then at the harsh end."""
+
+    def both(step_error: float, error: float) -> Perturbation:
+        steps, acceptance = with_step_cost(1 + step_error), with_acceptance(1 + error)
+        return lambda scenario: steps(acceptance(scenario))
+
+    return [both(profile.band.low, acceptance_error), both(profile.band.high, -acceptance_error)]
+
+
+@lru_cache(maxsize=64)
+def accept_len(trace: Trace, k: int) -> float:
+    """Tokens that a round emits when k drafts are verified."""
+    return 1 + float(np.minimum(trace.replayed[trace.visited_rows()], k).mean()) if k else 1.0
 
 
 def scaled_profile(profile: Profile, factor: float) -> Profile:
@@ -61,7 +77,7 @@ def scaled_acceptance(trace: Trace, k: int, factor: float) -> Trace:
     return replace(trace, accepted=accepted, confidence=confidence, censored=None)
 
 
-def _with_step_cost(factor: float) -> Perturbation:
+def with_step_cost(factor: float) -> Perturbation:
     """The policy's table stays as it is: its choices depend only on the ratios of costs."""
     profiles: dict[int, Profile] = {}
 
@@ -78,7 +94,7 @@ def _with_step_cost(factor: float) -> Perturbation:
     return vary
 
 
-def _with_acceptance(factor: float) -> Perturbation:
+def with_acceptance(factor: float) -> Perturbation:
     scaled = cache(scaled_acceptance)
 
     def vary(scenario: Scenario) -> Scenario:

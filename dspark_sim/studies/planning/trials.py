@@ -5,16 +5,18 @@ Searches are generators: they yield jobs and are sent the outcomes, so many can 
 
 import math
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dspark_sim.errors import suggest
 from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
 from dspark_sim.experiment.execution import Progress, Runner
-from dspark_sim.experiment.grid import Values, describe
+from dspark_sim.experiment.grid import Values, as_cell, describe
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure, Job, JobResult
 from dspark_sim.experiment.policies import PolicyVariant
@@ -23,7 +25,9 @@ from dspark_sim.experiment.sweep import Point, make_points
 from dspark_sim.limits import MAX_RANKS
 from dspark_sim.metrics.intervals import half_width
 from dspark_sim.metrics.service import is_short, limits_ttft
+from dspark_sim.metrics.shortfall import Window
 from dspark_sim.metrics.summary import Metrics
+from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.planning.sensitivity import Perturbation
 
 CONFIDENCE = 0.95  # one-sided
@@ -32,6 +36,9 @@ _MAX_DOUBLINGS = 2  # of the repeats, while the verdict is open
 _HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
 _HOPELESS_OVERLOAD = 5
 _FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
+# Below and above the target, in shares of the misses that it allows. By whether it is a replay.
+_CLEAR_MARGINS = {False: (2.0, 0.75), True: (0.3, 0.3)}
+_LEAST_CLEAR_MARGIN = 0.005
 T = TypeVar("T")
 Search = Generator[list[Job], list[JobResult], T]
 
@@ -42,12 +49,24 @@ class Candidate(NamedTuple):
     load: float  # the value of the case's `load_key`
 
 
+class WorstWindow(NamedTuple):
+    attainment: float  # the mean over repeats of the worst in each
+    target: float
+    number: int  # of the class
+    window: Window | None  # the worst of the means over repeats
+
+    @property
+    def fails(self) -> bool:
+        return self.attainment < self.target - 1e-12
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     settings: Experiment
     candidate: Candidate
     point: Point
     outcomes: list[JobResult]
+    in_every_window: bool = False  # even for a class that sets no `window_s`
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -61,9 +80,52 @@ class Trial:
             for o in self.outcomes
         ]
         values = np.nan_to_num(np.array(shares, dtype=np.float64), nan=1.0)  # none of a class came
+        binds = [self.in_every_window or bool(slo and slo.window_s) for slo in self.settings.slos]
+        values = np.where(binds, self._worst_shares, values)
         width = np.nan_to_num(half_width(values, CONFIDENCE))
         bounds = values.mean(axis=0) + np.outer([-1, 0, 1], width)
         return np.asarray(np.clip(bounds, 0, 1).round(12))
+
+    @cached_property
+    def _worst_shares(self) -> NDArray[np.float64]:
+        """[repeats, classes]: the attainment in the worst window."""
+        return np.array(
+            [
+                [min((w.attainment for w in own.windows), default=1) for own in o.shortfalls]
+                for o in self.outcomes
+            ]
+        )
+
+    def windows(self, number: int) -> list[Window]:
+        """Those of a class, with their means over the repeats."""
+        by_start: dict[float, list[Window]] = {}
+        for outcome in self.outcomes:
+            for window in outcome.shortfalls[number].windows:
+                by_start.setdefault(window.start_s, []).append(window)
+        return [Window(*np.mean(by_start[start], axis=0).tolist()) for start in sorted(by_start)]
+
+    @cached_property
+    def worst_window(self) -> WorstWindow:
+        """Of the class that is furthest below its target."""
+        targets = [slo.attainment if slo else -math.inf for slo in self.settings.slos]
+        shares = self._worst_shares.mean(axis=0)
+        number = int((shares - targets).argmin())
+        window = min(self.windows(number), key=lambda own: own.attainment, default=None)
+        return WorstWindow(float(shares[number]), targets[number], number, window)
+
+    @property
+    def excess(self) -> float:
+        """The factor on the times of all limits at which every repeat would meet the SLO."""
+        return max(own.common_factor for o in self.outcomes for own in o.shortfalls)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether one repeat settles it. A replay's repeats differ only in their drafts."""
+        allowed = 1 - max(slo.attainment for slo in self.settings.slos if slo)
+        below, above = _CLEAR_MARGINS[self.settings.workload.arrivals is not None]
+        margin, overload = self.margins[1], self.outcomes[0].overload_score
+        fails = margin < -max(below * allowed, _LEAST_CLEAR_MARGIN) or overload > 2
+        return bool(fails or (margin > above * allowed and overload < 0.5))
 
     @property
     def margins(self) -> NDArray[np.float64]:
@@ -111,6 +173,10 @@ class Case:
     values: Values
     panel: Values
     perturbation: Perturbation | None = None
+    is_rough: bool = False  # it serves a side question, so a clear repeat is enough to go on
+    in_every_window: bool = False
+    outcomes: dict[tuple[Candidate, int], JobResult] = field(default_factory=dict)  # by repeat
+    points: dict[Candidate, Point] = field(default_factory=dict)
     trials: dict[Candidate, Trial] = field(default_factory=dict)
     confirmations: list[Trial] = field(default_factory=list)
 
@@ -129,9 +195,51 @@ class Case:
 
     @property
     def max_replicas(self) -> int:
-        return int(
-            min(self.inputs.settings.plan.max_replicas, MAX_RANKS // self.values["dp_ranks"])
-        )
+        ranks = max(self.values["dp_ranks"], self.profile.dp_ranks)
+        return int(min(self.inputs.settings.plan.max_replicas, MAX_RANKS // ranks))
+
+    @property
+    def profile(self) -> Profile:
+        return self.variant.profile or self.inputs.profile(self.values["profile"], ("profile",))
+
+    @property
+    def profile_name(self) -> str:
+        own = self.variant.profile
+        return self.inputs.name_of(own) if own else str(self.values["profile"])
+
+    @property
+    def hardware(self) -> str:
+        """Equal for profiles that differ only in layout."""
+        own = self.inputs.deployments.get(self.values["profile"])
+        any_layout = {"tp": "auto", "ep": 1, "dp": 1}
+        return own.model_copy(update=any_layout).name if own else str(self.values["profile"])
+
+    def varied(self, perturbation: Perturbation | None, is_rough: bool = True) -> "Case":
+        """With nothing tried yet."""
+        shared = self.outcomes if perturbation is None else {}
+        blank: dict[str, Any] = {"trials": {}, "confirmations": [], "outcomes": shared}
+        return replace(self, perturbation=perturbation, is_rough=is_rough, **blank)
+
+    def cost_per_hour(self, fleet: Candidate) -> float:
+        """NaN without a price."""
+        scenario = self.point(fleet).scenario
+        own_gpus = replace(scenario, prefill_pool=None).gpus
+        cost = own_gpus * _price(self, scenario.profile, self.profile_name)
+        if pool := scenario.prefill_pool:
+            name = self.values["prefill_profile"] or self.profile_name
+            cost += (scenario.gpus - own_gpus) * _price(self, pool.profile, as_cell(name))
+        return cost
+
+    def cost(self, fleet: Candidate) -> float:
+        """Per hour, or in GPUs without a price."""
+        cost = self.cost_per_hour(fleet)
+        return self.point(fleet).scenario.gpus if math.isnan(cost) else cost
+
+    def replicas_under(self, cost: float, fleet: Candidate | None = None) -> int:
+        """The most that cost less, beside the prefill pool of `fleet`."""
+        one = (fleet or self.stated)._replace(replicas=1)
+        each = self.cost(one._replace(prefill_replicas=0))
+        return math.ceil((cost - self.cost(one)) / each - 1e-9)
 
     @property
     def stated(self) -> Candidate:
@@ -148,6 +256,11 @@ class Case:
         return trial.gpus if self.by_fleet else trial.candidate.load
 
     def point(self, candidate: Candidate) -> Point:
+        if candidate not in self.points:
+            self.points[candidate] = self._point(candidate)
+        return self.points[candidate]
+
+    def _point(self, candidate: Candidate) -> Point:
         values = self.values | candidate._asdict() | {self.load_key: candidate.load}
         # No fleet that meets the SLO holds more requests than its slowest speed allows.
         floors = [slo.user_tok_s or 0 if slo else 0 for slo in self.inputs.settings.slos]
@@ -158,10 +271,13 @@ class Case:
         if candidate in self.trials:
             return self.trials[candidate]
         repeats = max(MIN_REPEATS, self.inputs.settings.repeats)
-        trial = Trial(self.inputs.settings, candidate, self.point(candidate), [])
+        trial = Trial(
+            self.inputs.settings, candidate, self.point(candidate), [], self.in_every_window
+        )
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
-        if not (hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
+        is_settled = (self.is_rough or self.inputs.settings.prunes) and trial.is_clear
+        if not (is_settled or hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
             for doublings in range(_MAX_DOUBLINGS + 1):
                 more = range(len(trial.outcomes), repeats << doublings)
                 trial = yield from self._extended(trial, more)
@@ -176,9 +292,13 @@ class Case:
     def confirm(self, candidate: Candidate) -> Search[Trial]:
         """One look, on random numbers that nothing has seen, so no search can have been lucky."""
         searched = yield from self.trial(candidate)
-        repeats = max(2 * MIN_REPEATS, 2 * self.inputs.settings.repeats, len(searched.outcomes))
+        if self.is_rough:
+            return searched
+        settings = self.inputs.settings
+        times = 1 if settings.prunes and settings.workload.arrivals else 2
+        repeats = max(times * MIN_REPEATS, times * settings.repeats, len(searched.outcomes))
         first = (len(self.confirmations) + 1) * _FRESH_REPEATS
-        blank = Trial(searched.settings, candidate, searched.point, [])
+        blank = replace(searched, outcomes=[])
         self.confirmations.append((yield from self._extended(blank, range(first, first + repeats))))
         return self.confirmations[-1]
 
@@ -187,8 +307,53 @@ class Case:
         scenario, probe = point.scenario, point.overload_probe
         if self.perturbation is not None:
             scenario, probe = self.perturbation(scenario), probe and self.perturbation(probe)
-        outcomes = yield [Job(scenario, probe, settings.seed, r, settings.slos) for r in repeats]
-        return Trial(settings, trial.candidate, point, trial.outcomes + outcomes)
+        keys = [(trial.candidate, repeat) for repeat in repeats]
+        if new := [key for key in keys if key not in self.outcomes]:
+            jobs = (Job(scenario, probe, settings.seed, r, settings.slos) for _, r in new)
+            results = yield [replace(job, shortfalls=True) for job in jobs]
+            self.outcomes.update(zip(new, results, strict=True))
+        return replace(trial, outcomes=trial.outcomes + [self.outcomes[key] for key in keys])
+
+
+def deployment_of(profile: Profile) -> dict[str, Any]:
+    """The model, GPU and layout that it was estimated for. Empty if it does not say."""
+    stated = profile.provenance.details.get("deployment")
+    return stated if isinstance(stated, dict) else {}
+
+
+def gpu_name(reference: object) -> str:
+    """A data sheet goes by its file's name."""
+    return PurePath(str(reference)).name.removesuffix(".yaml").removesuffix(".yml")
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,g} {noun}{'' if count == 1 else 's'}"
+
+
+def fleet_text(trial: Trial) -> str:
+    replicas, prefill_replicas, _ = trial.candidate
+    shape = counted(replicas, "replica")
+    if prefill_replicas:
+        shape = f"{prefill_replicas} prefill and {replicas} decode replicas"
+    return f"{counted(trial.gpus, 'GPU')} ({shape})"
+
+
+def _price(case: Case, profile: Profile, name: str) -> float:
+    prices = case.inputs.settings.plan.price_per_gpu_hour
+    if not isinstance(prices, dict):
+        return math.nan if prices is None else prices
+    if name in prices:
+        return prices[name]
+    if gpu := deployment_of(profile).get("gpu"):
+        name, kind = gpu_name(gpu), "GPU"
+        own = [price for key, price in prices.items() if gpu_name(key).lower() == name.lower()]
+    else:  # a policy's own profile is taken to run on the experiment's GPUs
+        kind, is_own = "profile", profile is case.variant.profile
+        own = [prices[key] for key in prices if is_own and key == case.values["profile"]]
+    if not own:
+        cause = f"has no price for the {kind} '{name}'. Add one. {suggest(name, prices)}"
+        raise case.inputs.document.error(("plan", "price_per_gpu_hour"), cause)
+    return own[0]
 
 
 def load_key(settings: Experiment) -> str:
