@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from dspark_sim.experiment.results import Results
     from dspark_sim.experiment.settings import Experiment
     from dspark_sim.policies.prefix import prefix_schedule
-    from dspark_sim.policies.protocol import DraftPolicy, Outcome, Step
+    from dspark_sim.policies.protocol import Batch, DraftPolicy, Outcome, Step
     from dspark_sim.studies.planning.results import Plan
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "DraftPolicy",
     "Experiment",
     "InputError",
@@ -34,6 +35,7 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for numba and pandas.
 _HOMES = {
     "DraftPolicy": "policies.protocol",
+    "Batch": "policies.protocol",
     "Outcome": "policies.protocol",
     "Step": "policies.protocol",
     "assert_no_regression": "api",

@@ -94,6 +94,12 @@ def inner_kernel(function: Function) -> Function:
     return cast(Function, extending.register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
 
 
+def large_kernel(function: Function) -> Function:
+    """An inner kernel that stays a call. Copied into the step, it would slow every policy."""
+    options = _OPTIONS | {"forceinline": False, "no_cpython_wrapper": True}
+    return cast(Function, extending.register_jitable(**options)(function))
+
+
 def inlined(function: Function) -> Function:
     """An inner kernel that is copied into its callers, so it can return views of records."""
     return cast(Function, numba.njit(inline="always")(function))

@@ -1,6 +1,7 @@
 """`arrivals`, `tune`, `check`, `audit` and `validate`."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -75,22 +76,22 @@ def audit(
     overrides: Overrides = None,
 ) -> None:
     """Is a policy lossless? Exit status 1 if one is not."""
-    from dspark_sim.experiment.policies import list_variants
-    from dspark_sim.studies.audit import audit_variant, open_subject
+    from dspark_sim.experiment.sweep import expand
+    from dspark_sim.studies.audit import verdict as audits
 
-    inputs = open_subject(subject, overrides or ())
-    variants, verdicts = list_variants(inputs), {}
+    sweep = expand(audits.open_subject(subject, overrides or ()))
+    variants, verdicts = list(dict.fromkeys(point.variant for point in sweep.points)), {}
     with progress() as update:
         for done, variant in enumerate(variants):
             update("Policies", done, len(variants))
-            verdicts[variant.label] = audit_variant(inputs, variant)
+            verdicts[variant.label] = audits.audit(sweep, variant)
     show_table(
         "Whether a draft is verified must not depend on that draft, or on later ones",
-        ["policy", "admissions changed", "P(A), due 0.70", "largest distance", "verdict"],
+        ["policy", "leaks", "P(A), due 0.70", "largest distance", "verdict"],
         (
             [
                 label,
-                f"{verdict.perturbations.leaks:,} of {verdict.perturbations.trials:,}",
+                f"{verdict.leaks:,} of {verdict.trials:,}",
                 f"{verdict.appendix_a_chance:.2f}",
                 f"{verdict.largest_distance:.3f}",
                 "passed" if verdict.passed else "NOT LOSSLESS",
@@ -103,8 +104,15 @@ def audit(
         "target's own output, on toy models."
     )
     for label, verdict in verdicts.items():
-        if verdict.perturbations.example:
-            say(f"{label}: {verdict.perturbations.example}")
+        if (real := verdict.real_steps).sampled:
+            covered = ", ".join(
+                f"{name} {low:,} to {high:,}"
+                for name, (low, high) in real.ranges.items()
+                if high < math.inf
+            )
+            say(f"{label}: perturbed {real.sampled:,} of {real.steps:,} real steps: {covered}.")
+        if verdict.example:
+            say(f"{label}: {verdict.example}")
     say(_EVIDENCE)
     if not all(verdict.passed for verdict in verdicts.values()):
         raise typer.Exit(_FAILED)

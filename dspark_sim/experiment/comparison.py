@@ -30,8 +30,8 @@ class Curve:
     by_repeat: dict[str, Floats]  # throughput and speed, each [rows, repeats]
 
     @property
-    def is_bound(self) -> bool:
-        return self.variant.policy.is_bound
+    def sees_outcomes(self) -> bool:
+        return self.variant.policy.sees_outcomes
 
     @property
     def is_fixed(self) -> bool:
@@ -73,11 +73,11 @@ class Panel:
     @cached_property
     def featured(self) -> Curve | None:
         """The curve that the answer is about: the best of the user's own policies, or else the
-        best `dspark`, or else the best of all. A bound is never a candidate."""
+        best `dspark`, or else the best of all. An oracle is never a candidate."""
         if self.highlight:
             return self.highlight
         others = [
-            curve for curve in self.curves if curve is not self.baseline and not curve.is_bound
+            curve for curve in self.curves if curve is not self.baseline and not curve.sees_outcomes
         ]
         top = max((curve.variant.policy.prominence for curve in others), default=0)
         candidates = [curve for curve in others if curve.variant.policy.prominence == top]

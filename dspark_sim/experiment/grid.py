@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from dspark_sim.metrics.service import LIMITS, Slo
 from dspark_sim.profiles.estimate.deployment import Deployment, ProfileReferences
-from dspark_sim.schema import Reference, Section, invalid
+from dspark_sim.schema import Reference, Section, Swept, invalid
 from dspark_sim.traces.survival import Figures
 from dspark_sim.workloads import pauses
 from dspark_sim.workloads.lengths import Choice, Exponential, LogNormal, Tokens, Uniform
@@ -89,6 +89,10 @@ References = Annotated[
 TraceReference = Annotated[
     Annotated[Reference, Tag("<named>")] | Annotated[Figures, Tag("<generated>")],
     Discriminator(lambda value: "<generated>" if isinstance(value, dict | Figures) else "<named>"),
+]
+TraceReferences = Annotated[
+    Annotated[TraceReference, Tag("<one>")] | Annotated[Swept[TraceReference], Tag("<many>")],
+    Discriminator(lambda value: "<many>" if isinstance(value, list | tuple) else "<one>"),
 ]
 
 

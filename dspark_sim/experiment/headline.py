@@ -65,7 +65,7 @@ def _at_sla(panel: Panel, featured: Curve, index: int) -> str:
 
 def _best_of_the_rest(panel: Panel, featured: Curve, index: int) -> str:
     """By whichever gain can be read for more of the policies."""
-    others = [c for c in panel.curves if c is not panel.baseline and not c.is_bound]
+    others = [c for c in panel.curves if c is not panel.baseline and not c.sees_outcomes]
     rest = {c.variant.label: c.gains[index] for c in others}
     by_throughput = _readable({label: gain.throughput_gain for label, gain in rest.items()})
     by_speed = _readable({label: gain.speed_gain for label, gain in rest.items()})
@@ -93,7 +93,9 @@ def _within_slo(
         if not limits_ttft(slos):  # then nothing else notices a queue at the client
             met &= ~held_back(rows)
         load = f"{rows[load_axis][met].max():g}" if met.any() else "none"
-        highest.append(f"{load} for {curve.variant.label}{' (a bound)' * curve.is_bound}")
+        highest.append(
+            f"{load} for {curve.variant.label}{' (which sees outcomes)' * curve.sees_outcomes}"
+        )
     return f"The highest {load_axis} tried at which {slo_goal(slos)}: {', '.join(highest)}."
 
 

@@ -15,6 +15,7 @@ from dspark_sim.policies.fixed import Mtp
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.python import PythonPolicy, name_of
 from dspark_sim.policies.table import POLICY_TYPES
+from dspark_sim.profiles.drafters import AUTOREGRESSIVE
 from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.traces.replay import replayable_domains
@@ -31,7 +32,7 @@ class PolicyVariant:
     label: str  # unique: the name, with the swept settings that the name does not show
     values: Values
     policy: Policy
-    trace: Trace
+    trace: Trace  # of swept traces, the one with the shortest blocks
     planner_profile: Profile | None  # None for the profile that steps are charged by
     profile: Profile | None = None  # None for the experiment's
 
@@ -40,7 +41,7 @@ class PolicyVariant:
 
     def resolved(self, inputs: Inputs) -> Values:
         planner = self.planner_profile or self.profile
-        settings = inputs.settings
+        settings, traces = inputs.settings, inputs.settings.traces
         shared = settings.profile if isinstance(settings.profile, str) else settings.profiles
         values = {
             key: _as_cell(value)
@@ -49,7 +50,7 @@ class PolicyVariant:
         }
         return values | {
             "name": self.name,
-            "trace": inputs.name_of(self.trace),
+            "trace": list(map(_shown, traces)) if traces[1:] else inputs.name_of(self.trace),
             "planner_profile": inputs.name_of(planner) if planner else shared,
         }
 
@@ -75,7 +76,7 @@ def list_variants(inputs: Inputs) -> list[PolicyVariant]:
 def choose_baseline(inputs: Inputs, variants: list[PolicyVariant]) -> PolicyVariant:
     wanted = inputs.settings.baseline
     if wanted is None:
-        return min(variants, key=lambda c: (not isinstance(c.policy, Mtp), c.policy.is_bound))
+        return min(variants, key=lambda c: (not isinstance(c.policy, Mtp), c.policy.sees_outcomes))
     by_label = {variant.label: variant for variant in variants}
     if wanted not in by_label:
         cause = f"'{wanted}' does not pick one policy. {suggest(wanted, by_label)}"
@@ -84,9 +85,10 @@ def choose_baseline(inputs: Inputs, variants: list[PolicyVariant]) -> PolicyVari
 
 
 def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> PolicyVariant:
-    trace = inputs.trace(inputs.settings.trace, ("trace",))
+    traces = [inputs.trace(reference, ("trace",)) for reference in inputs.settings.traces]
     if values["trace"]:
-        trace = inputs.trace(values["trace"], (*at, "trace"))
+        traces = [inputs.trace(values["trace"], (*at, "trace"))]
+    trace = min(traces, key=lambda own: own.gamma)
     planner = None
     if values["planner_profile"]:
         planner = inputs.profile(values["planner_profile"], (*at, "planner_profile"))
@@ -107,7 +109,8 @@ def _variant(inputs: Inputs, at: KeyPath, values: Values, swept: list[str]) -> P
     label = f"{name} ({shown})" if shown else name
     if isinstance(policy, PythonPolicy):
         policy = _with_user_code(inputs, (*at, "policy"), replace(policy, label=label), values)
-    _check_trace_serves(inputs, at, policy, trace)
+    for own in traces:
+        _check_trace_serves(inputs, at, policy, own)
     return PolicyVariant(name, label, values, policy, trace, planner, profile)
 
 
@@ -122,6 +125,14 @@ def _with_user_code(inputs: Inputs, at: KeyPath, policy: PythonPolicy, values: V
         instance = user_code.checked(factory, values["policy"])
     except InputError as error:
         raise inputs.document.error(at, str(error)) from error.__cause__
+    if hasattr(instance, "keep_drafting") and policy.drafter and policy.drafter.is_parallel:
+        if values["method"] or values["drafter"]:
+            cause = (
+                f"`keep_drafting` cannot stop the {policy.drafter.method} drafter, which makes a "
+                "block in one pass. Set `method` to mtp, eagle or draft_model."
+            )
+            raise inputs.document.error(at, cause)
+        policy = replace(policy, drafter=AUTOREGRESSIVE)
     reads_confidence = bool(getattr(instance, "reads_confidence", True))
     return replace(policy, factory=factory, reads_confidence=reads_confidence)
 

@@ -12,7 +12,7 @@ from dspark_sim.experiment.grid import (
     PauseSetting,
     References,
     SloSetting,
-    TraceReference,
+    TraceReferences,
 )
 from dspark_sim.experiment.policy_settings import PolicyEntry
 from dspark_sim.limits import (
@@ -328,7 +328,8 @@ class Experiment(Section):
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS), WHOLE] = 3
     profile: References
     """A list is swept."""
-    trace: TraceReference
+    trace: TraceReferences
+    """A list is swept."""
     workload: WorkloadSettings
     measure: Literal["steady", "whole-run"] = "steady"
     engine: EngineSettings = EngineSettings()
@@ -347,6 +348,10 @@ class Experiment(Section):
         engine, workload, names = self.engine, self.workload, self.profiles
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise invalid(f"two of them are named '{twice[0]}'. Remove or rename one.", "profile")
+        for index, policy in enumerate(self.policies):
+            if policy.trace and len(self.traces) > 1:
+                cause = "the experiment sweeps its traces. Remove this, or give that just one."
+                raise invalid(cause, "policies", index, "trace")
         has_texts = workload.arrivals or workload.sessions
         for key in ("prefix_cache", "host_kv_tokens"):
             if any(getattr(engine, key)) and not has_texts:
@@ -372,6 +377,10 @@ class Experiment(Section):
     def profiles(self) -> list[str]:
         """Their names. That of an estimate is a key of `deployments`."""
         return [own if isinstance(own, str) else own.name for own in self._profile_references]
+
+    @property
+    def traces(self) -> list[Any]:
+        return self.trace if isinstance(self.trace, list) else [self.trace]
 
     @property
     def deployments(self) -> dict[str, Deployment]:

@@ -93,7 +93,7 @@ def expand(inputs: Inputs) -> Sweep:
 def shared_options(inputs: Inputs) -> Options:
     """The values of every setting that is not a policy's own."""
     settings = inputs.settings
-    options = {"profile": settings.profiles}
+    options = {"profile": settings.profiles, "trace": settings.traces}
     options |= options_of(settings.engine, settings.cluster, settings.workload)
     check_point_count(inputs, combination_count(options))
     for reference in settings.profiles:
@@ -164,8 +164,9 @@ def _with_preset_defaults(
 def _scenario(
     inputs: Inputs, variant: PolicyVariant, values: Values, profile: Profile, workload: Workload
 ) -> Scenario:
+    sweeps_traces = len(inputs.settings.traces) > 1
     return Scenario(
-        trace=variant.trace,
+        trace=inputs.trace(values["trace"], ("trace",)) if sweeps_traces else variant.trace,
         profile=profile,
         planner_profile=variant.planner_profile or profile,
         policy=variant.policy,

@@ -209,9 +209,15 @@ def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterat
 def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
     name_of = inputs.name_of
     uncharged: dict[tuple[str, str], list[str]] = {}
-    for point in {(p.variant, id(p.scenario.profile)): p for p in points}.values():
+    for point in {
+        (p.variant, id(p.scenario.profile), id(p.scenario.trace)): p for p in points
+    }.values():
         variant, profile = point.variant, point.scenario.profile
-        policy, trace, planner = variant.policy, variant.trace, point.scenario.planner_profile
+        policy, trace, planner = (
+            variant.policy,
+            point.scenario.trace,
+            point.scenario.planner_profile,
+        )
         models = (trace.provenance.model, profile.provenance.model)
         if policy.drafter and all(models) and models[0] != models[1]:
             pair = f"'{name_of(trace)}' and the profile '{name_of(profile)}'"
@@ -225,12 +231,13 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
                 text = f"The trace {{}} come from different models ({models[0]} and {models[1]})."
                 yield major(text, pair)
         if policy.drafter and not policy.drafter.curve(profile):
-            uncharged.setdefault((name_of(profile), policy.drafter.kind), []).append(variant.label)
+            labels = uncharged.setdefault((name_of(profile), policy.drafter.kind), [])
+            labels += [variant.label] * (variant.label not in labels)
         if planner is not profile and not (policy.drafter and policy.drafter.curve(planner)):
             text = "The planner profile {} has no draft cost; 0 is assumed."
             yield plain(text, f"'{name_of(planner)}'")
-        if policy.is_bound:
-            yield minor("{} sees outcomes. It is a bound, which no engine can run.", variant.label)
+        if policy.sees_outcomes:
+            yield minor("{} sees outcomes, so no engine can run it. It is no bound.", variant.label)
         if policy.k > trace.gamma:
             yield (
                 f"The trace '{name_of(trace)}' does not state its block size, and no row accepts "

@@ -76,9 +76,7 @@ def share_budget(survival: Floats, budget: int, buckets: Buckets, drafts: Array[
     drafts[:] = 0
     if not budget or not len(survival):
         return
-    least = (
-        SURVIVAL_CUTOFF if budget >= len(survival) else _nth_likeliest(survival, buckets, budget)
-    )
+    least = SURVIVAL_CUTOFF if budget >= len(survival) else nth_likeliest(survival, buckets, budget)
     excess = -budget
     for position in range(len(survival) // requests):
         own = survival[position * requests :]
@@ -193,7 +191,7 @@ def _sort_bucket(survival: NDArray[np.float64], buckets: Buckets, number: int) -
 
 
 @inner_kernel
-def _nth_likeliest(survival: NDArray[np.float64], buckets: Buckets, nth: int) -> float:
+def nth_likeliest(survival: NDArray[np.float64], buckets: Buckets, nth: int) -> float:
     """Counting from 1. If there are fewer drafts above the cutoff, the cutoff."""
     for number in range(_deal(survival, buckets) - 1, -1, -1):
         if nth <= buckets.records[number].drafts:

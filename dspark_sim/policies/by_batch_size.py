@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from dspark_sim.jit import Array, Int64, Record, inner_kernel, new_records
 from dspark_sim.limits import MAX_BATCH_REQUESTS, MAX_GAMMA
-from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, Values
+from dspark_sim.policies.policy import DrafterKeys, Kernels, Load, Policy, Rule, Values
 from dspark_sim.profiles.costs import Costs
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, Drafter
 from dspark_sim.profiles.profile import Profile
@@ -45,9 +45,9 @@ class _Range(Record):
 
 
 @inner_kernel
-def _draft_length(ranges: Array[_Range], rule: Rule, planned_requests: int) -> int:
+def _draft_length(ranges: Array[_Range], rule: Rule, load: Load) -> int:
     current = 0
-    while current + 1 < len(ranges) and ranges[current + 1].min_requests <= planned_requests:
+    while current + 1 < len(ranges) and ranges[current + 1].min_requests <= load.planned:
         current += 1
     return ranges[current].drafts
 

@@ -52,7 +52,7 @@ class Scheduling(Record):
 def _choose(memory: Array[Scheduling], rule: Rule, batch: Batch, decodes: Decodes) -> int:
     own, count = memory[0], batch.decodes
     survival, drafts = decodes.survival[: count * rule.k], decodes.drafts[:count]
-    _fill_survival(decodes, decodes.lagged_row if rule.lag else decodes.row, count, rule.k)
+    fill_survival(decodes, decodes.lagged_row if rule.lag else decodes.row, count, rule.k)
     if own.ignores_prefill:
         batch = Batch(count, rule.k, 0, 0, 0, count, count, count, 0)
     price = _price(rule.planner, batch, decodes)
@@ -63,7 +63,7 @@ def _choose(memory: Array[Scheduling], rule: Rule, batch: Batch, decodes: Decode
         graph = largest_graph
     else:
         if rule.lag:
-            _fill_survival(decodes, decodes.row, count, rule.k)
+            fill_survival(decodes, decodes.row, count, rule.k)
         share_budget(survival, graph - count if own.align else budget, decodes.buckets, drafts)
     padding = graph - count
     for slot in range(count):
@@ -92,7 +92,7 @@ def _graph_for(own: Scheduling, tokens: int) -> int:
 
 
 @inner_kernel
-def _fill_survival(decodes: Decodes, rows: Array[int], count: int, k: int) -> None:
+def fill_survival(decodes: Decodes, rows: Array[int], count: int, k: int) -> None:
     """A request without history counts as certain to be accepted."""
     for slot in range(count):
         product, row, offered = 1.0, rows[slot], decodes.offered[slot]
@@ -143,7 +143,7 @@ class Dspark(PrefixScheduled):
 class Oracle(PrefixScheduled):
     type_name = "oracle"
     keys = PlannerKeys
-    is_bound = True
+    sees_outcomes = True
 
     def view_of(self, trace: Trace) -> Trace:
         outcomes = (trace.replayed[:, None] > np.arange(self.k)).astype(np.float32)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 from dspark_sim.jit import Array, Float64, Int64, Record, inner_kernel, new_records
 from dspark_sim.limits import MAX_BATCH_REQUESTS, MAX_GAMMA
 from dspark_sim.policies.engines import sglang_batch_sizes
-from dspark_sim.policies.policy import DrafterKeys, Kernels, Policy, Rule, StepTotals, Values
+from dspark_sim.policies.policy import DrafterKeys, Kernels, Load, Policy, Rule, StepTotals, Values
 from dspark_sim.profiles.drafters import AUTOREGRESSIVE, Drafter
 from dspark_sim.schema import Section, Swept, invalid
 
@@ -114,7 +114,7 @@ class _Slot(Record):
 
 
 @inner_kernel
-def _draft_length(slots: Array[_Slot], rule: Rule, planned_requests: int) -> int:
+def _draft_length(slots: Array[_Slot], rule: Rule, load: Load) -> int:
     slot = slots[slots[0].current]
     return slot.candidates[slot.index]
 

@@ -27,6 +27,19 @@ def sglang_batch_sizes(max_requests: int = SGLANG_GRAPH_REQUESTS) -> NDArray[np.
     return np.array([*sizes, max_requests], dtype=np.int64)
 
 
+def sglang_graph_tokens(k: int, max_requests: int) -> NDArray[np.int64]:
+    """The anchors and drafts that its graphs hold, with that cap on running requests."""
+    return (k + 1) * sglang_batch_sizes(min(max_requests, _MAX_GRAPH_REQUESTS))
+
+
+def vllm_graph_tokens(profile: Profile) -> NDArray[np.int64]:
+    """The profile's graphs, or else those that vLLM captures for adaptive verification."""
+    if limit := profile.graph_limit:
+        return np.array([size for size in profile.verify.tokens if size <= limit])
+    per_doubling = (size * 2**power for power in range(1, 7) for size in (5, 6, 7, 8))
+    return np.array([1, 2, 4, 8, *per_doubling])
+
+
 class _SglangKeys(LagKeys):
     table: Swept[Literal["exported", "additive", "sps"]] | None = None
     """Which of SGLang's cost tables is made from the planner's profile."""
@@ -54,7 +67,7 @@ class Sglang(PrefixScheduled):
 
     @property
     def _graph_tokens(self) -> NDArray[np.int64]:
-        return (self.k + 1) * sglang_batch_sizes(self.graph_requests or SGLANG_GRAPH_REQUESTS)
+        return sglang_graph_tokens(self.k, self.graph_requests or SGLANG_GRAPH_REQUESTS)
 
     def memory(self) -> Array[Scheduling]:
         graphs = len(self._graph_tokens)
@@ -100,13 +113,10 @@ class Vllm(PrefixScheduled):
 
     def planner(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
         """GPU time at its graphs' sizes, as a running maximum that is read at the next size up."""
-        limit = profile.graph_limit or _VLLM_GRAPH_TOKENS
+        limit, graphs = profile.graph_limit or _VLLM_GRAPH_TOKENS, vllm_graph_tokens(profile)
         if profile.graph_limit:
-            graphs = np.array([size for size in profile.verify.tokens if size <= limit])
             beyond = [size for size in profile.verify.tokens if size > limit] or [max_tokens]
         else:
-            per_doubling = (size * 2**power for power in range(1, 7) for size in (5, 6, 7, 8))
-            graphs = np.array([1, 2, 4, 8, *per_doubling])
             beyond = [limit * 3 // 2 * 2**power for power in range(max_tokens.bit_length())]
             beyond = [size for size in beyond if size < max_tokens] + [max_tokens]
         sizes = np.array([*graphs, *(size for size in beyond if size > graphs[-1])])

@@ -53,9 +53,18 @@ class Decodes(NamedTuple):
     lagged_row: Array[int]  # of its drafts `lag` steps back, or NO_HISTORY
     offered: Array[int]  # drafts that the token budget has room for
     drafts: Array[int]  # the policy's answer
+    stopped: Array[int]  # by pass, from 1: the decodes that the drafter has stopped for
     survival: NDArray[np.float64]  # by position, then by slot
     ms_by_drafts: NDArray[np.float64]
     buckets: Buckets
+
+
+class Load(NamedTuple):
+    """A rank's requests, before its next step is planned."""
+
+    planned: int  # in its latest plan
+    running: int
+    waiting: int
 
 
 class StepTotals(NamedTuple):
@@ -71,8 +80,8 @@ class Kernels(NamedTuple):
     """A policy's inner kernels, each optional. The first argument is the rank's `memory`."""
 
     memory: type  # a `Record`
-    draft_length: Callable[[Any, Rule, int], int] | None = None
-    """Drafts for each request of the next plan, given the size of the last. The default is k."""
+    draft_length: Callable[[Any, Rule, Load], int] | None = None
+    """Drafts for each request of the next plan. The default is k."""
     choose: Callable[[Any, Rule, Batch, Decodes], int] | None = None
     """Fills `drafts`, and returns the tokens of padding. The default is to verify all."""
     observe: Callable[[Any, StepTotals], int] | None = None
@@ -111,7 +120,8 @@ class Policy:
     kernels: ClassVar[Kernels | None] = None
     drafter_kinds: ClassVar[tuple[str, ...]] = ()  # the one that it must have, if any
     pads_admissions: ClassVar[bool] = True  # under vLLM's batching, a last token to 1 + k
-    is_bound: ClassVar[bool] = False  # it sees outcomes, so no engine could run it
+    sees_outcomes: ClassVar[bool] = False  # so no engine could run it
+    fits_length: ClassVar[bool] = False  # it shortens its blocks to fit the token budget
     prominence: ClassVar[int] = 0  # a report features the policy that has the most
 
     k: int
@@ -195,6 +205,7 @@ def new_decodes(slots: int, k: int, confidence: NDArray[np.float32]) -> Decodes:
         lagged_row,
         offered,
         drafts,
+        new_integers(k + 1),
         survival,
         np.zeros(slots * k + 1),
         buckets,

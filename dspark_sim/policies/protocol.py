@@ -1,5 +1,6 @@
 """What a policy written in Python is shown, and what it answers."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -49,6 +50,30 @@ class Step:
     catch_up_ms: float
     """What the drafter needs to read the tokens that it was skipped for. A step that drafts pays
     this on top of `step_ms`."""
+    waiting: int = 0
+    """Requests in the queue."""
+    free_kv_tokens: float = math.inf
+    graph_tokens: Integers = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    """The sizes that steps are padded to, rising. `step_ms` includes the padding."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """The requests before a step is planned. Arrays of length R are of those past their prefill."""
+
+    request: Integers
+    generated_tokens: Integers
+    context_tokens: Integers
+
+    running: int
+    """Requests, prefills included."""
+    waiting: int
+    free_kv_tokens: float
+    max_tokens: int
+    """The token budget. A request takes one more of it than it has drafts made."""
+    ms_by_length: Floats
+    """`ms_by_length[k]`: the planner's time to make and verify k drafts for each of the R."""
+    catch_up_ms: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +95,9 @@ class DraftPolicy(Protocol):
 
     - `observe(self, outcome: Outcome) -> None`, called after each step.
     - `draft_length(self, most: int) -> int`, called before each step is formed: how many drafts
-      the drafter makes. 0 skips the drafter.
+      the drafter makes. 0 skips the drafter. A further parameter named `batch` is given a `Batch`.
+    - `keep_drafting(self, step: Step) -> ArrayLike`, called between the passes of an autoregressive
+      drafter with the confidences so far: whether to go on, for each request or for all.
     - `reads_confidence = False`, to run on traces without confidences. They are then NaN.
     """
 

@@ -1,29 +1,34 @@
 """A policy written in Python. Its kernels call back, and whatever goes wrong names the step."""
 
+import inspect
 import os
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, JsonValue, PlainSerializer, WithJsonSchema
 
 from dspark_sim.errors import InputError
 from dspark_sim.jit import Array, Int64, Record, call_python, inner_kernel, new_records
+from dspark_sim.policies import protocol
+from dspark_sim.policies.engines import sglang_graph_tokens, vllm_graph_tokens
 from dspark_sim.policies.policy import (
     ConfidenceKeys,
     Decodes,
     DrafterKeys,
     Kernels,
+    Load,
     PlannerKeys,
     Policy,
     Rule,
     StepTotals,
     Values,
 )
-from dspark_sim.policies.protocol import DraftPolicy, Integers, Outcome, Step
+from dspark_sim.policies.protocol import DraftPolicy, Floats, Integers, Outcome, Step
 from dspark_sim.profiles.costs import Batch, Costs
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.schema import Swept
@@ -47,6 +52,8 @@ class _Keys(ConfidenceKeys, PlannerKeys, DrafterKeys):
     """FILE.py:NAME, MODULE:NAME, or an entry point. From Python, also a class or an object."""
     params: dict[str, Swept[JsonValue]] | None = None
     """For its constructor. A list is swept."""
+    padding: Swept[Literal["sglang", "vllm"]] | None = None
+    """Charge each step for that engine's next CUDA graph."""
 
 
 class Callbacks(Record):
@@ -58,8 +65,8 @@ class Callbacks(Record):
 
 
 @inner_kernel
-def _draft_length(memory: Array[Callbacks], rule: Rule, planned_requests: int) -> int:
-    return call_python(memory[0].draft_length, ()) if memory[0].draft_length else rule.k
+def _draft_length(memory: Array[Callbacks], rule: Rule, load: Load) -> int:
+    return call_python(memory[0].draft_length, load) if memory[0].draft_length else rule.k
 
 
 @inner_kernel
@@ -83,6 +90,8 @@ class PythonPolicy(Policy):
     label: str = ""  # for messages
     factory: Callable[[], DraftPolicy] | None = None
     reads_confidence: bool = True
+    padding: str | None = None
+    max_requests: int = 1  # the engine's cap
 
     @property
     def needs_confidence(self) -> bool:
@@ -90,6 +99,20 @@ class PythonPolicy(Policy):
 
     def name_stem(self, values: Values) -> str:
         return Path(name_of(values["policy"]).rpartition(":")[2]).name.removesuffix(".py")
+
+    def with_max_requests(self, max_requests: int) -> Self:
+        return replace(self, max_requests=max_requests)
+
+    def graph_tokens(self, profile: Profile) -> Integers:
+        if self.padding == "sglang":
+            return sglang_graph_tokens(self.k, self.max_requests)
+        has_graphs = self.padding or profile.graph_limit
+        return vllm_graph_tokens(profile) if has_graphs else np.zeros(0, np.int64)
+
+    def costs(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
+        if self.padding:
+            max_tokens += int(np.diff(self.graph_tokens(profile), prepend=0).max())
+        return super().costs(profile, max_tokens, max_requests)
 
     def planner(self, profile: Profile, max_tokens: int, max_requests: int) -> Costs:
         """`Step.step_ms` reaches as far as all drafts would, even past the token budget."""
@@ -108,28 +131,57 @@ class CheckedPolicy:
         self._policy: Any = self._call("its constructor", policy.factory)
         self.observes = hasattr(self._policy, "observe")
         self.sets_length = hasattr(self._policy, "draft_length")
+        self.stops_early = hasattr(self._policy, "keep_drafting")
+        self._sees_batch = self.sets_length and "batch" in self._call(
+            "draft_length()", lambda: inspect.signature(self._policy.draft_length).parameters
+        )
 
-    def draft_length(self) -> int:
+    def draft_length(self, view: Callable[[], protocol.Batch]) -> int:
         if not self.sets_length:
             return self._k
-        length = self._call("draft_length()", self._policy.draft_length, self._k)
+        shown = {"batch": view()} if self._sees_batch else {}
+        length = self._call("draft_length()", self._policy.draft_length, self._k, **shown)
         if not isinstance(length, int | np.integer) or not 0 <= length <= self._k:
             cause = f"draft_length() returned {length!r:.40}"
             raise self._error(f"{cause}. Return a whole number from 0 to {self._k}.")
         return int(length)
 
-    def choose(self, step: Step, offered: Integers) -> Integers:
-        """`offered` is a copy that the policy cannot have changed."""
+    def decide(
+        self, view: Callable[[Floats, Integers | None], Step], confidence: Floats, offered: Integers
+    ) -> tuple[Integers, Integers | None]:
+        """The drafts that each request verifies and, if it may stop early, that it has made.
+
+        `view` makes a `Step` of the confidences so far, and of the drafts made.
+        """
         self.steps += 1
+        count, length = confidence.shape
+        if not (self.stops_early and count and length):
+            return self._choose(view(confidence, None), offered), None
+        made, goes_on = np.ones(count, np.int64), np.ones(count, bool)
+        for passes in range(1, length):
+            so_far = confidence[:, :passes] * (np.arange(passes) < made[:, None])
+            goes_on &= self._keep_drafting(view(so_far, made), count)
+            if not goes_on.any():
+                break
+            made += goes_on
+        step = view(confidence * (np.arange(length) < made[:, None]), made)
+        return self._choose(step, np.minimum(offered, made)), made
+
+    def _keep_drafting(self, step: Step, count: int) -> Any:
+        answer = self._call("keep_drafting()", self._policy.keep_drafting, step)
+        flags = _as_array(answer)
+        if flags.dtype != bool or flags.shape not in ((), (count,)):
+            fix = f"Return True or False, for all or for each of the {count} requests."
+            raise self._error(f"keep_drafting() returned {_shown(answer)}. {fix}")
+        return flags
+
+    def _choose(self, step: Step, offered: Integers) -> Integers:
+        """`offered` is a copy that the policy cannot have changed."""
         answer = self._call("choose()", self._policy.choose, step)
-        try:
-            drafts = np.asarray(answer)
-        except ValueError:
-            drafts = np.asarray(None)
+        drafts = _as_array(answer)
         if drafts.shape != offered.shape or drafts.dtype.kind not in "iuf":
-            found = f"{drafts.dtype} of shape {drafts.shape}" if drafts.ndim else f"{answer!r:.40}"
             fix = f"Return a number for each of the {len(offered)} requests."
-            raise self._error(f"choose() returned {found}. {fix}")
+            raise self._error(f"choose() returned {_shown(answer)}. {fix}")
         valid = (drafts >= 0) & (drafts <= offered)
         if drafts.dtype.kind == "f":
             valid &= drafts == np.floor(drafts)
@@ -144,15 +196,27 @@ class CheckedPolicy:
     def observe(self, outcome: Outcome) -> None:
         self._call("observe()", self._policy.observe, outcome)
 
-    def _call(self, what: str, function: Any, *arguments: Any) -> Any:
+    def _call(self, what: str, function: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
-            return function(*arguments)
+            return function(*arguments, **keywords)
         except (Exception, SystemExit) as error:
             raise self._error(f"{what} raised {describe(error)}. Correct the policy.") from error
 
     def _error(self, cause: str) -> InputError:
         when = f"step {self.steps}" if self.steps else "before its first step"
         return InputError(f"policy '{self.name}', {when}: {cause}")
+
+
+def _as_array(answer: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(answer)
+    except ValueError:
+        return np.asarray(None)
+
+
+def _shown(answer: Any) -> str:
+    array = _as_array(answer)
+    return f"{array.dtype} of shape {array.shape}" if array.ndim else f"{answer!r:.40}"
 
 
 def describe(error: BaseException) -> str:

@@ -15,12 +15,14 @@ from dspark_sim.policies.fixed import Fixed, Mtp, NoSpeculation
 from dspark_sim.policies.policy import (
     NO_HISTORY,
     Decodes,
+    Load,
     Policy,
     Rule,
     StepTotals,
     new_decodes,
     verify_all,
 )
+from dspark_sim.policies.priced import Priced
 from dspark_sim.policies.python import PythonPolicy
 from dspark_sim.policies.threshold import Threshold
 from dspark_sim.profiles.costs import Batch, Costs
@@ -35,6 +37,7 @@ POLICY_TYPES: dict[str, type[Policy]] = {
         Dspark,
         Sglang,
         Vllm,
+        Priced,
         Oracle,
         ByBatchSize,
         Ema,
@@ -80,7 +83,7 @@ def _dispatch(name: str) -> Callable[[Callable[..., int]], Callable[[Rule, int, 
 
 
 @_dispatch("draft_length")
-def draft_length(rule: Rule, rank: int, arguments: tuple[Rule, int]) -> int:
+def draft_length(rule: Rule, rank: int, arguments: tuple[Rule, Load]) -> int:
     return rule.k
 
 
@@ -121,15 +124,30 @@ def ask_rule(
     return np.array(decodes.drafts, np.int64)
 
 
-@kernel
 def lone_step(rule: Rule, decodes: Decodes, prefills: int, accepted: NDArray[np.int64]) -> int:
     """Returns the tokens of padding."""
     count, size = len(accepted), len(accepted) + prefills
-    length, accepted_drafts = draft_length(rule, 0, (rule, size)), 0
-    for slot in range(count):
-        decodes.offered[slot] = min(decodes.offered[slot], length)
-    padding = choose(rule, 0, (rule, Batch(size, length, 0, 0, 0, count, size, size, 0), decodes))
-    for slot in range(count):
-        accepted_drafts += min(accepted[slot], decodes.drafts[slot])
-    observe(rule, 0, (StepTotals(length, count, accepted_drafts, 0),))
+    length = ask_length(rule, 0, Load(size, size, 0))
+    np.minimum(decodes.offered, length, out=decodes.offered)
+    padding = ask_drafts(rule, 0, Batch(size, length, 0, 0, 0, count, size, size, 0), decodes)
+    accepted_drafts = int(np.minimum(accepted, decodes.drafts[:count]).sum())
+    tell_outcome(rule, 0, StepTotals(length, count, accepted_drafts, 0))
     return padding
+
+
+# The step's three calls, for Python to make.
+
+
+@kernel
+def ask_length(rule: Rule, rank: int, load: Load) -> int:
+    return draft_length(rule, rank, (rule, load))
+
+
+@kernel
+def ask_drafts(rule: Rule, rank: int, batch: Batch, decodes: Decodes) -> int:
+    return choose(rule, rank, (rule, batch, decodes))
+
+
+@kernel
+def tell_outcome(rule: Rule, rank: int, totals: StepTotals) -> int:
+    return observe(rule, rank, (totals,))

@@ -98,6 +98,26 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
     )
 
 
+@inner_kernel
+def stopped_early(cost: StepCost, costs: Costs, batch: Batch, stopped: NDArray[Any]) -> StepCost:
+    """The cost if `stopped[n]` decodes take no part in pass n. Without any, it does not run."""
+    saved_ms = 0.0
+    for number in range(1, 0 if batch.skips_passes else batch.draft_length + 1):
+        saved_ms += costs.draft_pass_ms[batch.requests]
+        if not stopped[number] or stopped[number] < batch.decodes:
+            saved_ms -= costs.draft_pass_ms[batch.requests - stopped[number]]
+    return StepCost(
+        cost.total_ms - saved_ms,
+        cost.by_tokens_ms,
+        cost.by_requests_ms - saved_ms,
+        cost.verify_ms,
+        cost.draft_ms - saved_ms,
+        cost.host_ms,
+        cost.kv_read_ms,
+        cost.prefill_attention_ms,
+    )
+
+
 def costs_of(
     profile: Profile, drafter: Drafter | None = None, k: int = 1, by_confidence: bool = False
 ) -> Costs:

@@ -136,8 +136,10 @@ def policy_styles(panel: Panel) -> Styles:
     if panel.featured:
         accent = {"color": ACCENT, "marker": "o", "linewidth": 2, "zorder": 4}
         styles[panel.featured.variant.label] = solid | accent
-    bounds = (curve for curve in panel.curves if curve.is_bound and curve is not panel.featured)
-    for index, curve in enumerate(bounds):
+    oracles = (
+        curve for curve in panel.curves if curve.sees_outcomes and curve is not panel.featured
+    )
+    for index, curve in enumerate(oracles):
         faint = {"color": MUTED, "linestyle": dashes(index + 2), "marker": "o", "markersize": 2.5}
         styles[curve.variant.label] = line_style(index) | faint
     labels = [curve.variant.label for curve in panel.curves]
@@ -147,7 +149,13 @@ def policy_styles(panel: Panel) -> Styles:
 
 
 def legend_name(panel: Panel, curve: Curve) -> str:
-    role = " (baseline)" if curve is panel.baseline else " (bound)" if curve.is_bound else ""
+    role = (
+        " (baseline)"
+        if curve is panel.baseline
+        else " (sees outcomes)"
+        if curve.sees_outcomes
+        else ""
+    )
     return curve.variant.label + role
 
 

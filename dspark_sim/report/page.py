@@ -213,8 +213,8 @@ def _without_namespace(name: str) -> str:
 def _about_assumptions(run: SweepRun, row: int) -> Iterator[str]:
     point, repeats = run.sweep.points[row], run.outcomes[row]
     scenario, policy = point.scenario, point.variant.policy
-    if policy.is_bound:
-        yield "A bound, which no engine can run."
+    if policy.sees_outcomes:
+        yield "It sees outcomes, so no engine can run it."
     if policy.drafter and not policy.drafter.curve(scenario.profile):
         yield "Drafting is not charged."
     if is_short(scenario.workload, [outcome.lifetime_s for outcome in repeats]):

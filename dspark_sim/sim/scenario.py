@@ -81,6 +81,12 @@ class Scenario:
         return gpus + (_prefill_part(self, self.prefill_pool).gpus if self.prefill_pool else 0)
 
     @property
+    def classes(self) -> list[tuple[str, float]]:
+        """The name and speed floor of each, as a policy is shown them."""
+        names = [kind.name for kind in self.workload.classes] or [""]
+        return list(zip(names, self.speed_floors or [0.0] * len(names), strict=True))
+
+    @property
     def engine(self) -> Engine:
         prefill = "none" if self.prefill_pool else self.prefill
         budget, k, drafter = self.max_num_batched_tokens, self.policy.k, self.policy.drafter
@@ -88,7 +94,8 @@ class Scenario:
         if prefill == "first":  # every running request decodes at once
             max_seqs = min(max_seqs, max(1, budget // (k + 1)))
         elif drafter:  # the drafter's own pass must fit the token budget
-            max_seqs = min(max_seqs, max(1, budget // drafter.tokens_per_pass(k)))
+            tokens = drafter.tokens_per_pass(1 if self.policy.fits_length else k)
+            max_seqs = min(max_seqs, max(1, budget // tokens))
         return Engine(
             max_seqs=max_seqs,
             max_batched_tokens=budget,
@@ -185,9 +192,8 @@ def _new_pool(
     )
     pool = Pool(env, setup, scenario.replicas, scenario.dp_ranks, requests, cache)
     if isinstance(policy, PythonPolicy):
-        names = [kind.name for kind in scenario.workload.classes] or [""]
         for number in range(ranks):
-            PythonRank(pool, number, policy, names, scenario.speed_floors or [0.0] * len(names))
+            PythonRank(pool, number, policy, scenario.planner_profile, scenario.classes)
     return pool
 
 

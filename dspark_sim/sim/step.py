@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dspark_sim.jit import Array, inlined, inner_kernel, kernel
-from dspark_sim.policies.policy import NO_HISTORY, Decodes, Rule, StepTotals
+from dspark_sim.policies.policy import NO_HISTORY, Decodes, Load, Rule, StepTotals
 from dspark_sim.policies.table import choose, draft_length, observe
-from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost
+from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost, stopped_early
 from dspark_sim.sim.kv_cache import cache_segments
 from dspark_sim.sim.queues import (
     book_next_step,
@@ -72,8 +72,8 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
     for number in ranks:
         rank = rank_of(pool, replica, number)
         while rank.own.plans <= engine.pipeline_steps and (rank.own.running or rank.own.waiting):
-            k = draft_length(rule, number, (rule, rank.own.planned_requests))
-            if not plan_step(rank, engine, k, now_ns):
+            load = Load(rank.own.planned_requests, rank.own.running, rank.own.waiting)
+            if not plan_step(rank, engine, draft_length(rule, number, (rule, load)), now_ns):
                 break
         rank.own.batch_size = 0
         if rank.own.plans:
@@ -149,6 +149,8 @@ def _charge(
         entries[np.uint32(decodes.place[slot])].drafts = decodes.drafts[slot]
         tokens += decodes.drafts[slot]
     cost, replica = step_cost(costs, batch, tokens), rank.replica
+    if decodes.stopped[batch.draft_length]:
+        cost = stopped_early(cost, costs, batch, decodes.stopped)
     replica.step_ns = max(replica.step_ns, 1, int(min(cost.total_ms * NS_PER_MS + 0.5, NEVER_NS)))
     replica.step_ns = max(replica.step_ns, rank.plans[rank.own.first_plan].loaded_ns - now_ns)
     replica.end_ns = now_ns + replica.step_ns

@@ -190,6 +190,7 @@ def test_public_names_and_their_arguments():
         ("Plan", "python.md#plan"),
         ("Step", "python.md#step"),
         ("Outcome", "python.md#outcome"),
+        ("Batch", "python.md#batch"),
     ],
 )
 def test_attributes(name, link):

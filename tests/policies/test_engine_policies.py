@@ -105,7 +105,7 @@ def test_vllm_counts_prefill_tokens_and_sglang_does_not():
     assert drafts == [4, 12]
 
 
-def test_the_oracle_verifies_only_what_is_accepted_and_bounds_dspark():
+def test_the_oracle_verifies_only_what_is_accepted_and_beats_dspark_on_smooth_costs():
     workload = {"concurrency": [4, 64], "requests": 200, "input_tokens": 1, "output_tokens": 100}
     results = simulate(
         SLOPED,
@@ -117,7 +117,7 @@ def test_the_oracle_verifies_only_what_is_accepted_and_bounds_dspark():
     assert not oracle.wasted_fraction.any()
     assert (oracle.output_tok_s.values > dspark.output_tok_s.values).all()
     assert "oracle" not in " ".join(results.answer) and any(
-        "a bound" in w for w in results.warnings
+        "no bound" in w for w in results.warnings
     )
 
 

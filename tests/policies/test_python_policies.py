@@ -235,7 +235,11 @@ def test_results_plot_onto_the_users_axes():
     axes = Figure().subplots()
     assert dspark_sim.plot(results, axes) is axes
     texts = axes.get_legend().get_texts()
-    assert [text.get_text() for text in texts] == ["mtp-1 (baseline)", "$x_1$", "oracle (bound)"]
+    assert [text.get_text() for text in texts] == [
+        "mtp-1 (baseline)",
+        "$x_1$",
+        "oracle (sees outcomes)",
+    ]
     assert not texts[1].get_parse_math()
     drawn = {tuple(point) for line in axes.get_lines() for point in line.get_xydata()}
     assert set(map(tuple, results.summary[["user_tok_s", "output_tok_s_per_gpu"]].values)) <= drawn

@@ -57,8 +57,8 @@ def list_cases(inputs: Inputs) -> Choices:
     else:
         options[load_key(settings)] = options[load_key(settings)][:1]
     variants = list_variants(inputs)
-    if bounds := [variant.label for variant in variants if variant.policy.is_bound]:
-        cause = f"{bounds[0]} sees outcomes, so no fleet can run it. Remove it to plan."
+    if oracles := [variant.label for variant in variants if variant.policy.sees_outcomes]:
+        cause = f"{oracles[0]} sees outcomes, so no fleet can run it. Remove it to plan."
         raise inputs.document.error(("policies",), cause)
 
     cases, swept = [], swept_keys(options)

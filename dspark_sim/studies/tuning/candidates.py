@@ -52,6 +52,8 @@ class DraftSource:
 def choose_drafter(sweep: Sweep, wanted: str | None) -> DraftSource:
     """That of the policy named, else of the first with a block drafter, else of the first."""
     inputs = sweep.inputs
+    if len(inputs.settings.traces) > 1:
+        raise inputs.document.error(("trace",), "settings are tuned for one trace. Give one.")
     drafting = {p.variant.label: p.variant for p in sweep.points if p.variant.policy.drafter}
     if wanted is not None and wanted not in drafting:
         fix = suggest(wanted, drafting) if drafting else "Remove the option."
@@ -64,7 +66,7 @@ def choose_drafter(sweep: Sweep, wanted: str | None) -> DraftSource:
     else:
         costs = sweep.points[0].scenario.profile.draft
         drafter = AUTOREGRESSIVE if costs.autoregressive and not costs.block else BLOCK
-        trace = inputs.trace(inputs.settings.trace, ("trace",))
+        trace = inputs.trace(inputs.settings.traces[0], ("trace",))
         reason = "by default, because no policy drafts"
     if not trace.gamma:
         raise inputs.document.error(("trace",), "holds no drafts to tune. Give another trace.")

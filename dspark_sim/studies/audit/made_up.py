@@ -1,22 +1,21 @@
-"""Whether a policy is lossless: by perturbing its inputs, and by enumeration on toy models."""
+"""Checks on made-up steps: perturbing them on odd cost tables, and enumeration on toy models."""
 
 import copy
-import re
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, product
 
 import numpy as np
 
 from dspark_sim.errors import InputError
-from dspark_sim.experiment.inputs import Inputs, open_experiment
-from dspark_sim.experiment.policies import PolicyVariant
-from dspark_sim.experiment.user_code import is_entry_point
+from dspark_sim.policies import protocol
 from dspark_sim.policies.policy import Policy
 from dspark_sim.policies.protocol import Floats, Integers, Outcome, Step
 from dspark_sim.policies.python import CheckedPolicy, PythonPolicy, describe
-from dspark_sim.policies.table import POLICY_TYPES, ask_rule, new_rule
+from dspark_sim.policies.table import ask_rule, new_rule
 from dspark_sim.profiles.costs import Batch, step_cost
 from dspark_sim.profiles.profile import Profile
 
@@ -45,7 +44,7 @@ class Subject:
         """
         later = copy.copy(self)
         offered = np.full(self.requests, min(self.policy.k, most_drafts or self.policy.k))
-        if self.policy.is_bound:
+        if self.policy.sees_outcomes:
             confidence = (accepted[:, None] > np.arange(self.policy.k)).astype(np.float64)
         later._blocks = [*self._blocks, confidence]
         if self.script is None:
@@ -53,24 +52,37 @@ class Subject:
             rounds = list(zip(*later._blocks[-1 - self.policy.lag :], strict=True))
             return later, ask_rule(later._rule, rounds, offered, self.prefills, accepted)
 
-        later.script = script = self._copy_of(self.script)
-        step = self._view(confidence, offered, script.draft_length())
-        drafts = script.choose(step, step.offered.copy())
-        step_ms = float(
-            self._step_ms(step.confidence.shape[1])[self.requests + self.prefills + drafts.sum()]
-        )
+        later.script = script = copy_of(self.script)
+        drafted = script.draft_length(self._batch)
+        offered = np.minimum(offered, drafted)
+        drafts, _ = script.decide(partial(self._view, offered), confidence[:, :drafted], offered)
+        step_ms = float(self._step_ms(drafted)[self.requests + self.prefills + drafts.sum()])
         accepted = np.minimum(accepted, drafts)
         later._generated, later._now_ms = self._generated + accepted + 1, self._now_ms + step_ms
         if script.observes:
             script.observe(Outcome(drafts.copy(), accepted, step_ms))
         return later, drafts
 
-    def _view(self, confidence: Floats, offered: Integers, drafted: int) -> Step:
-        count, step_ms = self.requests, self._step_ms(drafted)
+    def _batch(self) -> protocol.Batch:
+        count, lengths = self.requests, range(self.policy.k + 1)
+        return protocol.Batch(
+            request=np.arange(count),
+            generated_tokens=self._generated.copy(),
+            context_tokens=_PROMPT_TOKENS + self._generated - 1,
+            running=count + self.prefills,
+            waiting=0,
+            free_kv_tokens=math.inf,
+            max_tokens=self._limits[0],
+            ms_by_length=np.array([self._step_ms(k)[count * (k + 1)] for k in lengths]),
+            catch_up_ms=0.0,
+        )
+
+    def _view(self, offered: Integers, confidence: Floats, made: Integers | None) -> Step:
+        count, step_ms = self.requests, self._step_ms(confidence.shape[1])
         lone_tok_s = 1000 / step_ms[count]
         return Step(
-            confidence=confidence[:, :drafted].copy(),
-            offered=np.minimum(offered, drafted),
+            confidence=confidence.copy(),
+            offered=offered.copy() if made is None else np.minimum(offered, made),
             request=np.arange(count),
             request_class=self._class_names.copy(),
             speed_floor=lone_tok_s * np.resize([2.0, 0.5, 0.0, 4.0], count),  # some are behind
@@ -95,21 +107,29 @@ class Subject:
             step_cost(self._rule.planner, Batch(self.requests, drafted), tokens).total_ms
         )
 
-    def _copy_of(self, script: CheckedPolicy) -> CheckedPolicy:
-        try:
-            return copy.deepcopy(script)
-        except Exception as error:  # the policy's own state may hold anything
-            raise InputError(
-                f"policy '{script.name}' cannot be copied ({describe(error)}), so it cannot be "
-                "asked twice. Keep open files and the like out of its attributes."
-            ) from None
+
+def copy_of(script: CheckedPolicy) -> CheckedPolicy:
+    try:
+        return copy.deepcopy(script)
+    except Exception as error:  # the policy's own state may hold anything
+        raise InputError(
+            f"policy '{script.name}' cannot be copied ({describe(error)}), so it cannot be "
+            "asked twice. Keep open files and the like out of its attributes."
+        ) from None
+
+
+def not_repeatable(script: CheckedPolicy) -> InputError:
+    return InputError(
+        f"policy '{script.name}' answers the same step in two ways, so it cannot be audited. "
+        "Keep its state, a seeded random generator included, in its own attributes."
+    )
 
 
 _BATCH_SIZES = (1, 2, 5, 24, 256)
 _MAX_REQUESTS = 1024
 _STEPS = 12
 _LATE_BATCH_SIZE, _LATE_STEPS = 2, 200  # for a policy that behaves only while it warms up
-_NEARLY = 1e-3  # a confidence of exactly 1 would tie a draft with the one before it
+NEARLY = 1e-3  # a confidence of exactly 1 would tie a draft with the one before it
 
 
 @dataclass(frozen=True)
@@ -162,7 +182,7 @@ def _trials(
     for draft in sorted({edge, edge + 1, int(rng.integers(k + 1))} - {0, k + 1}):
         for goes_well in (False, True):
             changed, changed_accepted = confidence.copy(), accepted.copy()
-            changed[request, draft:] = abs(goes_well - _NEARLY)
+            changed[request, draft:] = abs(goes_well - NEARLY)
             if accepted[request] >= draft - 1:
                 changed_accepted[request] = k if goes_well else draft - 1
             now = int(subject.after(changed, changed_accepted)[1][request])
@@ -180,10 +200,7 @@ def _check_repeatable(
     subject: Subject, confidence: Floats, accepted: Integers, drafts: Integers
 ) -> None:
     if (script := subject.script) and (subject.after(confidence, accepted)[1] != drafts).any():
-        raise InputError(
-            f"policy '{script.name}' answers the same step in two ways, so it cannot be audited. "
-            "Keep its state, a seeded random generator included, in its own attributes."
-        )
+        raise not_repeatable(script)
 
 
 def _made_up_profiles(requests: int, k: int, rng: np.random.Generator) -> Iterator[Profile]:
@@ -288,55 +305,3 @@ def _block(toy: Toy, policy: Policy, path: Text) -> Floats:
     """A slot's confidence depends on the token before it. Slots beyond the toy's are hopeless."""
     own = [toy.confidence[slot, path[slot]] for slot in range(_GAMMA)]
     return np.array([[*own, *[0.0] * policy.k][: policy.k]])
-
-
-_ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class Verdict:
-    perturbations: Perturbations
-    appendix_a_chance: float  # of emitting A, which the target does with 0.7
-    largest_distance: float  # from the target's distribution, over all toys
-
-    @property
-    def passed(self) -> bool:
-        return not self.perturbations.leaks and self.largest_distance < _ROUNDING
-
-
-def audit(
-    policy: Policy,
-    profiles: Sequence[Profile] = (),
-    class_names: Sequence[str] = ("",),
-    concurrency: int = 1,
-) -> Verdict:
-    models = [APPENDIX_A, *random_toys()]
-    outputs = [output_distribution(policy, toy, class_names) for toy in models]
-    distance = max(map(distance_from_target, outputs, models))
-    return Verdict(
-        perturb(policy, profiles, class_names, concurrency), outputs[0].get((0,), 0.0), distance
-    )
-
-
-def audit_variant(inputs: Inputs, variant: PolicyVariant) -> Verdict:
-    """With the experiment's own profiles, classes and load."""
-    profiles = [inputs.profile(name, ("profile",)) for name in inputs.settings.profiles]
-    class_names = [kind.name for kind in inputs.settings.workload.classes or ()] or [""]
-    planners = [variant.planner_profile] if variant.planner_profile else profiles
-    return audit(
-        variant.policy, planners, class_names, max(inputs.settings.workload.concurrency or [1])
-    )
-
-
-def open_subject(subject: str, overrides: Sequence[str]) -> Inputs:
-    """An experiment as it is. A lone policy gets the quickstart's inputs."""
-    if subject in POLICY_TYPES:
-        entry = {"type": subject}
-    elif re.search(r"\.py$|:[\w.]+$", subject) or is_entry_point(subject):
-        entry = {"type": "python", "policy": subject}
-    else:
-        return open_experiment(subject, overrides)
-    settings = {"version": 1, "profile": "qwen3.5-35b-b300", "trace": "smollm2-pair"}
-    return open_experiment(
-        settings | {"workload": {"concurrency": 1}, "policies": [entry]}, overrides
-    )
