@@ -35,10 +35,11 @@ provenance:
     - 'The drafters are assumed: DSpark with 5 layers and 7 drafts, and EAGLE-3 with one layer
       and a vocabulary of 32,000. They are priced at 1,280 tokens of context; at others, a
       block is off by a median 8.9% (at most 38.9%).'
-    - The KV size assumes 90% of memory, no drafter in it, and requests of 1,280 tokens.
+    - The KV size assumes bf16 KV (--kv), 90% of memory, no drafter in it, and requests of
+      1,280 tokens.
   details:
     command: dspark-sim profile compose --model Qwen/Qwen3-8B --gpu h100_sxm --tp 1 --backend
-      vllm --gamma 7 --context 1280
+      vllm --kv bf16 --gamma 7 --context 1280
     precision:
       gemm: bfloat16
       kvcache: bfloat16

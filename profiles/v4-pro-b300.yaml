@@ -38,10 +38,11 @@ provenance:
       probably low: the output head and 3 of the target''s layers on 5 tokens for a block,
       and the head and one layer for an autoregressive pass. They are priced at 1,280 tokens
       of context; at others, a block is off by a median 1.6% (at most 6.1%).'
-    - The KV size assumes 90% of memory, no drafter in it, and requests of 1,280 tokens.
+    - The KV size assumes fp8 KV (--kv), 90% of memory, no drafter in it, and requests of
+      1,280 tokens.
   details:
     command: dspark-sim profile compose --model deepseek-ai/DeepSeek-V4-Pro --gpu b300_sxm
-      --tp 8 --ep 8 --backend vllm --gamma 5 --context 1280
+      --tp 8 --ep 8 --backend vllm --kv fp8 --gamma 5 --context 1280
     precision:
       gemm: fp8_block
       kvcache: fp8

@@ -92,6 +92,8 @@ def estimate(
     options = Document(asked | {"memory_fraction": memory_fraction}, "profile estimate")
     profile = estimate_profile(options.validate(Deployment))
     write_profile(profile, out)
+    for caveat in profile.provenance.caveats:
+        warn(caveat)
     print_profile(profile, str(out))
     say(f"Wrote {out}.")
 
@@ -214,6 +216,7 @@ def compose(
         int | None,
         Option(min=1, max=64, help="Of the block drafter [default: 5, or 3 with experts]."),
     ] = None,
+    kv: KvType = "auto",
 ) -> None:
     """Build a profile from NVIDIA's kernel timings. Needs the `nvidia` extra, and no GPU."""
     from dspark_sim.profiles.compose import compose_profile
@@ -221,7 +224,7 @@ def compose(
     from dspark_sim.profiles.nvidia import Deployment
 
     refuse_existing(out)
-    deployment = Deployment(model, gpu, tp, ep, backend.value)
+    deployment = Deployment(model, gpu, tp, ep, backend.value, kv)
     profile, errors = compose_profile(deployment, gamma, context, block_layers)
     write_profile(profile, out)
     print_profile(profile, str(out), gamma=gamma, context_tokens=context)
@@ -364,6 +367,7 @@ def print_profile(
 ) -> None:
     """Every cost term, the origin, decode steps at each load, and the warnings."""
     from dspark_sim.profiles.decoding import examine, planning_warnings, usual_loads
+    from dspark_sim.profiles.estimate.breakdown import breakdown_tables
 
     loads = examine(profile, concurrency or usual_loads(profile, gamma), gamma, context_tokens)
     _warn_about(name, [*profile.warnings(), *planning_warnings(profile, loads)])
@@ -375,7 +379,12 @@ def print_profile(
             stated = value or key in section.model_fields_set
             if key != "version" and isinstance(value, int | float) and stated:
                 say(f"{prefix}{key}: {value}")
+    if window := profile.window:
+        say(*(f"window.{key}: {value}" for key, value in window))
+    say(f"error band: real steps may be {profile.band}")
     show_provenance(profile.provenance)
+    for title, headings, rows in breakdown_tables(profile):
+        show_table(title, headings, rows, numeric=title.startswith(("Memory", "A forward")))
     _print_curves(profile)
     at_context = f", at {context_tokens:,} tokens of context" * bool(profile.kv_read_ms_per_token)
     show_table(

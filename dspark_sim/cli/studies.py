@@ -29,11 +29,13 @@ _EVIDENCE = (
     "Passing is evidence, not proof: a policy may leak in a state that these trials do not reach."
 )
 
+_MOST_PRINTED_RUNS = 500
+
 
 def validate(
     case: Annotated[
         list[str] | None,
-        Option(help="qwen3-32b, qwen3.5-35b, v4-flash or paper; may be repeated [default: all]."),
+        Option(help="corpus, qwen3-32b, qwen3.5-35b, v4-flash or paper; repeatable [default: all]"),
     ] = None,
     out: Annotated[
         Path, Option(metavar="DIR", help="For a figure and a CSV file of each case.")
@@ -272,9 +274,9 @@ def _print_case(case: "Case") -> None:
         rows.append([str(series), f"{load:g}", *(cells.get(metric, "") for metric in metrics)])
     order = list(frame["series"].unique())
     rows.sort(key=lambda row: (order.index(row[0]), float(row[1])))
-    show_table(
-        "Predicted / published", ["", "concurrency", *map(METRIC_LABELS.__getitem__, metrics)], rows
-    )
+    if len(rows) <= _MOST_PRINTED_RUNS:  # the CSV file has them all
+        headings = ["", "concurrency", *map(METRIC_LABELS.__getitem__, metrics)]
+        show_table("Predicted / published", headings, rows)
     show_table("Errors", ["", "error", "aim", ""], error_rows(case))
     for note in case.notes:
         say(note)

@@ -291,6 +291,11 @@ class PlanSettings(Section):
             raise invalid("compares fleets, so it needs `find: replicas`. Remove it.", "prune")
         return self
 
+    @property
+    def uses_error_bands(self) -> bool:
+        """For step cost, in place of a `sensitivity` that was left at its default."""
+        return "sensitivity" not in self.model_fields_set
+
 
 class Claim(Section):
     """Read by `check` only. It must hold at every point."""

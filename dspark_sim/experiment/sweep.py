@@ -138,8 +138,11 @@ def make_points(
         load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
     for variant in variants:
-        own = _with_preset_defaults(inputs, values, variant, profile, workload)
-        scenario = _scenario(inputs, variant, own, variant.profile or profile, workload)
+        charged = variant.profile or profile
+        own = _with_preset_defaults(inputs, values, variant, charged, workload)
+        if not own["preset"] and "prefill" not in inputs.settings.engine.model_fields_set:
+            own = own | {"prefill": charged.prefill}
+        scenario = _scenario(inputs, variant, own, charged, workload)
         if cause := refusal(scenario):
             raise inputs.document.error(("engine",), f"with {variant.label}, {cause}")
         overload_probe = None if probe is None else replace(scenario, workload=probe)

@@ -23,6 +23,7 @@ from dspark_sim.experiment.ranking import major, minor, plain, ranked
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.service import MIN_LIFETIMES, is_short
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.log_reader import LogFile
 
 _KIND_WARNINGS = {
@@ -31,6 +32,8 @@ _KIND_WARNINGS = {
     "composed": "was composed from kernel timings, not measured as a whole.",
     "estimated": "was estimated from a config and a data sheet, not measured.",
 }
+_WIDE_BAND = 0.2
+_LONGEST_VALIDATED = 33_000  # mean tokens of a request, in the corpus
 _MAX_SPEED_UP = 2
 _FAR_BEYOND = 2  # times a profile's last size
 _MAX_LOAD_RATIO = 1.5
@@ -66,6 +69,7 @@ def list_assumptions(
     texts += [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
     texts += about_ranges(inputs, points, outcomes)
     texts += [*_about_settings(inputs, points), *_about_caching(inputs, points)]
+    texts += _about_estimates(inputs, points)
     # In turns, so that one file's many caveats do not bury another's first.
     files = sorted(inputs.files.values(), key=lambda file: not isinstance(file.content, LogFile))
     by_file = (_about_file(inputs, file) for file in files)
@@ -126,14 +130,39 @@ def _about_file(inputs: Inputs, file: InputFile) -> Iterator[str]:
     if content.provenance.kind == "unknown":
         yield minor(f"{any_file} does not say where it came from.", name)
     if content.provenance.kind in _KIND_WARNINGS:
-        yield plain(f"{any_file} {_KIND_WARNINGS[content.provenance.kind]}", name)
-    yield from (plain(f"{any_file}: {caveat}", name) for caveat in content.provenance.caveats)
+        text, rank = f"{any_file} {_KIND_WARNINGS[content.provenance.kind]}", plain
+        if isinstance(content, Profile) and content.provenance.kind != "synthetic":
+            text += f" Real steps may be {content.band}."
+            rank = major if content.band.high > _WIDE_BAND else plain
+        yield rank(text, name)
+    elif isinstance(content, Profile) and content.error_band:
+        yield plain(f"{any_file}: real steps may be {content.band}.", name)
+    rank = major if content.provenance.kind == "estimated" else plain
+    yield from (rank(f"{any_file}: {caveat}", name) for caveat in content.provenance.caveats)
     if isinstance(content, Profile):
         yield from (major(f"{any_file} {warning}", name) for warning in content.warnings())
     elif not content.dense:
         yield plain(
             f"{any_file} holds rounds, so replay at other draft lengths is approximate.", name
         )
+
+
+def _about_estimates(inputs: Inputs, points: list[Point]) -> Iterator[str]:
+    for scenario in (point.scenario for point in points):
+        profile, drafter = scenario.profile, scenario.policy.drafter
+        if profile.provenance.kind != "estimated":
+            continue
+        name = f"'{inputs.name_of(profile)}'"
+        if sum(map(mean_length, scenario.workload.overall_lengths())) > _LONGEST_VALIDATED:
+            yield major(
+                f"Requests average over {_LONGEST_VALIDATED:,} tokens, which is outside what the "
+                "estimate {} was validated on.",
+                name,
+            )
+        if drafter and drafter.method == "draft_model":
+            yield major("The estimate {} takes the draft model to be like Qwen3-1.7B.", name)
+        if scenario.preset and (scenario.preset == "sglang") != (profile.prefill == "first"):
+            yield f"The profile {name} was estimated for another engine than {scenario.preset}."
 
 
 def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
@@ -272,7 +301,7 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
     limits = summary.reindex(columns=["queue_full", "timed_out"], fill_value=0)
     too_long = (summary["rejected"] - limits.sum(axis=1)).round(6)
     for counts, cause in (
-        (too_long, "prompt and output together can never fit the KV pool"),
+        (too_long, "prompt and output together can never fit the KV pool or the model's context"),
         (limits["queue_full"], "a queue was full. Latencies leave them out"),
         (limits["timed_out"], "they timed out. Latencies leave them out"),
     ):

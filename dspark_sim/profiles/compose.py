@@ -222,8 +222,8 @@ def compose_profile(
         f"{_missed(errors['prefill'])} for prefills.",
         f"{drafters.caveat} They are priced at {context:,} tokens of context; at others, a block "
         f"is off by {_missed(errors['block draft'])}.",
-        f"The KV size assumes {MEMORY_FRACTION:.0%} of memory, no drafter in it, and requests of "
-        f"{context:,} tokens.",
+        f"The KV size assumes {timings.deployment.kv} KV (--kv), {MEMORY_FRACTION:.0%} of memory, "
+        f"no drafter in it, and requests of {context:,} tokens.",
     ]
     details = {
         "command": _command(timings.deployment, gamma, context, block_layers),
@@ -258,7 +258,7 @@ def _as_data(errors: dict[str, Errors]) -> dict[str, Any]:
 
 
 def _origin(timings: Timings) -> dict[str, Any]:
-    model, gpu, tp, ep, backend = timings.deployment
+    model, gpu, tp, ep, backend, _ = timings.deployment
     return {
         "kind": "composed",
         "model": Path(model).resolve().name,

@@ -42,6 +42,7 @@ class Costs(NamedTuple):
     window_tokens: int = 0
     window_read_ms_per_token: float = 0.0
     window_attention_ms_per_pair: float = 0.0
+    pass_read_ms_per_token: float = 0.0
     always_reads: bool = False  # the drafter never falls behind, even at a length of 0
     min_passes: int = 0
 
@@ -67,7 +68,10 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
     passes = max(min(batch.draft_length, costs.max_passes), costs.min_passes)
     reads = passes > 0 or costs.always_reads
     verify_ms, host_ms = costs.verify_ms[tokens], costs.host_ms[batch.requests]
-    passes_ms = (0 if batch.skips_passes else passes) * costs.draft_pass_ms[batch.requests]
+    pass_ms = (
+        costs.draft_pass_ms[batch.requests] + costs.pass_read_ms_per_token * batch.context_tokens
+    )
+    passes_ms = (0 if batch.skips_passes else passes) * pass_ms
     reading_ms = (costs.draft_ms_per_token if reads else 0.0) * tokens
     catch_up_ms = (
         costs.catch_up_ms_per_token if passes and not costs.always_reads else 0.0
@@ -136,6 +140,7 @@ def costs_of(
         window.tokens if window else 0,
         float(window.kv_read_ms_per_token) if window else 0.0,
         float(window.prefill_attention_ms_per_pair) if window else 0.0,
+        float(curve.kv_read_ms_per_token) if curve else 0.0,
     )
 
 

@@ -19,6 +19,7 @@ class Deployment(NamedTuple):
     tp: int = 1
     ep: int | None = None  # by default, experts are spread over all the GPUs
     backend: str = "vllm"
+    kv: str = "auto"
 
 
 class Op(NamedTuple):
@@ -36,7 +37,7 @@ def as_input_errors(deployment: Deployment) -> Iterator[None]:
         raise
     except (AssertionError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split()).rstrip(".")
-        fix = "Try another --tp, --ep, --backend or --gpu."
+        fix = "Try another --tp, --ep, --kv, --backend or --gpu."
         if "no KV budget" in cause:
             cause, fix = "its weights leave no memory for KV", "Raise --tp."
         elif "no queryable versions" in cause or "data directory not found" in cause:
@@ -73,11 +74,23 @@ class Timings:
                 "Face config of an architecture that it knows."
             ) from None
         ep, self._sizes = _parallel_sizes(wanted, has_experts=bool(self.config["num_experts"]))
-        self.deployment = wanted._replace(model=model, gpu=gpu, ep=ep)
+        kv = _engines_kv(self.config["raw_config"]) if wanted.kv == "auto" else wanted.kv
+        self.deployment = wanted._replace(model=model, gpu=gpu, ep=ep, kv=kv)
+        # Left to itself, the package gives FP8 weights an FP8 cache, which engines do not.
+        self._types = {"kvcache_quant_mode": "fp8"}
+        if kv != "fp8":
+            self._types = {"kvcache_quant_mode": "bfloat16", "fmha_quant_mode": "bfloat16"}
+        modes = {
+            "kvcache_quant_mode": common.KVCacheQuantMode,
+            "fmha_quant_mode": common.FMHAQuantMode,
+        }
+        types = {key: modes[key][name] for key, name in self._types.items()}
         self.backend_version = perf_database.resolve_query_version(gpu, wanted.backend, "current")
         self._sdk, self._names = sdk, (model, gpu, wanted.backend, self.backend_version)
         self._engine = self.compile()
-        self.model = models.get_model(model, sdk.ModelConfig(**self._sizes), wanted.backend)
+        self.model = models.get_model(
+            model, sdk.ModelConfig(**self._sizes, **types), wanted.backend
+        )
         self._decode = functools.cache(functools.partial(decode_ops, self._engine))
 
         # Latent attention goes by other names, but only attention grows with the context.
@@ -88,7 +101,11 @@ class Timings:
 
     def compile(self, **options: Any) -> Any:
         return self._sdk.EngineHandle.compile(
-            *self._names[:3], backend_version=self.backend_version, **self._sizes, **options
+            *self._names[:3],
+            backend_version=self.backend_version,
+            **self._sizes,
+            **self._types,
+            **options,
         )
 
     def verify_ms(self, requests: int, tokens: int, context: int) -> float:
@@ -115,6 +132,7 @@ class Timings:
             memory_fraction_kind="of_free" if self.deployment.backend == "trtllm" else "of_total",
             memory_fraction_value=MEMORY_FRACTION,
             **self._sizes,
+            **self._types,
         )
         request_bytes = self.model.get_kvcache_bytes_per_sequence(context)
         return int(memory["total_kv_size_bytes"] * context // request_bytes)
@@ -144,6 +162,11 @@ def prefill_ops(engine: Any, tokens: int) -> list[Op]:
 
 def _ops(rows: Iterable[tuple[str, float, float, str]]) -> list[Op]:
     return [Op(name, ms, source) for name, ms, _, source in rows]
+
+
+def _engines_kv(config: dict[str, Any]) -> str:
+    is_declared = str(config.get("kv_cache_quant_algo")).lower() == "fp8"
+    return "fp8" if is_declared or "deepseek_v4" in config.get("model_type", "") else "bf16"
 
 
 def _known(flag: str, name: str, choices: Iterable[str]) -> str:

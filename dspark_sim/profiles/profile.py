@@ -56,6 +56,8 @@ class DraftCurve(RequestCurve):
 
     ms_per_token: Milliseconds = 0.0
     """Once a step, for each token in it: a drafter has to read what the target processed."""
+    kv_read_ms_per_token: Milliseconds = 0.0
+    """For each pass, per token of context that the step's requests hold."""
     pipeline_steps: PipelineSteps | None = None
     """In place of the profile's, where the engine plans differently with this drafter."""
     kv_share: Annotated[float, Field(ge=0, le=1)] = 1.0
@@ -108,7 +110,7 @@ class ErrorBand(Section):
 
 # What docs/validation.md found for each kind.
 _USUAL_BAND = ErrorBand(low=-0.1, high=0.1)
-_BANDS = {"composed": ErrorBand(low=-0.11, high=0.69), "estimated": ErrorBand(low=-0.25, high=0.4)}
+_BANDS = {"composed": ErrorBand(low=-0.11, high=0.69), "estimated": ErrorBand(low=-0.19, high=0.33)}
 
 
 class SchedulingCost(Section):
@@ -140,6 +142,8 @@ class Profile(Section):
     prefill_attention_ms_per_pair: Milliseconds = 0.0
     """Per pair of a prefilled token and a token that it attends to."""
     window: Window | None = None
+    prefill: Literal["chunked", "first"] = "chunked"
+    """How its engine batches, for an experiment that states neither this nor a preset."""
     pipeline_steps: PipelineSteps = 0
     """Steps that a busy engine has planned ahead. 1 is asynchronous scheduling."""
     frontend_ms: Milliseconds = 0.0

@@ -93,6 +93,8 @@ def sensitivity_tables(run: PlanRun) -> list[TextTable]:
     ]
     names = [column.split("_if_")[1].replace("_", " ") for column in varied]
     title = f"{'GPUs' if by_fleet else 'Load'} if an input is {error * 100:g}% off"
+    if run.inputs.settings.plan.uses_error_bands:
+        title += ", or for steps at the ends of the profile's error band"
     return [TextTable(title, ["policy", "as given", *names], rows)] if varied else []
 
 

@@ -14,7 +14,6 @@ from dspark_sim.experiment.results import SweepRun
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.report.curves import (
-    LOAD_TITLES,
     MAX_PANELS,
     draw_best_fixed,
     draw_points,

@@ -46,7 +46,8 @@ def error_rows(case: Case) -> list[list[str]]:
 def case_figure(case: Case) -> Figure:
     frame = points_frame(case)
     with house_style():
-        figure = _paper_figure(frame) if case.name == "paper" else _metrics_figure(frame)
+        draw = {"paper": _paper_figure, "corpus": _corpus_figure}.get(case.name, _metrics_figure)
+        figure = draw(frame)
         figure.suptitle(case.title)
     return figure
 
@@ -77,6 +78,43 @@ def _metrics_figure(frame: pd.DataFrame) -> Figure:
         for axes in (above, below):
             doubling_x_axis(axes)
     _legend(figure, groups, "measured", fitted=True)
+    return figure
+
+
+def _corpus_figure(frame: pd.DataFrame) -> Figure:
+    """Each metric against its measurement, and then the errors in TPOT by family."""
+    frame[["family", "engine"]] = frame["series"].str.split(", ", expand=True)[[0, 1]]
+    frame = frame.dropna(subset="predicted").replace({"p50_tpot_ms": "mean_tpot_ms"})
+    figure = Figure(figsize=(10, 9))
+    *panels, by_family = figure.subplots(2, 2).flat
+    for axes, metric in zip(panels, ("mean_tpot_ms", "output_tok_s", "mean_ttft_ms"), strict=True):
+        rows = frame[frame["metric"] == metric]
+        for index, engine in enumerate(frame["engine"].unique()):
+            own, look = (
+                rows[rows["engine"] == engine],
+                _style(index, linestyle="none", markersize=3),
+            )
+            axes.plot(own["measured"], own["predicted"], label=engine, alpha=0.6, **look)
+        ends = rows["measured"].min(), rows["measured"].max()
+        axes.plot(ends, ends, color=INK, linewidth=0.8)
+        label = METRIC_LABELS[metric].removeprefix("mean ")
+        axes.set(xlabel=f"measured {label}", ylabel="predicted", xscale="log", yscale="log")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(plain_numbers())
+    panels[0].legend(markerscale=2)
+    errors = dict(list(frame[frame["metric"] == "mean_tpot_ms"].groupby("family")["error"]))
+    by_family.boxplot(
+        list(errors.values()),
+        tick_labels=[f"{family!s} ({len(own)})" for family, own in errors.items()],
+        orientation="horizontal",
+        whis=(10, 90),
+        showfliers=False,
+        medianprops={"color": COLOURS[0]},
+    )
+    by_family.axvline(0, color=INK, linewidth=0.8)
+    by_family.invert_yaxis()
+    by_family.set(xlabel="error in TPOT: quartiles, and 10th to 90th percentile")
+    by_family.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
 

@@ -108,6 +108,7 @@ PROFILE = {
     "draft": {
         "block": {"requests": [1, 256], "ms": [0.6, 5.7], "ms_per_token": 0.001},
         "autoregressive": {"requests": [1], "ms": [0.3], "pipeline_steps": 2},
+        "eagle": {"requests": [1], "ms": [0.2], "kv_read_ms_per_token": 0.001, "kv_share": 0.9},
     },
     "by_requests": {"requests": [1, 4], "ms": [0.0, 0.2]},
     "host_ms_per_step": 0.1,
@@ -117,7 +118,45 @@ PROFILE = {
     "pipeline_steps": 1,
     "frontend_ms": 2.0,
     "kv_tokens": 4000,
+    "window": {"tokens": 8, "kv_read_ms_per_token": 0.001, "prefill_attention_ms_per_pair": 0.001},
+    "kv_bytes": {"context_tokens": 64, "per_token": 8, "per_window_token": 4, "per_request": 16},
+    "max_context": 500,
+    "dp_ranks": 2,
+    "error_band": {"low": -0.1, "high": 0.2},
     "provenance": PROVENANCE,
+}
+MODEL_CONFIG = {
+    "quantization_config": {"quant_method": "awq", "bits": 4, "ignore": ["self_attn"]},
+    "text_config": {
+        "hidden_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 16,
+        "intermediate_size": 100,
+        "first_k_dense_replace": 1,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "num_nextn_predict_layers": 1,
+        "vocab_size": 1000,
+        "max_position_embeddings": 512,
+        "rope_scaling": {"type": "yarn", "factor": 2.0},
+    },
+}
+DATA_SHEET = {
+    "name": "mine",
+    "generation": "hopper",
+    "memory_gib": 80.0,
+    "bandwidth_gb_s": 3000.0,
+    "bf16_tflops": 900.0,
+    "fp8_tflops": 1800.0,
+    "link_gb_s": 400.0,
+    "gpus_per_node": 1,
+}
+IN_PLACE = TINY | {
+    "profile": {"model": "gpt-oss-20b", "gpu": ["h100"], "tp": 2, "dp": 2, "memory_fraction": 0.9},
+    "trace": {"survival": [0.8]},
 }
 BARE_PROFILE = {"version": 1, "verify": {"tokens": [1], "ms": [2.5]}}
 

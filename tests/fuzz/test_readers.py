@@ -18,6 +18,8 @@ from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.sweep import expand
 from dspark_sim.measure.prompts import read_prompts
 from dspark_sim.profiles.drafters import BLOCK
+from dspark_sim.profiles.estimate.deployment import Deployment
+from dspark_sim.profiles.estimate.estimator import estimate_profile
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.report.check import describe_comparison
 from dspark_sim.studies.check import run_check
@@ -64,6 +66,11 @@ def run_profile(path):
     policies = [{"type": kind} for kind in ("none", "mtp", "dspark", "sglang", "vllm")]
     simulate(TINY | {"profile": str(path), "policies": policies})
     print_profile(read_profile(path), str(path))
+
+
+def estimate(key, path):
+    asked = {"model": "Qwen3-8B-FP8", "gpu": "h100", "tp": 2, key: str(path)}
+    print_profile(estimate_profile(Deployment(**asked)), str(path))
 
 
 def run_arrivals(path, hashed=False, **options):
@@ -154,6 +161,9 @@ CASES = {
     "study.yaml": (seeds.STUDY, as_yaml, run_studies, 20),
     "profile.yaml": (seeds.PROFILE, as_yaml, run_profile, 40),
     "bare-profile.yaml": (seeds.BARE_PROFILE, as_yaml, run_profile, 20),
+    "config.json": (seeds.MODEL_CONFIG, as_json, partial(estimate, "model"), 20),
+    "gpu.yaml": (seeds.DATA_SHEET, as_yaml, partial(estimate, "gpu"), 10),
+    "in-place.yaml": (seeds.IN_PLACE, as_yaml, simulate, 10),
     "dense.csv": (seeds.DENSE, as_csv, run_trace, 25),
     "marked.csv": (seeds.MARKED, as_csv, run_trace, 25),
     "rounds.jsonl": (ROUNDS, as_json_lines, run_trace, 25),

@@ -25,10 +25,10 @@ def gemm_ms(tokens):
 class Engine:
     """`dense` has our terms, `fused` times projections with attention, `bent` is neither."""
 
-    def __init__(self, model, gpu, backend, backend_version, tp_size, speculation=None, **experts):
+    def __init__(self, model, gpu, backend, backend_version, tp_size, speculation=None, **options):
         if 32 % tp_size:
             raise AssertionError(f"num_heads 32 should be divisible by tp_size {tp_size} ")
-        assert bool(experts) == ("fused" in model)
+        assert ("moe_ep_size" in options) == ("fused" in model)
         if backend != "vllm":
             raise RuntimeError("perf data directory not found")
         self.model, self.speculation = model, speculation
@@ -60,11 +60,13 @@ def kv_cache(model, *_, **options):
     return {"total_kv_size_bytes": 4_000_000_000}
 
 
-def model_of(name, *_):
+def model_of(name, config, _):
     state_bytes, precision = 1_280_000 * ("fused" in name), Space(name="fp8")
     return Space(
         model_family="DEEPSEEK" if "fused" in name else "LLAMA",
-        get_kvcache_bytes_per_sequence=lambda tokens: state_bytes + 1000 * tokens,
+        get_kvcache_bytes_per_sequence=lambda tokens: (
+            state_bytes + 500 * config["kvcache_quant_mode"] * tokens
+        ),
         config=Space(**{f"{part}_quant_mode": precision for part in ("gemm", "kvcache", "moe")}),
     )
 
@@ -83,6 +85,8 @@ def compose(cli, monkeypatch):
         common=Space(
             DefaultHFModels={"lab/dense", "lab/fused", "lab/bent", "lab/huge"},
             SupportedSystems={"h100_sxm", "h100_pcie"},
+            KVCacheQuantMode=(modes := {"bfloat16": 2, "fp8": 1}),
+            FMHAQuantMode=modes,
         ),
         models=Space(get_model=model_of),
         perf_database=Space(resolve_query_version=lambda *_: "1.0"),
@@ -167,6 +171,12 @@ def test_the_h100_profile_gives_nvidias_times(requests, width, ms):
     profile = read_profile(bundled("profile")["qwen3-8b-h100"])
     each = profile.host_ms_per_request + 1280 * profile.kv_read_ms_per_token
     assert verify_ms(profile, np.array(requests * width)) + requests * each == approx(ms, rel=0.03)
+
+
+@pytest.mark.parametrize(("kv", "said", "tokens"), [("auto", "bf16", 4e6), ("fp8", "fp8", 8e6)])
+def test_the_kv_type_is_chosen_and_said(compose, kv, said, tokens):
+    result = compose("dense", "--kv", kv)
+    assert result.profile.kv_tokens == tokens and f"assumes {said} KV" in result.out
 
 
 @pytest.mark.skipif(not find_spec("aisimulate_core"), reason="needs the nvidia extra")

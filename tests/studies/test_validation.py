@@ -8,8 +8,11 @@ import pytest
 
 import dspark_sim
 from dspark_sim.files.bundled import bundled
+from dspark_sim.profiles.estimate.estimator import estimate_profile
 from dspark_sim.profiles.files import read_profile
-from dspark_sim.studies.validation import cases, paper
+from dspark_sim.report.validation import case_figure
+from dspark_sim.studies.validation import corpus, paper
+from dspark_sim.studies.validation.corpus_runs import public_runs
 from dspark_sim.studies.validation.paper import paper_profile
 
 # By case: each error that `validate` prints, its unit, and whether it meets its aim.
@@ -81,10 +84,10 @@ ROW = r"^(\S.+?)  +[-+]?(\d+\.\d+) ?(%|points|tokens).*?(met|MISSED|) *$"
 
 
 def test_every_error_is_under_its_ceiling(cli):
-    result = cli("validate", "--out", "out", "--workers", 2)
+    result = cli("validate", *(f"--case={name}" for name in ERRORS), "--out", "out", "--workers", 2)
     assert result.status == 0
     tables = re.findall(r"^Errors\n(.*?)\n\n", result.out, re.MULTILINE | re.DOTALL)
-    for name, table in zip(cases.CASES, tables, strict=True):
+    for name, table in zip(ERRORS, tables, strict=True):
         rows, stated = re.findall(ROW, table, re.MULTILINE), ERRORS[name]
         assert [what for what, *_ in rows] == list(stated)
         for what, size, unit, verdict in rows:
@@ -116,3 +119,18 @@ def test_mtp_1_on_the_papers_profile_gives_back_the_papers_line():
 def test_an_unknown_case(cli):
     result = cli("validate", "--case", "papr")
     assert result.status == 2 and "Did you mean 'paper'" in result.err
+
+
+def test_estimates_against_every_twentieth_run_of_the_corpus():
+    """The whole case takes a CPU minute."""
+    case = corpus.validate(every=20)
+    errors = {figure.what: 100 * figure.error for figure in case.errors}
+    assert errors["TPOT, median"] == pytest.approx(12.3, abs=0.5)
+    assert errors["TPOT, 90th percentile"] == pytest.approx(29.0, abs=2)
+    assert not any(point.was_fitted for point in case.points)
+    assert len(case_figure(case).axes) == 4
+
+
+def test_the_corpus_is_judged_on_constants_that_estimates_do_not_use():
+    for run in {run.family: run for run in public_runs()}.values():
+        assert corpus.held_out_profile(run).verify != estimate_profile(run.deployment).verify

@@ -30,6 +30,7 @@ class Attention(Section):
     index_bytes: float = 0  # for every token, on every GPU: what `top_k` is chosen by
     index_pair_flops: float = 0
     state_bytes: int = 0  # of a request, whatever its length
+    scan_flops: int = 0  # to pass a token through that state
 
     @property
     def all_params(self) -> int:

@@ -314,6 +314,7 @@ def _gated_delta(config: _Config, layers: int, hidden: int) -> Attention:
         layers=layers,
         heads=heads,
         params=hidden * (2 * keys + 3 * values + 2 * heads),
+        scan_flops=6 * values * key_size,
         state_bytes=values * key_size * _state_value_bytes(config) + 2 * convolved,
     )
 
@@ -330,6 +331,7 @@ def _mamba(config: _Config, layers: int, hidden: int) -> Attention:
         layers=layers,
         heads=heads,
         params=hidden * (3 * inner + shared + heads),
+        scan_flops=4 * inner * state,
         state_bytes=inner * state * _state_value_bytes(config) + 2 * convolved,
     )
 

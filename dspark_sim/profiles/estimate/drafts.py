@@ -2,11 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dspark_sim.profiles.estimate.architecture import Architecture, Attention, Checkpoint
 from dspark_sim.profiles.estimate.shard import Shard
-from dspark_sim.profiles.estimate.timing import Constants, forward_parts, read_ms, request_ms
+from dspark_sim.profiles.estimate.timing import Constants, forward_parts, kv_ms, read_ms
 
 BLOCK_TOKENS = 8  # that a block drafter's pass holds for each request
+_USUAL_DRAFTS = 3  # of an autoregressive drafter
 _EAGLE_VOCABULARY = 32_000
 _HEAD_SIZE = 128
 
@@ -47,13 +50,25 @@ def draft_models(target: Checkpoint) -> dict[str, DraftModel]:
     return models
 
 
-def pass_ms(shard: Shard, c: Constants, requests: Any, tokens_each: Any, context: Any) -> Any:
-    """A profile prices a pass by requests alone, so its attention is that at one `context`."""
-    whole_ms, window_ms = read_ms(shard, c)
-    attention_ms = whole_ms * context + window_ms * shard.window_tokens
-    sampling_ms = request_ms(shard, c._replace(request_us=0)) * tokens_each
-    forward = sum(forward_parts(shard, c, requests * tokens_each))
-    return forward + requests * (attention_ms + sampling_ms)
+def pass_ms(own: Shard, target: Shard, c: Constants, requests: Any, tokens_each: Any) -> Any:
+    """With what its drafts add to the target's states, which are kept for each of them."""
+    moved = 4 * own.vocab_size * c.logit_passes + target.state_bytes
+    window_ms = _attention_ms(own, target, c, tokens_each)[1]
+    each_ms = kv_ms(own, c, moved) * tokens_each + window_ms * target.window_tokens
+    return c.draft_pass_ms + sum(forward_parts(own, c, requests * tokens_each)) + requests * each_ms
+
+
+def pass_read_ms(own: Shard, target: Shard, c: Constants, tokens_each: Any) -> Any:
+    """For each token of context."""
+    return _attention_ms(own, target, c, tokens_each)[0]
+
+
+def _attention_ms(own: Shard, target: Shard, c: Constants, tokens_each: Any) -> list[Any]:
+    """The drafter's own, and the target's for the drafts: they share a read, but not arithmetic."""
+    drafts = np.maximum(_USUAL_DRAFTS, tokens_each - 1)
+    passes = np.where(tokens_each > 1, 1, drafts)
+    reads = read_ms(own, c, tokens_each), read_ms(target, c, 1 + drafts), read_ms(target, c)
+    return [ms + (verifying - plain) / passes for ms, verifying, plain in zip(*reads, strict=True)]
 
 
 def reading_ms_per_token(shard: Shard, c: Constants, in_full: Any) -> Any:

@@ -11,26 +11,30 @@ import numpy as np
 from dspark_sim.errors import InputError
 from dspark_sim.profiles.estimate import timing
 from dspark_sim.profiles.estimate.architecture import Checkpoint
+from dspark_sim.profiles.estimate.breakdown import Breakdown
 from dspark_sim.profiles.estimate.catalogue import find_model
 from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.estimate.drafts import (
     DraftModel,
     draft_models,
     pass_ms,
+    pass_read_ms,
     reading_ms_per_token,
 )
 from dspark_sim.profiles.estimate.gpus import Gpu, find_gpu
 from dspark_sim.profiles.estimate.memory import GIB, Memory, memory_of
 from dspark_sim.profiles.estimate.shard import Layout, Shard, shard_of, tflops
 from dspark_sim.profiles.estimate.timing import GRAPH_LIMIT, Constants
-from dspark_sim.profiles.profile import KvBytes, Profile
+from dspark_sim.profiles.profile import ErrorBand, KvBytes, Profile
 
-CONTEXT_TOKENS = 2048  # at which `kv_tokens` and a drafter's attention are stated
+CONTEXT_TOKENS = 2048  # at which `kv_tokens` is stated
 _LOADED_TOKENS = 32_768  # of a hit on the host, over which windows and states are spread
 _HOST_LINK_SHARE = 0.8  # of its nominal rate: assumed
+_DATA_PARALLEL_BAND = ErrorBand(low=-0.53, high=0.34)  # of the corpus's 67 such runs
 _MAX_TP = 64
 _GRAPH_SIZES = [1, 2, 4, *range(8, 256, 8), *range(256, GRAPH_LIMIT + 1, 16)]
 _EAGER_SIZES = [GRAPH_LIMIT + 1, *(n << power for power in range(8, 15) for n in (3, 4))]
+_SHOWN_TOKENS = [1, 8, 64, 512, 2048, 8192]
 _REQUESTS = [1 << power for power in range(13)]
 
 
@@ -148,9 +152,13 @@ class Replica:
                 "no more than the experts. Raise `tp` or `dp`, or lower `ep`."
             )
 
-    def profile(self, constants: Constants | None = None) -> Profile:
+    def constants(self, calibration: dict[str, Any] | None = None) -> Constants:
+        stated = calibration or timing.calibration()
+        return timing.constants_in(stated, self.deployment.engine, self.gpu.generation)
+
+    def profile(self, calibration: dict[str, Any] | None = None) -> Profile:
         self.check()
-        shard, c = self.shard, constants or timing.calibrated(self.deployment.engine)
+        shard, c = self.shard, self.constants(calibration)
         sizes = _GRAPH_SIZES + _EAGER_SIZES
         read_ms, window_read_ms = timing.read_ms(shard, c)
         pair_ms, window_pair_ms = timing.prefill_pair_ms(shard, c)
@@ -175,6 +183,7 @@ class Replica:
             "kv_read_ms_per_token": _rounded(read_ms),
             "prefill_attention_ms_per_pair": _rounded(pair_ms),
             "window": window if shard.window_tokens else None,
+            "prefill": "first" if self.deployment.engine in ("sglang", "atom") else "chunked",
             "pipeline_steps": 1,
             "frontend_ms": _rounded(c.frontend_ms),
             "kv_tokens": self.kv_tokens(),
@@ -187,27 +196,115 @@ class Replica:
                 "model": self.deployment.model,
                 "hardware": f"{self.layout.gpus} × {self.gpu.name}",
                 "caveats": list(self._caveats()),
-                "details": {"deployment": self.deployment.model_dump()},
+                "details": {
+                    "deployment": self.deployment.model_dump(),
+                    "breakdown": self._breakdown(c, drafters).model_dump(),
+                },
             },
         }
-        return Profile.model_validate({k: v for k, v in fields.items() if v is not None})
+        profile = Profile.model_validate({k: v for k, v in fields.items() if v is not None})
+        band = _DATA_PARALLEL_BAND if self.layout.dp > 1 else profile.band
+        return profile.model_copy(update={"error_band": band})
 
     def _draft_curve(self, drafter: DraftModel, c: Constants) -> dict[str, Any]:
         shard, each = self.draft_shard(drafter), drafter.tokens_per_request
         return {
             "requests": _REQUESTS,
-            "ms": _rounded(pass_ms(shard, c, np.array(_REQUESTS), each, CONTEXT_TOKENS)),
+            "ms": _rounded(pass_ms(shard, self.shard, c, np.array(_REQUESTS), each)),
+            "kv_read_ms_per_token": _rounded(pass_read_ms(shard, self.shard, c, each)),
             "ms_per_token": _rounded(reading_ms_per_token(shard, c, drafter.reads_in_full)),
             "kv_share": _rounded(self.kv_tokens(drafter) / self.kv_tokens()),
         }
 
+    def _breakdown(self, c: Constants, drafters: dict[str, DraftModel]) -> Breakdown:
+        model, shard, gpu = self.checkpoint.architecture, self.shard, self.gpu
+        memory, size, tokens = self.memory(), self.kv_bytes(), np.array(_SHOWN_TOKENS)
+        types: str = self.checkpoint.weights
+        if self.checkpoint.attention_weights != types:
+            types += f", with attention and shared experts in {self.checkpoint.attention_weights}"
+        layers = [f"{own.layers} {own.kind}" for own in model.attention]
+        parts = timing.forward_parts(shard, c, tokens)
+        total = timing.forward_ms(shard, c, tokens)
+        touched = timing.touched_share(shard, c, timing.routed_tokens(shard, c, tokens))
+        read = shard.dense_bytes + shard.head_bytes + shard.expert_bytes * touched
+        work = {"GB of weights read": read / 1e9}
+        if model.experts:
+            work["share of experts read"] = touched
+        times = {
+            "dense products": parts.dense,
+            "experts": parts.experts,
+            "activations": parts.activations,
+            "collectives": parts.collectives,
+            "kernels' floor": parts.floor,
+            "waiting for launches": np.maximum(0, total - sum(parts)),
+            "in all": total,
+        }
+        return Breakdown(
+            model={
+                "parameters": f"{model.params / 1e9:,.1f} billion, "
+                f"{model.active_params / 1e9:,.1f} active",
+                "layers of attention": ", ".join(layers),
+                "weights": types,
+                "KV on one GPU": f"{self.kv}, {size.per_token:,} bytes a token"
+                + f", {size.per_window_token:,} more within the window"
+                * bool(size.per_window_token)
+                + f", {size.per_request:,} a request" * bool(size.per_request),
+                "GPU": f"{gpu.bandwidth_gb_s:,g} GB/s, {gpu.bf16_tflops:,g} TFLOPS in 16 bits",
+            },
+            memory_gib={
+                part: _rounded(size / GIB)
+                for part, size in {
+                    "weights": memory.weights,
+                    "activations and runtime": memory.activations,
+                    "left unused by the engine": memory.unused,
+                    "KV pool": memory.kv_pool,
+                    "in all": memory.total,
+                }.items()
+            },
+            tokens=_SHOWN_TOKENS,
+            work={name: _rounded(values) for name, values in work.items()},
+            forward_ms={
+                f"ms, {name}": _rounded(ms) for name, ms in times.items() if np.any(ms > 1e-9)
+            },
+            drafters={kind: own.description for kind, own in drafters.items()},
+        )
+
     def _caveats(self) -> Iterator[str]:
+        if beyond := list(self._beyond_corpus()):
+            yield (
+                "The estimate lies outside what it was validated on: no run had "
+                f"{', or '.join(beyond)}. Its error may be larger than its band."
+            )
+        if "bandwidth_gb_s" in self.gpu.unchecked:
+            yield f"The data sheet of {self.gpu.name} was not checked against a source."
+        if self.layout.dp > 1:
+            yield (
+                "Data-parallel ranks are taken to prefill whenever each has a prompt. An engine "
+                "that gathers their prefills can be twice as fast on long prompts."
+            )
         for weights in dict.fromkeys([self.checkpoint.weights, self.checkpoint.attention_weights]):
             if weights != "int4" and tflops(self.gpu, weights) is None:
                 yield (
                     f"{self.gpu.name} has no {weights} kernels. The weights are taken to be stored "
                     f"as {weights} and multiplied in 16 bits, as engines do with Marlin."
                 )
+
+    def _beyond_corpus(self) -> Iterator[str]:
+        covered, layout, gpu = timing.calibration()["coverage"], self.layout, self.gpu
+        model, engine = self.checkpoint.architecture, self.deployment.engine
+        if gpu.name not in covered["gpus"]:
+            yield f"the GPU {gpu.name}"
+        elif gpu.generation not in covered["generations_by_engine"][engine]:
+            yield f"{engine} on a GPU like {gpu.name}"
+        if layout.gpus > gpu.gpus_per_node and layout.dp == 1:
+            yield "tensor parallelism across nodes"
+        elif layout.gpus > covered["most_gpus"]:
+            yield f"over {covered['most_gpus']} GPUs"
+        elif 1 < layout.gpus <= gpu.gpus_per_node and not self.shard.is_nvlink:
+            yield "GPUs joined by PCIe (three did, which is too few)"
+        least, most = covered["active_params"]
+        if not least / 2 <= model.active_params <= most * 2:
+            yield f"under {least / 1e9:.0f} or over {most / 1e9:.0f} billion active parameters"
 
 
 def _rounded(values: Any) -> Any:

@@ -4,7 +4,7 @@ import os
 import re
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import yaml
 from pydantic import Field
@@ -19,6 +19,7 @@ _Figure = Annotated[float, Field(ge=0.01, le=1e6)]
 class Gpu(Section):
     """Arithmetic is dense, without sparsity. Links are in one direction, for one GPU."""
 
+    version: Literal[1] = 1
     name: Label
     memory_gib: _Figure
     """As the driver reports it."""
@@ -33,7 +34,10 @@ class Gpu(Section):
     """To other nodes."""
     host_link_gb_s: _Figure = 64
     """From host memory. The default is PCIe 5."""
-    vendor: Label = "nvidia"
+    generation: (
+        Literal["ampere", "ada", "hopper", "blackwell", "blackwell-rtx", "cdna3", "cdna4"] | None
+    ) = None
+    """Whose kernels it runs. Without one, they are taken to be of average quality."""
     aliases: list[Label] = []
     source: Text = ""
     unchecked: list[Label] = []

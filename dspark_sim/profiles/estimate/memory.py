@@ -11,6 +11,9 @@ _RUNTIME_GIB = 1.5  # the driver's context, libraries' workspaces and CUDA graph
 _COLLECTIVES_GIB = 1.0
 _ACTIVATION_COPIES = 16  # of a step's hidden states, at the peak
 _SAMPLED_REQUESTS = 1024
+# For each logit, at the sampler's peak; verifying takes half as much again. Both agree with the
+# pools that vLLM logged in the `qwen3-32b` case of `validate`.
+_SAMPLING_BYTES = 32
 
 
 class Memory(NamedTuple):
@@ -34,7 +37,7 @@ def memory_of(
     gpus, is_large = shard.tp * shard.dp, gpu.memory_gib > 60
     runtime = (_RUNTIME_GIB + _COLLECTIVES_GIB * (gpus > 1)) * GIB
     step = _ACTIVATION_COPIES * STEP_TOKENS * shard.activation_bytes
-    logits = 2 * 4 * _SAMPLED_REQUESTS * shard.vocab_size
+    logits = _SAMPLING_BYTES * _SAMPLED_REQUESTS * shard.vocab_size * (1.5 if drafter_bytes else 1)
     activations = runtime + max(step, logits) / (1 if is_large else 4)
     if engine == "sglang":  # of weights and KV: all else lives in the rest
         reserve_mib = 512 + 128 * gpus + (1.5 * STEP_TOKENS + 512 if is_large else 1.5 * 2048)

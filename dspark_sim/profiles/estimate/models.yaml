@@ -209,7 +209,7 @@ Qwen/Qwen3.5-122B-A10B:
     vocab_size: 248320
     max_context: 262144
     attention:
-    - {kind: linear, layers: 36, heads: 64, params: 88473600, state_bytes: 4268032}
+    - {kind: linear, layers: 36, heads: 64, params: 88473600, state_bytes: 4268032, scan_flops: 6291456}
     - {kind: full, layers: 12, heads: 32, kv_heads: 2, params: 75497472, kv_params: 3145728, kv_values: 1024.0,
       pair_flops: 32768}
     experts: {layers: 48, count: 256, active: 8, params: 9437184, width: 3072, shared_params: 9437184}
@@ -224,7 +224,7 @@ Qwen/Qwen3.5-27B:
     vocab_size: 248320
     max_context: 262144
     attention:
-    - {kind: linear, layers: 48, heads: 48, params: 115834880, state_bytes: 3207168}
+    - {kind: linear, layers: 48, heads: 48, params: 115834880, state_bytes: 3207168, scan_flops: 4718592}
     - {kind: full, layers: 16, heads: 24, kv_heads: 4, params: 94371840, kv_params: 10485760, kv_values: 2048.0,
       pair_flops: 24576}
     mlp_layers: 64
@@ -236,7 +236,7 @@ Qwen/Qwen3.5-35B-A3B:
     vocab_size: 248320
     max_context: 262144
     attention:
-    - {kind: linear, layers: 30, heads: 32, params: 33685504, state_bytes: 2146304}
+    - {kind: linear, layers: 30, heads: 32, params: 33685504, state_bytes: 2146304, scan_flops: 3145728}
     - {kind: full, layers: 10, heads: 16, kv_heads: 2, params: 25165824, kv_params: 2097152, kv_values: 1024.0,
       pair_flops: 16384}
     experts: {layers: 40, count: 256, active: 8, params: 3145728, width: 2048, shared_params: 3145728}
@@ -247,7 +247,7 @@ Qwen/Qwen3.5-397B-A17B:
     vocab_size: 248320
     max_context: 262144
     attention:
-    - {kind: linear, layers: 45, heads: 64, params: 117964800, state_bytes: 4268032}
+    - {kind: linear, layers: 45, heads: 64, params: 117964800, state_bytes: 4268032, scan_flops: 6291456}
     - {kind: full, layers: 15, heads: 32, kv_heads: 2, params: 100663296, kv_params: 4194304, kv_values: 1024.0,
       pair_flops: 32768}
     experts: {layers: 60, count: 512, active: 10, params: 12582912, width: 4096, shared_params: 12582912}
@@ -274,7 +274,7 @@ Qwen/Qwen3.8-2.4T-A95B:
     vocab_size: 248320
     max_context: 262144
     attention:
-    - {kind: linear, layers: 69, heads: 128, params: 438304768, state_bytes: 8511488}
+    - {kind: linear, layers: 69, heads: 128, params: 438304768, state_bytes: 8511488, scan_flops: 12582912}
     - {kind: full, layers: 23, heads: 64, kv_heads: 4, params: 402653184, kv_params: 16777216, kv_values: 2048.0,
       pair_flops: 65536}
     experts: {layers: 92, count: 512, active: 10, params: 50331648, width: 8192, shared_params: 50331648}
@@ -655,7 +655,7 @@ nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16:
     vocab_size: 131072
     max_context: 262144
     attention:
-    - {kind: mamba, layers: 23, heads: 64, params: 38707200, state_bytes: 2134016}
+    - {kind: mamba, layers: 23, heads: 64, params: 38707200, state_bytes: 2134016, scan_flops: 2097152}
     - {kind: full, layers: 6, heads: 32, kv_heads: 2, params: 22020096, kv_params: 1376256, kv_values: 512.0,
       pair_flops: 16384}
     experts: {layers: 23, count: 128, active: 6, params: 9977856, width: 2688, shared_params: 19955712}
@@ -674,7 +674,7 @@ nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-FP8:
     vocab_size: 131072
     max_context: 262144
     attention:
-    - {kind: mamba, layers: 40, heads: 128, params: 109576192, state_bytes: 4255744}
+    - {kind: mamba, layers: 40, heads: 128, params: 109576192, state_bytes: 4255744, scan_flops: 4194304}
     - {kind: full, layers: 8, heads: 32, kv_heads: 2, params: 33554432, kv_params: 2097152, kv_values: 512.0,
       pair_flops: 16384}
     experts: {layers: 40, count: 512, active: 22, params: 5505024, width: 1024, shared_params: 52428800}
@@ -692,7 +692,7 @@ nvidia/NVIDIA-Nemotron-3-Ultra-550B-A55B-BF16:
     vocab_size: 131072
     max_context: 262144
     attention:
-    - {kind: mamba, layers: 48, heads: 256, params: 421527552, state_bytes: 8499200}
+    - {kind: mamba, layers: 48, heads: 256, params: 421527552, state_bytes: 8499200, scan_flops: 8388608}
     - {kind: full, layers: 12, heads: 64, kv_heads: 2, params: 134217728, kv_params: 4194304, kv_values: 512.0,
       pair_flops: 32768}
     experts: {layers: 48, count: 512, active: 22, params: 20971520, width: 2048, shared_params: 201326592}
@@ -712,7 +712,7 @@ nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4:
     vocab_size: 131072
     max_context: 1048576
     attention:
-    - {kind: mamba, layers: 23, heads: 64, params: 38707200, state_bytes: 2134016}
+    - {kind: mamba, layers: 23, heads: 64, params: 38707200, state_bytes: 2134016, scan_flops: 2097152}
     - {kind: full, layers: 6, heads: 32, kv_heads: 2, params: 22020096, kv_params: 1376256, kv_values: 512.0,
       pair_flops: 16384}
     experts: {layers: 23, count: 128, active: 6, params: 9977856, width: 2688, shared_params: 19955712}
@@ -726,7 +726,7 @@ nvidia/Nemotron-H-56B-Base-8K:
     vocab_size: 131072
     max_context: 8192
     attention:
-    - {kind: mamba, layers: 54, heads: 256, params: 438304768, state_bytes: 8511488}
+    - {kind: mamba, layers: 54, heads: 256, params: 438304768, state_bytes: 8511488, scan_flops: 16777216}
     - {kind: full, layers: 10, heads: 64, kv_heads: 8, params: 134217728, kv_params: 16777216, kv_values: 2048.0,
       pair_flops: 32768}
     mlp_layers: 54

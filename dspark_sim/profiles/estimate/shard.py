@@ -32,18 +32,20 @@ class Shard(NamedTuple):
     bytes_per_ms: Any
     link_bytes_per_ms: Any
     is_nvlink: Any  # or its like: all the replica's GPUs are joined by more than PCIe
-    is_amd: Any
 
     attention_layers: Any
-    complex_layers: Any  # extra stages of attention: a latent, an indexer, a compressor, a state
+    extra_stages: Any  # of attention: a latent, an indexer, a compressor, a state
     mlp_layers: Any
     expert_layers: Any
+    quantising_layers: Any  # halves of layers whose arithmetic is narrow
     activation_bytes: Any  # of one token, at one layer
     residual_streams: Any
 
     dense_bytes: Any  # weights that every step reads, but for the head
     dense_ms_per_token: Any
     dense_speed: Any  # of its arithmetic, as a multiple of 16-bit arithmetic
+    dense_unpacked: Any  # the share of it that is stored in a type that the GPU cannot multiply
+    scan_ms_per_token: Any
     head_bytes: Any
     head_ms_per_token: Any
     embedding_bytes: Any
@@ -54,7 +56,7 @@ class Shard(NamedTuple):
     expert_bytes: Any
     expert_ms_per_token: Any  # for a token of any rank
     expert_speed: Any
-    is_expert_unpacked: Any  # stored in a type that the GPU cannot multiply
+    experts_unpacked: Any
     dispatch_bytes: Any  # that one token sends to one expert
 
     kv_bytes: Any  # for each token of context
@@ -78,7 +80,7 @@ def tflops(gpu: Gpu, weights: str) -> float | None:
     """None if the GPU has no such arithmetic: engines then unpack the weights to 16 bits."""
     if weights == "fp8":
         return gpu.fp8_tflops
-    if weights == "mxfp4" or (weights == "nvfp4" and gpu.vendor == "nvidia"):
+    if weights == "mxfp4" or (weights == "nvfp4" and gpu.generation != "cdna4"):
         return gpu.fp4_tflops
     return gpu.bf16_tflops if WEIGHT_BYTES[weights] == 2 else None
 
@@ -105,6 +107,7 @@ def shard_of(checkpoint: Checkpoint, gpu: Gpu, layout: Layout, kv: str) -> Shard
         (attention, checkpoint.attention_weights),
         (model.mlp_layers * model.mlp_params / tp, checkpoint.weights),
     ]
+    dense_params = sum(params for params, _ in dense)
     dense_ms = sum(multiply_ms(*part) for part in dense)
     one_expert = experts.layers * experts.params / layout.gpus if experts else 0
     count, active = (experts.count, experts.active) if experts else (1, 1)
@@ -119,16 +122,22 @@ def shard_of(checkpoint: Checkpoint, gpu: Gpu, layout: Layout, kv: str) -> Shard
         bytes_per_ms=gpu.bandwidth_gb_s * 1e6,
         link_bytes_per_ms=link_gb_s * 1e6,
         is_nvlink=in_node and link_gb_s > _FASTEST_PCIE_GB_S,
-        is_amd=gpu.vendor == "amd",
         attention_layers=sum(own.layers for own in groups),
-        complex_layers=sum(own.layers * _extra_stages(own) for own in groups),
+        extra_stages=sum(own.layers * _extra_stages(own) for own in groups),
         mlp_layers=model.mlp_layers,
         expert_layers=experts.layers if experts else 0,
+        quantising_layers=sum(own.layers for own in groups)
+        * (speed(checkpoint.attention_weights) > 1)
+        + (model.mlp_layers + (experts.layers if experts else 0)) * (speed(checkpoint.weights) > 1),
         activation_bytes=2 * model.hidden_size,
         residual_streams=model.residual_streams,
         dense_bytes=sum(params * WEIGHT_BYTES[weights] for params, weights in dense),
         dense_ms_per_token=dense_ms,
-        dense_speed=multiply_ms(sum(params for params, _ in dense), "bf16") / dense_ms,
+        dense_speed=multiply_ms(dense_params, "bf16") / dense_ms,
+        dense_unpacked=sum(n for n, weights in dense if not tflops(gpu, weights)) / dense_params,
+        scan_ms_per_token=multiply_ms(
+            sum(own.layers * own.scan_flops for own in groups) / 2 / tp, "bf16"
+        ),
         head_bytes=2 * model.head_params / tp,
         head_ms_per_token=multiply_ms(model.head_params / tp, "bf16"),
         embedding_bytes=0 if model.tied_embeddings else 2 * model.head_params / tp,
@@ -138,7 +147,7 @@ def shard_of(checkpoint: Checkpoint, gpu: Gpu, layout: Layout, kv: str) -> Shard
         expert_bytes=one_expert * count * WEIGHT_BYTES[checkpoint.weights],
         expert_ms_per_token=multiply_ms(one_expert * active, checkpoint.weights),
         expert_speed=speed(checkpoint.weights),
-        is_expert_unpacked=tflops(gpu, checkpoint.weights) is None,
+        experts_unpacked=float(tflops(gpu, checkpoint.weights) is None),
         dispatch_bytes=2 * experts.width if experts else 0,
         **_context_terms(groups, gpu, tp, kv),
     )

@@ -76,4 +76,5 @@ def scaled(profile: Profile, logarithms: Floats, may_fall: bool = False) -> Prof
     for kind, curve in fields.get("draft", {}).items():
         scale(curve, "ms", kind)
         scale(curve, "ms_per_token", kind)
+        scale(curve, "kv_read_ms_per_token", kind)
     return Profile.model_validate(fields)

@@ -11,7 +11,7 @@ from dspark_sim.studies.planning.planner import Verdict
 from dspark_sim.studies.planning.trials import Case, Trial, fleet_text
 
 _MISSES = {
-    "too_long": "can never fit the KV pool",
+    "too_long": "can never fit the KV pool or the model's context",
     "preempted": "are preempted for want of KV",
     "slow": "are decoded too slowly",
     "long_prefill": "would get their first token too late even without queueing",
@@ -186,7 +186,10 @@ def describe_verdict(verdict: Verdict) -> str:
         unit = f"{span} GPUs" if case.by_fleet else span
         hopeless = "" if all(verdict.perturbed.values()) else ", or nothing meets the SLO"
         off = f"{settings.plan.sensitivity * 100:g}% off"
-        text += f" With step cost or acceptance {off}, it is {unit}{hopeless}."
+        varied, band = f"step cost or acceptance {off}", case.profile.band
+        if settings.plan.uses_error_bands and (band.low, band.high) != (-0.1, 0.1):
+            varied = f"steps {band}, or acceptance {off}"
+        text += f" With {varied}, it is {unit}{hopeless}."
     return text
 
 

@@ -7,6 +7,7 @@ from itertools import count
 
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.limits import MAX_CONCURRENCY, MAX_MEASURED_REQUESTS, MAX_SECONDS
+from dspark_sim.profiles.profile import ErrorBand
 from dspark_sim.studies.planning.sensitivity import Perturbation, band_ends, perturbations
 from dspark_sim.studies.planning.trials import (
     Candidate,
@@ -84,18 +85,23 @@ def examinations(verdict: Verdict) -> list[Search[None]]:
     """What is still to be learnt of a feasible verdict. Each search fills in its own part."""
     case, settings = verdict.case, verdict.case.inputs.settings
     searches = [_limits(verdict)]
-    searches += [_perturbed(verdict, *own) for own in perturbations_of(settings).items()]
+    searches += [
+        _perturbed(verdict, *own) for own in perturbations_of(settings, case.profile.band).items()
+    ]
     if settings.plan.sensitivity and case.by_fleet:
         ends = band_ends(case.profile, acceptance_error(settings))
         searches += [_band_end(verdict, *own) for own in zip(("low", "high"), ends, strict=True)]
     return searches
 
 
-def perturbations_of(settings: Experiment) -> dict[str, Perturbation]:
+def perturbations_of(
+    settings: Experiment, band: ErrorBand | None = None
+) -> dict[str, Perturbation]:
     """A pruned plan has its band, so it varies one input at a time only if that is asked for."""
     is_wanted = not settings.prunes or "sensitivity" in settings.plan.model_fields_set
     error = settings.plan.sensitivity
-    return perturbations(error) if error and is_wanted else {}
+    band = band if settings.plan.uses_error_bands else None
+    return perturbations(error, band) if error and is_wanted else {}
 
 
 def acceptance_error(settings: Experiment) -> float:

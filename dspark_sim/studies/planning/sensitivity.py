@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dspark_sim.profiles.profile import Profile
+from dspark_sim.profiles.profile import ErrorBand, Profile
 from dspark_sim.sim.scenario import Scenario
 from dspark_sim.traces.trace import Trace
 
 Perturbation = Callable[[Scenario], Scenario]
 
 
-def perturbations(error: float) -> dict[str, Perturbation]:
-    """By the names that result columns end in."""
+def perturbations(error: float, band: ErrorBand | None = None) -> dict[str, Perturbation]:
+    """By the names that result columns end in. With a `band`, steps vary over that."""
     return {
-        "steps_slower": with_step_cost(1 + error),
-        "steps_faster": with_step_cost(1 - error),
+        "steps_slower": with_step_cost(1 + (band.high if band else error)),
+        "steps_faster": with_step_cost(1 + (band.low if band else -error)),
         "acceptance_lower": with_acceptance(1 - error),
         "acceptance_higher": with_acceptance(1 + error),
     }

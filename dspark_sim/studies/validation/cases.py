@@ -1,16 +1,17 @@
 """The validation cases, by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 
 import joblib
 
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.execution import starting_workers, usable_cores
-from dspark_sim.studies.validation import paper, qwen3_5, qwen3_32b, v4_flash
+from dspark_sim.studies.validation import corpus, paper, qwen3_5, qwen3_32b, v4_flash
 from dspark_sim.studies.validation.case import Case
 
-CASES = {
+CASES: dict[str, Callable[[], Case]] = {
+    "corpus": corpus.validate,
     "qwen3-32b": qwen3_32b.validate,
     "qwen3.5-35b": qwen3_5.validate,
     "v4-flash": v4_flash.validate,
