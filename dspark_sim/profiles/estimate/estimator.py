@@ -1,5 +1,6 @@
 """From a deployment to its profile."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -222,7 +223,8 @@ class Replica:
         types: str = self.checkpoint.weights
         if self.checkpoint.attention_weights != types:
             types += f", with attention and shared experts in {self.checkpoint.attention_weights}"
-        layers = [f"{own.layers} {own.kind}" for own in model.attention]
+        kinds = Counter(own.kind for own in model.attention for _ in range(own.layers))
+        layers = [f"{count} {kind}" for kind, count in kinds.items()]
         parts = timing.forward_parts(shard, c, tokens)
         total = timing.forward_ms(shard, c, tokens)
         touched = timing.touched_share(shard, c, timing.routed_tokens(shard, c, tokens))
