@@ -24,14 +24,24 @@ def answer(
     return [
         f"With {panel.title}: {line}" if panel.title else line
         for panel in panels
-        for line in ([_within_slo(panel, load_axis, slos, attained)] if any(slos) else [])
-        + _about_gains(panel, load_axis)
+        for line in _about_panel(panel, load_axis, slos, attained)
     ]
 
 
+def _about_panel(
+    panel: Panel, load_axis: str, slos: Sequence[Slo | None], attained: "pd.Series[bool]"
+) -> list[str]:
+    completed = pd.concat(curve.rows["completed"] for curve in panel.curves)  # NaN if it failed
+    if completed.isna().all():
+        return ["Every point failed, so there is no result."]
+    lines = [_within_slo(panel, load_axis, slos, attained)] if any(slos) else []
+    if completed.any():
+        return lines + _about_gains(panel, load_axis)
+    failed = "some points failed, and at the others " * bool(completed.isna().any())
+    return [*lines, f"No request completed: {failed}all were rejected."]
+
+
 def _about_gains(panel: Panel, load_axis: str) -> list[str]:
-    if not any(curve.rows["completed"].any() for curve in panel.curves):
-        return ["No request completed: all were rejected."]
     featured = panel.featured
     if featured is None:
         return [_best_point(panel.baseline, load_axis)]

@@ -238,3 +238,19 @@ def test_a_transfer_that_would_never_end_is_refused_in_words():
             cluster={"prefill_replicas": 1, "kv_transfer_ms_per_token": 3.6e6},
             measure="whole-run",
         )
+
+
+def test_points_that_failed_are_not_called_rejected():
+    def fails_when_alone(step):
+        return step.offered + 0 // (step.requests - 1)
+
+    policies = [{"type": "python", "policy": fails_when_alone}]
+    workload = {"concurrency": 2, "requests": 2, "input_tokens": 2, "output_tokens": 4}
+    with pytest.raises(InputError) as caught:
+        simulate(
+            policies=policies,
+            workload=workload,
+            engine={"max_num_seqs": [1, 2]},
+            measure="whole-run",
+        )
+    assert caught.value.results.answer[0].endswith("=1: Every point failed, so there is no result.")
