@@ -157,8 +157,10 @@ def _with_preset_defaults(
     if not values["preset"]:
         return values
     engine, log = inputs.settings.engine, workload.arrivals
-    gpu = gpu_named_in((variant.profile or profile).provenance.hardware or "")
-    defaults = preset_defaults(values["preset"], variant.policy, values["dp_ranks"], gpu)
+    profile = variant.profile or profile
+    gpu = gpu_named_in(profile.provenance.hardware or "")
+    dp_ranks = _dp_ranks(inputs, profile, "dp_ranks", values["dp_ranks"])
+    defaults = preset_defaults(values["preset"], variant.policy, dp_ranks, gpu)
     if engine.caches_by_default and values["prefill"] != "none":
         defaults["prefix_cache"] = bool(workload.sessions or (log and log.hashes))
     return values | {key: defaults[key] for key in defaults.keys() - engine.model_fields_set}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from dspark_sim.policies.ema import Ema
-from dspark_sim.policies.engines import Sglang
+from dspark_sim.policies.engines import Sglang, Vllm
 from dspark_sim.policies.policy import Policy
 from dspark_sim.sim.scenario import Scenario
 
@@ -17,6 +17,7 @@ Preset = Literal["vllm", "sglang"]
 _PREFILL = {"vllm": "chunked", "sglang": "first"}
 _SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
 GATED_DELTA_MODELS = r"qwen3[._][5-8]|qwen3-(coder-)?next"  # in names, whatever their case
+FLASH_ATTENTION_2_GPUS = r"\b(a100|a800|a10g?|a[34]0|l4|l[24]0s?|gb10|rtx\d*)(\b|_)"  # likewise
 
 
 def preset_defaults(
@@ -57,6 +58,12 @@ def refusal(scenario: Scenario) -> str | None:
                 f"vLLM refuses a `max_num_batched_tokens` ({budget}) that does not exceed the "
                 f"drafter's lookahead ({drafter.lookahead(policy.k)}). Raise it, or lower `k`."
             )
+        hardware = scenario.profile.provenance.hardware or ""
+        if isinstance(policy, Vllm) and re.search(FLASH_ATTENTION_2_GPUS, hardware, re.IGNORECASE):
+            return (
+                "vLLM refuses adaptive verification with FlashAttention 2, which it uses on "
+                f"{hardware}. Use a `fixed` policy, or a Hopper or data-centre Blackwell GPU."
+            )
     if scenario.preset == "sglang" and drafter:
         if isinstance(policy, Ema) and drafter.method not in ("mtp", "eagle"):
             return (
@@ -68,6 +75,12 @@ def refusal(scenario: Scenario) -> str | None:
             return (
                 f"SGLang refuses compact verification for {model}, which has gated delta layers. "
                 "Use a `fixed` policy."
+            )
+        is_dense = model and "deepseek-v4" not in model.lower()  # its drafter, that is
+        if isinstance(policy, Sglang) and is_dense and scenario.dp_ranks > 1:
+            return (
+                "SGLang refuses compact verification with data-parallel attention for a dense "
+                f"drafter, as that of {model} is taken to be. Use a `fixed` policy, or one rank."
             )
     if drafter and budget <= drafter.extra_budget:  # under any preset, no request could run
         return f"{drafter.method} takes all of `max_num_batched_tokens` for itself. Raise it."

@@ -51,6 +51,22 @@ def test_vllms_limits_follow_the_gpu(hardware, limits):
 def test_sglangs_defaults_are_totals_over_its_ranks():
     _, run = scenarios(engine={"preset": "sglang"}, cluster={"dp_ranks": 4})
     assert (run.max_num_seqs, run.max_num_batched_tokens) == (12, 2048)
+    _, run = scenarios(FLAT | {"dp_ranks": 4}, engine={"preset": "sglang"})
+    assert (run.max_num_seqs, run.max_num_batched_tokens) == (12, 2048)
+
+
+@pytest.mark.parametrize(
+    ("engine", "key", "refused", "served", "cause"),
+    [
+        ("vllm", "hardware", "1 × A100", "1 × H100", "FlashAttention 2"),
+        ("sglang", "model", "Qwen3-8B", "DeepSeek-V4-Flash", "dense drafter"),
+    ],
+)
+def test_where_an_engine_cannot_schedule_by_confidence(engine, key, refused, served, cause):
+    settings = {"engine": {"preset": engine}, "policies": [{"type": engine}]}
+    assert scenarios(FLAT | {"dp_ranks": 2, "provenance": {key: served}}, **settings)
+    with pytest.raises(InputError, match=cause):
+        scenarios(FLAT | {"dp_ranks": 2, "provenance": {key: refused}}, **settings)
 
 
 @pytest.mark.parametrize(("engine", "cached"), [({}, 512), ({"prefix_cache": False}, 0)])

@@ -10,7 +10,7 @@ from typing import Any
 from dspark_sim.errors import InputError
 from dspark_sim.profiles.estimate.architecture import Architecture
 from dspark_sim.profiles.estimate.catalogue import catalogue, find_model
-from dspark_sim.sim.presets import GATED_DELTA_MODELS
+from dspark_sim.sim.presets import FLASH_ATTENTION_2_GPUS, GATED_DELTA_MODELS
 from dspark_sim.sim.scenario import Scenario
 
 MODEL, DRAFTER = "MODEL", "DRAFTER_PATH"  # placeholders
@@ -23,7 +23,6 @@ _RELEASED_TARGET, _RELEASED_DRAFTS = re.compile(r"Qwen/Qwen3-(4|8|14)B(-FP8|-AWQ
 _NO_GATED_DELTA = r"qwen[23]|llama|deepseek|gemma|gpt-oss|glm|minimax-m2|kimi-k2|nemotron|smollm"
 _NO_MTP_HEAD = r"qwen3-\d|llama|smollm"
 _SM90_OR_SM100 = r"\b(g?h[128]00|h20|g?b[123]00)(\b|_)"
-_OTHER_NVIDIA = r"\b(a100|a800|a10g?|a[34]0|l4|l[24]0s?|gb10|rtx\d*)(\b|_)"
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,9 @@ def served_by(scenario: Scenario, options: ServingOptions) -> Served:
         is_eagle3=_has(r"eagle-?3", about_drafter or ""),
         is_greedy=trace.details.get("temperature") == 0,
         has_gated_delta=options.gated_delta or gated_delta,
-        is_sm90_or_sm100=_first_match(hardware, {_OTHER_NVIDIA: False, _SM90_OR_SM100: True}),
+        is_sm90_or_sm100=_first_match(
+            hardware, {FLASH_ATTENTION_2_GPUS: False, _SM90_OR_SM100: True}
+        ),
         ep=int(ep[1]) if ep else 1,
         kv_is_fp8=deployment.get("kv") == "fp8",
         memory_fraction=fraction if isinstance(fraction, float) else None,
