@@ -5,6 +5,7 @@ import os
 import traceback
 import warnings
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -143,6 +144,8 @@ def plot(
         best_fixed: whether a band follows the best fixed length at each load.
         legend: whether to add one.
     """
+    from matplotlib.axes import Axes
+
     from dspark_sim.report.plot import View, chosen_curves, plot_panel
 
     if not isinstance(results, Results):
@@ -150,8 +153,10 @@ def plot(
             f"plot takes what `run` returns, not a {type(results).__name__}. To draw a folder's "
             "results, call `run` with that folder as `out`: it reuses the stored points."
         )
-    if not 0 <= panel < len(results._panels):
-        raise InputError(f"panel is {panel}, but must be from 0 to {len(results._panels) - 1}.")
+    if not (isinstance(panel, Integral) and 0 <= panel < len(results._panels)):
+        raise InputError(f"panel is {panel!r}, but must be from 0 to {len(results._panels) - 1}.")
+    if not isinstance(ax, Axes | None):
+        raise InputError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}. Pick one.")
     view = View(policies, highlight, x, y, logx, logy, gains, intervals, best_fixed, legend)
     shown = chosen_curves(results._panels[panel], view)
     if ax is None:

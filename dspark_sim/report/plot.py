@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+from pandas.api.types import is_list_like
 
 from dspark_sim.errors import InputError
 from dspark_sim.experiment.comparison import Curve, Panel, is_steady
@@ -74,9 +75,9 @@ class View:
 
 def chosen_curves(panel: Panel, view: View) -> Panel:
     """The panel with only the chosen policies. Whatever is wrong with the view is refused here."""
-    names = [view.policies] if isinstance(view.policies, str) else view.policies
     curves = panel.curves
-    if names is not None:
+    if view.policies is not None:
+        names: list[Any] = list(view.policies) if is_list_like(view.policies) else [view.policies]
         found = (curve for name in names or [""] for curve in _named("policies", name, curves))
         curves = list(dict.fromkeys(found))
     shown = replace(panel, curves=curves)
@@ -84,6 +85,7 @@ def chosen_curves(panel: Panel, view: View) -> Panel:
         shown = replace(shown, highlight=_named("highlight", view.highlight, curves, one=True)[0])
 
     rows = pd.concat(curve.rows for curve in curves)
+    rows = rows.drop(columns=[load for load in ("concurrency", "rate") if rows[load].isna().all()])
     numbers = [str(name) for name in rows.select_dtypes("number") if "_ci95" not in str(name)]
     for key, column, is_log in (("x", view.x, view.logx), ("y", view.y, view.logy)):
         if column not in numbers:

@@ -73,6 +73,9 @@ def test_the_caller_chooses_what_is_drawn(results):
         ({"policies": ["dspak"]}, "Choose from: mtp-1, none, fixed-2, fixed-4, dspark"),
         ({"policies": []}, "Choose from: mtp-1"),
         ({"policies": ["none"], "highlight": "dspark"}, "Choose from: none"),
+        ({"policies": 5}, "Choose from: mtp-1"),
+        ({"panel": "0"}, "from 0 to 0"),
+        ({"x": "rate"}, "Choose from: concurrency, k, completed"),
         ({"y": "latency"}, "mean_tpot_ms"),
         ({"y": "wasted_fraction", "logy": True}, "linear scale"),
         ({"x": "concurrency", "gains": True}, "x='user_tok_s'"),
@@ -82,3 +85,8 @@ def test_the_caller_chooses_what_is_drawn(results):
 def test_a_wrong_option_names_the_choices(results, options, message):
     with pytest.raises(dspark_sim.InputError, match=message):
         small(results, **options)
+
+
+def test_a_figure_is_not_its_axes(results):
+    with pytest.raises(dspark_sim.InputError, match="one matplotlib Axes, not a Figure"):
+        dspark_sim.plot(results, Figure())
