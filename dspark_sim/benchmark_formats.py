@@ -117,6 +117,8 @@ _LABELS = _LOAD_LABELS | {
     "Verified tokens": "spec_decode_verified_tokens",
 }
 _TITLE = "Serving Benchmark Result"
+# Both first print their arguments as `Namespace(...)`. These two show that prompts were cached.
+_ARGUMENT = re.compile(r"\b(dataset[_-]name|random[_-]prefix[_-]len)[= ]'?([\w-]+)")
 _PRINTED = re.compile(
     rf"(?P<title>{_TITLE})|(?P<end>={{30}}$)|(?P<heading>Per-position \w+)|"
     rf"\b(?P<label>{'|'.join(map(re.escape, _LABELS))}|Position \d{{1,3}}) ?:[ |*]*"
@@ -128,6 +130,11 @@ def is_printed(text: str) -> bool:
     return re.search(r"Serving\sBenchmark\sResult|Successful\srequests\s?:", text) is not None
 
 
+def has_printed_title(text: str) -> bool:
+    """On a line of its own, as it cannot be in JSON."""
+    return re.search(rf"^=+ {_TITLE}", text, re.MULTILINE) is not None
+
+
 def printed_records(text: str, path: Path) -> list[Record]:
     """A record for each table, whatever other output lies around them."""
     tables: list[tuple[int, Fields]] = []
@@ -135,6 +142,7 @@ def printed_records(text: str, path: Path) -> list[Record]:
     table: Fields | None = None
     heading = ""
     for number, line in enumerate(plain_lines(text), start=1):
+        above |= {name: number_in(value) for name, value in _ARGUMENT.findall(line)}
         for found in _PRINTED.finditer(line):
             label = found["label"]
             key = _LABELS.get(label, label)
@@ -175,7 +183,7 @@ def _printed_record(fields: Fields, place: str) -> Record:
 def in_our_names(record: Record) -> Iterator[Record]:
     """Its runs, with our names beside their own, and nested keys as dotted paths."""
     data, place = record
-    if isinstance(runs := data.get("benchmarks"), list) and runs:
+    if isinstance(runs := data.get("benchmarks") or data.get("data"), list) and runs:
         for number, run in enumerate(runs, start=1):
             own = run if isinstance(run, dict) else {}
             yield from in_our_names(Record(own, f"{place}, benchmark {number}"))

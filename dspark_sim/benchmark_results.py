@@ -13,6 +13,7 @@ from dspark_sim.benchmark_formats import (
     OTHER_NAMES,
     RATES,
     Fields,
+    has_printed_title,
     in_our_names,
     is_printed,
     number_in,
@@ -28,7 +29,10 @@ from dspark_sim.schema import WHOLE, Count, Text
 
 MAX_TRIMMED_SHARE = 0.02  # of drafts: an engine cuts a few short at the token budget
 _EVEN_BURSTINESS = 1e12  # gamma gaps of this shape are equal
-_KEY_COLUMNS = ["completed", "total_output_tokens", "output_throughput", "conc", "isl"]
+_KEY_COLUMNS = [  # a message lists the first four, which are enough
+    *("max_concurrency", "input_tokens", "output_tokens", "output_throughput"),
+    *("completed", "total_output_tokens", "conc", "isl"),
+]
 _LOAD_COLUMNS = {"max_concurrency", "request_rate"}
 _LIST_COLUMNS = {RATES, "input_lens", "output_lens"}
 _TEXT_COLUMNS = {"model_id", "drafter", "method", "backend", "model", "framework", "tag", "label"}
@@ -162,7 +166,7 @@ def _is_json(text: str, path: Path) -> bool:
 
 
 def _records(path: Path, text: str) -> list[Record]:
-    if looks_like_json(text):
+    if looks_like_json(text) and not has_printed_title(text):
         records = parse_records(text, path)
     elif is_printed(text):
         records = printed_records(text, path)
@@ -235,7 +239,14 @@ def _table_records(table: Table) -> list[Record]:
             if value not in ("", []):
                 row[column] = value
     places = (f"{table.path}, {unit} {number}" for number in table.cells.index)
-    return list(map(Record, rows, places))
+    return [
+        Record(row, place) for row, place in zip(rows, places, strict=True) if not _is_rule(row)
+    ]
+
+
+def _is_rule(row: Fields) -> bool:
+    """The line under the header of a table in Markdown."""
+    return bool(row) and all(re.fullmatch(r":?-{2,}:?", str(cell)) for cell in row.values())
 
 
 def _is_read(column: str) -> bool:

@@ -24,11 +24,15 @@ _SAMPLE = re.compile(
 )
 _LABEL = re.compile(r'\b(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 _FEW_ROUNDS = 2500  # below this, a survival's standard error can exceed 0.01
+_TREE = (
+    "The engine verified a tree of drafts, and a trace is one chain of the same depth, which would "
+    "accept fewer. Measure again with --speculative-eagle-topk 1."
+)
 
 # The fields of each log, as they read in lower case without spaces, so that a line may be wrapped
 # anywhere. A field named `start` begins an entry, and so does one that is repeated.
 _NUMBER = r"([-+]?[\d.]+|nan|inf)"
-_LIST = r"([-\d.,]*)"
+_LIST = r"((?:[\d.,]|-(?=\d))*+)"
 _VLLM_LOG = {
     "start": r"specdecodingmetrics:()|(?=meanacceptancelength:)",
     "length": f"meanacceptancelength:{_NUMBER}",
@@ -277,7 +281,7 @@ def _from_sglang_log(log: _Log, gamma: int | None) -> ReportedAcceptance | None:
         if len(rated)
         and np.abs((rated[:, 0] - bonus) / slots - rated[:, 1]).max() <= 0.00501 + 0.005 / slots
     ]
-    if stated := re.search(r"speculative_num_draft_tokens['\"]?[=:](\d{1,2})\b", log.text):
+    if stated := re.search(r"speculative_num_draft_tokens['\"]?[=:](\d{1,2})(?!\d)", log.text):
         choices = (
             [int(stated[1]) - 1] if int(stated[1]) - 1 in choices or not len(rated) else choices
         )
@@ -292,6 +296,10 @@ def _from_sglang_log(log: _Log, gamma: int | None) -> ReportedAcceptance | None:
             "length is too low for the longest."
         )
     drafts = choices[0] if len(choices) == 1 else None
+    steps = re.search(r"speculative_num_steps['\"]?[=:](\d{1,2})(?!\d)", log.text)
+    if steps and re.search(r"speculative_eagle_topk['\"]?[=:]([2-9]|1\d)", log.text):
+        drafts = int(steps[1])
+        notes.append(_TREE)
     parts = [
         ReportedAcceptance(
             place, accept_len=own["length"], gamma=drafts, weight=own.get("requests")
@@ -347,6 +355,7 @@ def _from_gauges(path: Path, gauges: Mapping[str, list[float]]) -> ReportedAccep
     drafts = round(mean.get("num_draft_tokens", 1)) - 1
     if 1 < mean.get("num_steps", 0) < drafts:  # a tree is only as deep as its steps
         drafts = round(mean["num_steps"])
+        notes.append(_TREE)
     return ReportedAcceptance(
         f"SGLang's Prometheus gauges in {path.name}",
         accept_len=mean["accept_length"],
@@ -393,6 +402,8 @@ def _from_benchmarks(path: Path, text: str) -> ReportedAcceptance:
             raise InputError(f"{place}: its per-position rates are cut short. Paste all of it.")
         if run.trimmed_by:
             notes.append(_trimmed(f"`{run.trimmed_by}` is set"))
+        if run.setting("speculative_eagle_topk") not in (None, 1):
+            notes.append(_TREE)
         if run.setting("speculative_adaptive"):
             notes.append(_trimmed("`speculative_adaptive` is set"))
         parts.append(

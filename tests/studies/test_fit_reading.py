@@ -259,3 +259,29 @@ def test_a_poor_fit_says_so_first(cli):
         assert text.startswith("The fit is poor")
     own, believed = (provenance.details[f"median_and_largest_error{s}"] for s in ("", "_left_out"))
     assert all(np.all(np.array(believed[name]) >= own[name]) for name in own)
+
+
+@pytest.mark.parametrize(
+    ("above", "key"),
+    [
+        ("Namespace(dataset_name='random', random_prefix_len=2000)", "random_prefix_len"),
+        ("$ vllm bench serve --dataset-name prefix_repetition", "dataset_name"),
+        ("Namespace(dataset_name='random', random_prefix_len=0)", None),
+        ('{"method": "mtp", "num_speculative_tokens": 3}', None),
+    ],
+)
+def test_the_arguments_above_a_printed_table(above, key):
+    Path("run.txt").write_text(f"{above}\n{TABLES[1].read_text()}")
+    if key:
+        with pytest.raises(InputError, match=f"`{key}`.*prefix caching"):
+            read("run.txt")
+    else:
+        assert shapes(read("run.txt")[0]) == [(8, 96, 75, 256)]
+
+
+def test_a_table_in_markdown_and_runs_in_a_page():
+    header = "| max_concurrency | input_tokens | output_tokens | output_throughput |"
+    Path("runs.md").write_text(f"{header}\n|---|--:|:---:|---|\n| 8 | 100 | 50 | 700 |\n")
+    assert shapes(read("runs.md")[0]) == [(8, 80, 100, 50)]
+    Path("page.json").write_text(json.dumps({"data": [INFERENCEX]}))
+    assert shapes(read("page.json")[0]) == [(8, 80, 900, 450)]

@@ -112,3 +112,18 @@ def test_a_weak_drafter_ranks_its_drafts_as_the_recorded_ones_do(cli):
     made = scores(synth(cli, RESULTS / "vllm-log-weak.log")[0])
     assert made.survival == approx([0.326, 0.07, 0.01], abs=0.001)
     assert made.auc[0] == approx(0.75, abs=0.02)
+
+
+def test_a_tree_is_as_deep_as_its_steps_and_is_called_a_tree():
+    arguments = (
+        "speculative_num_steps=5, speculative_eagle_topk={}, speculative_num_draft_tokens={}\n"
+    )
+    tree = read(arguments.format(8, 32) + DECODE.format(4, 3.2, 0.1))
+    assert tree.gamma == 5 and "a tree of drafts" in tree.caveats()[0]
+    chain = read(arguments.format(1, 6) + DECODE.format(4, 3.0, 0.5))
+    assert chain.gamma == 5 and not chain.caveats()
+
+
+def test_a_rule_after_the_rates_is_no_part_of_them():
+    text = "Mean acceptance length: 2.70, Per-position acceptance rate: 0.900, 0.800\n---\n"
+    assert read(text).survival == [0.9, 0.8]
