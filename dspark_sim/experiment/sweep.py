@@ -1,7 +1,7 @@
 """The points of an experiment. Whatever can be refused is refused here, before any simulation."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dspark_sim.experiment.grid import (
     Options,
@@ -43,6 +43,7 @@ class Point:
     scenario: Scenario
     overload_probe: Scenario | None  # for an open loop: the run that tells if it keeps up
     tokens: float = 0.0  # that one repeat simulates
+    values: Values = field(default_factory=dict)  # every setting that is not the policy's own
 
 
 @dataclass(frozen=True)
@@ -138,17 +139,24 @@ def make_points(
         load["load_multiplier"] = values["load_multiplier"] or 1.0
     points = []
     for variant in variants:
-        charged = variant.profile or profile
-        own = _with_preset_defaults(inputs, values, variant, charged, workload)
-        if not own["preset"] and "prefill" not in inputs.settings.engine.model_fields_set:
-            own = own | {"prefill": charged.prefill}
-        scenario = _scenario(inputs, variant, own, charged, workload)
+        scenario = scenario_of(inputs, variant, values, workload)
         if cause := refusal(scenario):
             raise inputs.document.error(("engine",), f"with {variant.label}, {cause}")
         overload_probe = None if probe is None else replace(scenario, workload=probe)
         check_memory(inputs, overload_probe or scenario)
-        points.append(Point(variant, load, panel, scenario, overload_probe, tokens))
+        points.append(Point(variant, load, panel, scenario, overload_probe, tokens, values))
     return points
+
+
+def scenario_of(
+    inputs: Inputs, variant: PolicyVariant, values: Values, workload: Workload
+) -> Scenario:
+    """The profile, the KV pool and a preset's limits all depend on the policy."""
+    profile = variant.profile or inputs.profile(values["profile"], ("profile",))
+    own = _with_preset_defaults(inputs, values, variant, profile, workload)
+    if not own["preset"] and "prefill" not in inputs.settings.engine.model_fields_set:
+        own = own | {"prefill": profile.prefill}
+    return _scenario(inputs, variant, own, profile, workload)
 
 
 def _with_preset_defaults(
@@ -157,7 +165,6 @@ def _with_preset_defaults(
     if not values["preset"]:
         return values
     engine, log = inputs.settings.engine, workload.arrivals
-    profile = variant.profile or profile
     gpu = gpu_named_in(profile.provenance.hardware or "")
     dp_ranks = _dp_ranks(inputs, profile, "dp_ranks", values["dp_ranks"])
     defaults = preset_defaults(values["preset"], variant.policy, dp_ranks, gpu)

@@ -233,3 +233,21 @@ def test_each_panel_has_its_own_settings(tune):
         [[1, 8, 3], [9, 64, 0]],
     ]
     assert all(Path(path).exists() for path in after("--speculative-dspark-sps-table-path"))
+
+
+def test_a_drafter_is_tuned_on_its_own_profile_and_kv_pool(tune):
+    """With its share, the pool holds one request. Its steps give a token, and then k + 1 each."""
+    own = KNEE | {"kv_tokens": 640, "draft": {"block": ONE_MS | {"ms": [6, 6], "kv_share": 0.1}}}
+    Path("own.yaml").write_text(yaml.safe_dump(own))
+    policies = [{"type": "none"}, {"type": "fixed", "profile": "own.yaml"}]
+    engine = {"prefill": "none", "block_size": 64}
+    tune(policies=policies, workload=SMALL | {"concurrency": 4}, engine=engine)
+    expected = [4 / 0.010, 48 / (24 * 0.016 + 0.010), 48 / (17 * 0.016), 48 / (13 * 0.016)]
+    assert table("lengths").output_tok_s_per_gpu.tolist() == pytest.approx(expected)
+
+
+def test_under_a_preset_each_engine_has_its_own_limits(tune):
+    policies = [{"type": "none"}, {"type": "mtp"}]
+    engine = {"prefill": "none", "preset": "sglang"}
+    out = tune(policies=policies, workload=SMALL | {"concurrency": 2}, engine=engine).out
+    assert "--max-running-requests 48 " in out and "--max-num-seqs 1024 " in out

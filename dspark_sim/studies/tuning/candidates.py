@@ -9,10 +9,11 @@ import numpy as np
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.comparison import is_overloaded
 from dspark_sim.experiment.execution import Runner
+from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure, JobResult
 from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.results import run_points
-from dspark_sim.experiment.sweep import Point, Sweep
+from dspark_sim.experiment.sweep import Point, Sweep, scenario_of
 from dspark_sim.experiment.warnings import list_assumptions
 from dspark_sim.metrics.intervals import Change, paired_change
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT, by_repeat
@@ -36,9 +37,11 @@ class DraftSource:
     trace: Trace
     trace_name: str
     reason: str  # where the two came from
+    profile: Profile | None = None  # if its policy brings one
 
     def variant(self, name: str, policy: Policy, planner: Profile | None = None) -> PolicyVariant:
-        return PolicyVariant(name, name, {}, policy, self.trace, planner)
+        profile = self.profile if policy.drafter else None
+        return PolicyVariant(name, name, {}, policy, self.trace, planner, profile)
 
     def fixed(self, k: int) -> PolicyVariant:
         policy = fixed_length(self.drafter, k)
@@ -62,25 +65,28 @@ def choose_drafter(sweep: Sweep, wanted: str | None) -> DraftSource:
         usual = min(drafting.values(), key=lambda own: own.policy.drafter != BLOCK)
         chosen = usual if wanted is None else drafting[wanted]
         drafter, trace = chosen.policy.drafter or BLOCK, chosen.trace
-        reason = f"as the policy {chosen.label} has them"
+        reason, profile = f"as the policy {chosen.label} has them", chosen.profile
     else:
         costs = sweep.points[0].scenario.profile.draft
         drafter = AUTOREGRESSIVE if costs.autoregressive and not costs.block else BLOCK
         trace = inputs.trace(inputs.settings.traces[0], ("trace",))
-        reason = "by default, because no policy drafts"
+        reason, profile = "by default, because no policy drafts", None
     if not trace.gamma:
         raise inputs.document.error(("trace",), "holds no drafts to tune. Give another trace.")
-    return DraftSource(drafter, trace, inputs.name_of(trace), reason)
+    return DraftSource(drafter, trace, inputs.name_of(trace), reason, profile)
 
 
-def with_variant(point: Point, variant: PolicyVariant, engine: Preset | None = None) -> Point:
-    """The same requests on the same cluster, under that engine's batching if one is named."""
-    scenario = replace(
-        point.scenario,
-        policy=variant.policy,
-        trace=variant.trace,
-        planner_profile=variant.planner_profile or point.scenario.profile,
-    )
+def with_variant(
+    inputs: Inputs, point: Point, variant: PolicyVariant, engine: Preset | None = None
+) -> Point:
+    """The same requests on the same cluster, under that engine's batching if one is named.
+
+    Where the experiment leaves limits to a preset, that engine has its own.
+    """
+    values = point.values | {
+        "preset": point.values["preset"] and (engine or point.values["preset"])
+    }
+    scenario = scenario_of(inputs, variant, values, point.scenario.workload)
     if engine:
         scenario = with_preset(scenario, engine)
     probe = point.overload_probe and replace(scenario, workload=point.overload_probe.workload)
@@ -151,7 +157,9 @@ class Trials:
     ) -> list[list[Trial]]:
         """Each load, with the variants of its row."""
         points = [
-            with_variant(p, c, engine) for p, row in zip(loads, rows, strict=True) for c in row
+            with_variant(self.sweep.inputs, p, c, engine)
+            for p, row in zip(loads, rows, strict=True)
+            for c in row
         ]
         settings = self.sweep.inputs.settings.model_copy(update={"seed": self.seeds[held_out]})
         stage += f" in {ENGINE_NAMES[engine]}" if engine else ""
@@ -172,7 +180,11 @@ class Trials:
     def assumptions(self) -> list[str]:
         """An exported table is no input: it has the warnings of the profile that it came from."""
         points = [
-            with_variant(trial.point, replace(trial.point.variant, planner_profile=None))
-            for trial in self._done
+            replace(
+                point,
+                variant=replace(point.variant, planner_profile=None),
+                scenario=replace(point.scenario, planner_profile=point.scenario.profile),
+            )
+            for point in (trial.point for trial in self._done)
         ]
         return list_assumptions(self.sweep.inputs, points, [trial.repeats for trial in self._done])

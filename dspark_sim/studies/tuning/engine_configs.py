@@ -13,6 +13,7 @@ from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.engines import Sglang, Vllm
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.presets import Preset
+from dspark_sim.sim.scenario import Scenario
 from dspark_sim.studies.tuning.candidates import (
     DraftSource,
     Schedule,
@@ -108,7 +109,7 @@ class Chooser:
         return self._config(engine, title, variant, notes)
 
     def _schedule(self, searches: list[list[Trial]]) -> EngineConfig | None:
-        title, scenario = "a length for each batch size", self.points[-1].scenario
+        title, scenario = "a length for each batch size", searches[-1][-1].point.scenario
         best, source = [best_of(search) for search in searches], self.source
         longest = max(trial.length for trial in best)
         if scenario.workload.is_open:
@@ -165,7 +166,7 @@ class Chooser:
         trial_variant = source.variant(SGLANG, policies[0])
         if not self._config("sglang", title, trial_variant, []):
             return None
-        table = sglang_table(with_variant(self.points[-1], trial_variant).scenario)
+        table = sglang_table(self._scenario(trial_variant, "sglang"))
         planner = Profile.model_validate({"version": 1, **table.profile_fields(as_planner=True)})
         variants = [source.variant(SGLANG, policy, planner) for policy in policies]
         pairs = self._run("alignment", variants, "sglang")
@@ -175,12 +176,15 @@ class Chooser:
     def _config(
         self, engine: Preset, title: str, variant: PolicyVariant, notes: list[str]
     ) -> EngineConfig | None:
-        scenario = with_variant(self.points[-1], variant).scenario
+        scenario = self._scenario(variant, engine)
         command = serving_command(engine, scenario, self.options, self.files)
         if command.refusal:
             self.withheld.append(f"No {ENGINE_NAMES[engine]} with {title}: {command.refusal}")
             return None
         return EngineConfig(f"{ENGINE_NAMES[engine]}, {title}", variant, command, notes)
+
+    def _scenario(self, variant: PolicyVariant, engine: Preset) -> Scenario:
+        return with_variant(self.trials.sweep.inputs, self.points[-1], variant, engine).scenario
 
     def _run(
         self, stage: str, row: list[PolicyVariant], engine: Preset | None
