@@ -175,7 +175,9 @@ def test_a_failing_point_loses_no_other(cli, simulated):
     assert "centuries" in summary.failure[1]
     with pytest.raises(dspark_sim.InputError) as raised:
         run()
-    assert raised.value.results.summary.mean_tpot_ms[0] == 10 and len(simulated) == 3
+    assert raised.value.results.summary.mean_tpot_ms[0] == 10
+    # Both points, the good one's steps for the report, and then only the one that failed.
+    assert [job.step_statistics for job in simulated] == [False, False, True, False]
 
 
 class Fatal:
