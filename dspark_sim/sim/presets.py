@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Preset = Literal["vllm", "sglang"]
 
 _PREFILL = {"vllm": "chunked", "sglang": "first"}
-_SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
+SGLANG_SPECULATIVE_REQUESTS = 48  # over all data-parallel ranks
 GATED_DELTA_MODELS = r"qwen3[._][5-8]|qwen3-(coder-)?next"  # in names, whatever their case
 FLASH_ATTENTION_2_GPUS = r"\b(a100|a800|a10g?|a[34]0|l4|l[24]0s?|gb10|rtx\d*)(\b|_)"  # likewise
 
@@ -33,7 +33,7 @@ def preset_defaults(
     else:
         defaults = {"max_num_batched_tokens": max(1, 8192 // dp_ranks)}
         if policy.drafter:
-            defaults["max_num_seqs"] = max(1, _SGLANG_SPECULATIVE_REQUESTS // dp_ranks)
+            defaults["max_num_seqs"] = max(1, SGLANG_SPECULATIVE_REQUESTS // dp_ranks)
     return {"prefill": _PREFILL[preset], "host_kv_policy": "write_through", **defaults}
 
 

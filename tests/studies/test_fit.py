@@ -220,3 +220,10 @@ def test_bad_input(cli, changes, arguments, cause):
     names = save([vllm_result(0, 1), vllm_result(0, 2), vllm_result(0, 4, **changes)])
     result = cli("profile", "fit", *names, "--drafter", "block", "--out", "p.yaml", *arguments)
     assert result.status == 2 and cause in result.err and not Path("p.yaml").exists()
+
+
+@pytest.mark.parametrize(("decoding", "cap"), [(46, 48), (120, 1024)])
+def test_sglangs_default_cap_holds_unless_more_requests_were_decoding(decoding, cap):
+    result = vllm_result(3, 128, backend="sglang", output_throughput=decoding / 0.0105)
+    run, *_ = read(*save([result, vllm_result(3, 1), vllm_result(3, 2)]))
+    assert run.engine.max_num_seqs == cap

@@ -21,6 +21,7 @@ from dspark_sim.policies.engines import Sglang, Vllm
 from dspark_sim.policies.fixed import NoSpeculation, fixed_length
 from dspark_sim.policies.policy import Policy
 from dspark_sim.profiles.drafters import METHODS, Drafter
+from dspark_sim.sim.presets import SGLANG_SPECULATIVE_REQUESTS
 from dspark_sim.studies.fit.coverage import (
     cached_prompts,
     check_one_deployment,
@@ -124,6 +125,9 @@ def to_run(place: str, benchmark: Benchmark, given: Assumptions, note: Note) -> 
     measured = _measured(place, benchmark, output_tokens, note)
     run = Run(place, policy, survival, workload, engine, measured, listed)
     _check_load(run, benchmark, note)
+    is_cap_known = benchmark.max_num_seqs or "max_num_seqs" in given.engine
+    if benchmark.is_sglang and survival and not is_cap_known:
+        run = _with_sglangs_cap(run, note)
     if sign := _sign_of_trimming(benchmark):
         if not survival:
             raise InputError(
@@ -133,6 +137,17 @@ def to_run(place: str, benchmark: Benchmark, given: Assumptions, note: Note) -> 
         policy = (Sglang if benchmark.is_sglang else Vllm)(policy.k, policy.drafter)
         return replace(run, policy=policy, trimmed_accept_len=1 + sum(survival))
     return run
+
+
+def _with_sglangs_cap(run: Run, note: Note) -> Run:
+    """Its default under speculation, unless the run shows that more requests were decoding."""
+    cap = SGLANG_SPECULATIVE_REQUESTS
+    if run.in_flight > 1.1 * cap or (run.workload.concurrency or math.inf) <= cap:
+        return run
+    note(
+        f"SGLang is taken to have run at most {cap} requests, its default. Or give --max-num-seqs."
+    )
+    return replace(run, engine=replace(run.engine, max_num_seqs=cap))
 
 
 def _sign_of_trimming(benchmark: Benchmark) -> str | None:
