@@ -173,7 +173,7 @@ class Case:
     values: Values
     panel: Values
     perturbation: Perturbation | None = None
-    is_rough: bool = False  # it serves a side question, so a clear repeat is enough to go on
+    is_rough: bool = False  # it serves a side question, so it gets few repeats and no confirmation
     in_every_window: bool = False
     outcomes: dict[tuple[Candidate, int], JobResult] = field(default_factory=dict)  # by repeat
     points: dict[Candidate, Point] = field(default_factory=dict)
@@ -276,9 +276,11 @@ class Case:
         )
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
-        is_settled = (self.is_rough or self.inputs.settings.prunes) and trial.is_clear
+        prunes, is_replay = trial.settings.prunes, trial.settings.workload.arrivals is not None
+        is_aside = self.is_rough or (prunes and candidate.load != self.stated.load)
+        is_settled = (is_aside and is_replay) or ((is_aside or prunes) and trial.is_clear)
         if not (is_settled or hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
-            for doublings in range(_MAX_DOUBLINGS + 1):
+            for doublings in range(1 if is_aside else _MAX_DOUBLINGS + 1):
                 more = range(len(trial.outcomes), repeats << doublings)
                 trial = yield from self._extended(trial, more)
                 if trial.passes or trial.margins[2] < 0 or not trial.keeps_up:
