@@ -62,6 +62,11 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
         )
     if gaps := [f"{load.value:g}" for load in loads[: max(paying, default=0)] if not load.length]:
         text += f" Below that, it does not pay at {', '.join(gaps)}."
+    if len(loads) == 1 and loads[0].plain.is_batch:
+        trials = {"plain decoding": loads[0].plain}
+        trials |= {name: own.trial for name, own in loads[0].settings.items()}
+        ends = (f"{trial.mean('duration_s'):,.1f} s with {name}" for name, trial in trials.items())
+        text += f" The last request ends after {', '.join(ends)}."
     if not tuning.source.drafter.curve(loads[0].plain.point.scenario.profile):
         text += (
             f" But the profile has no {tuning.source.drafter.kind} draft cost, so the true "

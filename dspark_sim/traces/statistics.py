@@ -1,6 +1,7 @@
 """Acceptance and calibration of a trace, over the anchors visited when all drafts are verified."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,3 +75,9 @@ def reliability(predicted: Floats, observed: Outcomes) -> tuple[Floats, Floats, 
 def calibration_error(predicted: Floats, observed: Outcomes) -> float:
     counts, mean_predicted, observed_rate = reliability(predicted, observed)
     return float(np.average(np.abs(mean_predicted - observed_rate), weights=counts))
+
+
+@lru_cache(maxsize=64)
+def accept_len(trace: Trace, k: int) -> float:
+    """Tokens that a round emits when k drafts are verified."""
+    return 1 + float(np.minimum(trace.replayed[trace.visited_rows()], k).mean()) if k else 1.0

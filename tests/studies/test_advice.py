@@ -9,7 +9,6 @@ from pytest import approx
 
 import dspark_sim
 from dspark_sim.experiment.inputs import open_experiment
-from dspark_sim.studies.planning.bounds import bound
 from dspark_sim.studies.planning.cases import list_cases
 from tests.builders import FLAT, PER_TOKEN, constant_trace, experiment, random_trace
 from tests.studies.test_planning import CLOSED, QUICK, evenly_spaced, plan
@@ -46,7 +45,7 @@ def test_pruning_finds_what_exhaustive_search_finds(rate, input_tokens, slo):
 
     for case in list_cases(open_experiment(settings)).cases:
         own = good[(good.policy == case.variant.name) & (good.profile == case.profile_name)]
-        least, _, excess, _ = bound(case.point(case.stated).scenario, case.inputs.settings.slos)
+        least, _, _, excess, _ = case.bound
         assert own.empty or (least <= own.get("replicas", own.tp * 0 + 1).min() and excess <= 1)
 
 
@@ -178,3 +177,20 @@ def test_a_gap_limit_keeps_prompts_away_from_decodes():
     workload = evenly_spaced(25, 30, 21, count=40)
     found = plan(PER_TOKEN, workload=workload, slo={"itl_ms": 10, "ttft_ms": 1000})
     assert found.table.gpus.tolist() == [2]
+
+
+def test_tune_follows_a_batch_as_it_empties(cli):
+    """Drafts are free up to 64 tokens and dear beyond, and about four requests are long."""
+    lengths = {"type": "choice", "values": [20, 2000], "weights": [127, 1]}
+    batch = {"concurrency": 512, "requests": 512, "input_tokens": 1, "output_tokens": lengths}
+    profile = FLAT | {"verify": {"tokens": [1, 64, 1064], "ms": [10, 10, 1010]}}
+    policies = [{"type": "mtp", "k": 4}]
+    settings = experiment(profile, random_trace(), workload=batch, policies=policies)
+    Path("e.yaml").write_text(yaml.safe_dump(settings | {"measure": "whole-run"}))
+    result = cli("tune", "e.yaml", "--out", "out", "--workers", 1)
+    assert "The last request ends after" in result.out and "too short" not in result.err
+    ends_s = pd.read_csv("out/tune.csv").groupby("setting").duration_s.first()
+    assert ends_s["vllm-schedule"] < 0.95 * ends_s["best-length"]
+    config = yaml.safe_load(Path("out/vllm-schedule.json").read_text())
+    schedule = config["num_speculative_tokens_per_batch_size"]
+    assert (schedule[0][2], schedule[-1][2]) == (4, 1)

@@ -8,8 +8,9 @@ from dspark_sim.experiment.settings import WorkloadSettings
 from dspark_sim.sim.scenario import Scenario
 from dspark_sim.studies.planning.peaks import HOUR_S, hours_of, part_of
 from dspark_sim.studies.planning.planner import Verdict, smallest_fleet
-from dspark_sim.studies.planning.sensitivity import accept_len, with_acceptance
+from dspark_sim.studies.planning.sensitivity import with_acceptance
 from dspark_sim.studies.planning.trials import Search, smallest_passing
+from dspark_sim.traces.statistics import accept_len
 
 _LEVELS = 32  # of accepted length, from 1 to all drafts
 
@@ -148,7 +149,7 @@ def _hour(verdict: Verdict, start_s: float, end_s: float) -> Search[Hour]:
 
     share = part.requests / (end_s - start_s) / (whole.requests / whole.span_s)
     guess = fleet._replace(replicas=min(case.max_replicas, max(1, round(fleet.replicas * share))))
-    found = yield from smallest_fleet(case.varied(cut), guess, verdict.reach(guess))
+    found = yield from smallest_fleet(case.varied(cut), guess, case.ample_replicas)
     sizes = (*found.candidate[:2], found.gpus) if found else (math.nan,) * 3
     return Hour(start_s, end_s, part.requests, *sizes)
 

@@ -8,12 +8,11 @@ from dspark_sim.experiment.ranking import listed
 from dspark_sim.studies.planning.advice import Advice, BreakEven, traffic_of
 from dspark_sim.studies.planning.causes import bottleneck, describe_peak
 from dspark_sim.studies.planning.peaks import HOUR_S
-from dspark_sim.studies.planning.planner import Verdict, acceptance_error
-from dspark_sim.studies.planning.sensitivity import accept_len
+from dspark_sim.studies.planning.planner import BAND_REACH, Verdict, acceptance_error
 from dspark_sim.studies.planning.trials import counted, deployment_of, fleet_text, gpu_name
+from dspark_sim.traces.statistics import accept_len
 
 HOURS_A_MONTH = 730
-_MANY_REQUESTS = 100_000
 
 
 def recommendation(advice: Advice) -> list[str]:
@@ -78,6 +77,10 @@ def _is_priced(verdict: Verdict) -> bool:
     return verdict.case.inputs.settings.plan.price_per_gpu_hour is not None
 
 
+def _is_batch(verdict: Verdict) -> bool:
+    return any(slo and slo.deadline_s for slo in verdict.case.inputs.settings.slos)
+
+
 def _priced_fleet(verdict: Verdict) -> str:
     return _fleet(verdict) + (f", at {money(verdict.cost)} an hour" if _is_priced(verdict) else "")
 
@@ -86,10 +89,12 @@ def _buy(advice: Advice) -> str:
     winner = advice.winner
     assert winner.chosen is not None
     chosen, text = winner.chosen, f"Buy {_priced_fleet(winner)}"
-    if _is_priced(winner):
+    if _is_priced(winner) and _is_batch(winner):
+        text += f" ({money(winner.cost * chosen.metrics['duration_s'] / HOUR_S)} for the batch)"
+    elif _is_priced(winner):
         text += f" ({money(winner.cost * HOURS_A_MONTH)} a month)"
     text += f". {chosen.metrics['slo_attainment']:.1%} of requests meet the SLO."
-    if any(slo and slo.deadline_s for slo in chosen.settings.slos):
+    if _is_batch(winner):
         return f"{text} The last one ends after {chosen.metrics['duration_s']:,.1f} s."
     if chosen.is_short:
         return f"{text} The traffic is too short to fill the fleet, which may be far too small."
@@ -129,7 +134,8 @@ def _saving(own: Verdict, rival: Verdict) -> str:
     gpus, share = rival.chosen.gpus - own.chosen.gpus, f"({1 - own.cost / rival.cost:.0%})"
     if not _is_priced(own):
         return f"{counted(gpus, 'GPU')} {share}"
-    saved = f"{money((rival.cost - own.cost) * HOURS_A_MONTH)} a month {share}"
+    hours, period = (1, "an hour") if _is_batch(own) else (HOURS_A_MONTH, "a month")
+    saved = f"{money((rival.cost - own.cost) * hours)} {period} {share}"
     return f"{counted(gpus, 'GPU')} and {saved}" if gpus > 0 else saved
 
 
@@ -143,7 +149,9 @@ def _ranges(advice: Advice) -> Iterator[str]:
     if case.variant.policy.k:
         errors += f", and accepted drafts {acceptance_error(case.inputs.settings):.0%} off"
     if high is None:
-        span = f"from {counted(low.gpus, 'GPU')} up, and at worst this option cannot meet the SLO"
+        span = (
+            f"{counted(low.gpus, 'GPU')} at best, and at worst {BAND_REACH} times the fleet fails"
+        )
     elif low.gpus == high.gpus:
         span = f"still {counted(low.gpus, 'GPU')}"
     else:
@@ -158,8 +166,6 @@ def _ranges(advice: Advice) -> Iterator[str]:
 
 
 def _about_hours(advice: Advice) -> Iterator[str]:
-    assert advice.winner.chosen is not None
-    workload = advice.winner.chosen.point.scenario.workload
     if not advice.hours:
         return
     if failing := [hour for hour in advice.hours if math.isnan(hour.gpus)]:
@@ -172,8 +178,7 @@ def _about_hours(advice: Advice) -> Iterator[str]:
             f"{following:,.1f} GPU-hours, which saves {fixed - following:,.1f} "
             f"({1 - following / fixed:.0%}) over keeping {max(gpus):,g} throughout."
         )
-    if workload.requests >= _MANY_REQUESTS or len(advice.hours) > 2:
-        yield "To plan faster, on the busiest hour alone, add `--busiest-s 3600`."
+    yield "To plan on the busiest hour alone, which is faster, add `--busiest-s 3600`."
 
 
 def _describe_break_even(found: BreakEven) -> str:

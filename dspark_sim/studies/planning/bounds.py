@@ -15,7 +15,8 @@ from dspark_sim.metrics.service import LIMITS, Slo
 from dspark_sim.policies.fixed import Fixed, NoSpeculation
 from dspark_sim.profiles.costs import Batch, costs_of, step_cost, verify_ms
 from dspark_sim.sim.scenario import Scenario
-from dspark_sim.studies.planning.sensitivity import accept_len
+from dspark_sim.sim.state import NS_PER_MS
+from dspark_sim.traces.statistics import accept_len
 from dspark_sim.workloads.traffic import generate
 
 _SLACK = 1.25  # for what means leave out, such as the requests that may miss the SLO
@@ -27,6 +28,7 @@ _BATCH_SIZES = 64
 class Bound(NamedTuple):
     least: int  # replicas
     likely: float  # replicas: only a place to start
+    ample: float = math.inf  # replicas on which every request is alone, so that more cannot help
     excess: float = 0.0  # above 1, an idle replica is this many times too slow
     limit: str = ""  # that an idle replica comes nearest to breaking
 
@@ -35,9 +37,11 @@ def bound(scenario: Scenario, slos: Sequence[Slo | None]) -> Bound:
     workload, engine = scenario.workload, scenario.engine
     limits_ms = np.max([(slo or Slo()).limits_ms for slo in slos], axis=0)
     attainment = min(slo.attainment if slo else 0.0 for slo in slos)
+    if workload.sessions:  # its requests depend on one another
+        return Bound(1, 1.0)
     steps = _Steps(scenario)
     if not len(steps.inputs):
-        return Bound(1, 1.0)
+        return Bound(1, 1.0, 1)
 
     # A request alone, with every draft accepted.
     k, inputs, outputs = scenario.policy.k, steps.inputs, steps.outputs
@@ -48,24 +52,29 @@ def bound(scenario: Scenario, slos: Sequence[Slo | None]) -> Bound:
     excess = float(np.quantile(ratios.max(axis=1), attainment * 0.98, method="lower"))
     limit = LIMITS[int(np.quantile(ratios, attainment, axis=0).argmax())]
 
+    longest_ms = 2 * (ttft_ms + steps.ms(1, k, inputs + outputs, k + 1, 0) * outputs)
+    left = np.searchsorted(np.sort(steps.due_ms + longest_ms), steps.due_ms)
+    ample = min(workload.concurrency or math.inf, (np.arange(len(left)) + 1 - left).max())
+    ample = math.inf if scenario.prefill_pool or scenario.router != "least-loaded" else ample
+
     tpot_ms = limits_ms[0]
     likely_per_ms, batch = steps.capacity(tpot_ms * _LIKELY_SHARE, is_bound=False)
     if not (rate := workload.mean_rate):
         in_flight = (workload.concurrency or workload.requests) / batch / scenario.dp_ranks
         in_time = workload.requests / limits_ms[-1] / likely_per_ms / scenario.dp_ranks
-        return Bound(1, in_time or in_flight, excess, limit)
+        return Bound(1, in_time or in_flight, ample, excess, limit)
     ranks_per_ms = rate / 1000 * steps.share_that_fits / scenario.dp_ranks
     likely = ranks_per_ms / likely_per_ms / _LIKELY_SHARE
     sheds = workload.timeout_s or scenario.max_queue or workload.concurrency
     if sheds or attainment < _LEAST_ATTAINMENT or not steps.has_one_acceptance:
-        return Bound(1, likely, excess, limit)
+        return Bound(1, likely, ample, excess, limit)
     most_per_ms = steps.capacity(tpot_ms * _SLACK, is_bound=True)[0] * _SLACK
     if workload.is_timed:  # what arrives last may be served after the span
         life_ms = limits_ms[1] + tpot_ms * np.quantile(outputs, attainment)
         span_ms, drain_ms = workload.span_s * 1000, min(life_ms, *limits_ms[-2:])
         most_per_ms *= 1 + drain_ms / span_ms if drain_ms < math.inf else 2
         most_per_ms += 0 if drain_ms < math.inf else engine.max_seqs / span_ms
-    return Bound(max(1, math.ceil(ranks_per_ms / most_per_ms)), likely, excess, limit)
+    return Bound(max(1, math.ceil(ranks_per_ms / most_per_ms)), likely, ample, excess, limit)
 
 
 class _Steps:
@@ -81,6 +90,7 @@ class _Steps:
         self.share_that_fits = float(fits[workload.warm_up :].mean())
         self.inputs = traffic.input_tokens[fits].astype(float)
         self.outputs = traffic.output_tokens[fits].astype(float)
+        self.due_ms = traffic.due_ns[fits] / NS_PER_MS
         is_cached = scenario.prefix_cache or scenario.prefix_hit_rate
         self.prefills = not (engine.prompts_arrive_computed or is_cached)
         self.is_fixed = isinstance(policy, Fixed | NoSpeculation)

@@ -106,7 +106,9 @@ def describe_peak(verdict: Verdict) -> str:
         text += f" Every {unit} meets it on {fleet_text(strict)}."
     elif verdict.sought_every_window:
         text += f" No fleet that was tried meets it in every {unit}."
-    return text + " `slo.window_s` makes windows binding."
+    return (
+        text + " `slo.window_s` makes windows binding, and `--busiest-s` plans on the peak alone."
+    )
 
 
 def describe_limit(verdict: Verdict) -> str:

@@ -8,6 +8,7 @@ from itertools import count
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.limits import MAX_CONCURRENCY, MAX_MEASURED_REQUESTS, MAX_SECONDS
 from dspark_sim.profiles.profile import ErrorBand
+from dspark_sim.studies.planning.bounds import bound
 from dspark_sim.studies.planning.sensitivity import Perturbation, band_ends, perturbations
 from dspark_sim.studies.planning.trials import (
     Candidate,
@@ -21,7 +22,7 @@ LOAD_RATIO = 1.02  # between neighbouring loads
 _GRID_LOADS = 350  # either side of the stated load: about a thousand times
 _FIRST_LOAD_STRIDE = 8
 _PRUNED_LOAD_STEP = 5  # a pruned plan tries only every fifth load
-_REACH = 8  # times a fleet
+BAND_REACH = 8  # times a fleet: idle fleets are slow to simulate
 OVERLOAD_RATIO = 1.1  # the bottleneck is read this far past the highest load, where it is plain
 
 
@@ -52,10 +53,6 @@ class Verdict:
         ends = (self.band.get(end, self.chosen) for end in ("low", "high"))
         low, high = (self.case.cost(own.candidate) if own else math.inf for own in ends)
         return low, high
-
-    def reach(self, fleet: Candidate) -> int:
-        """The largest pool that a side question tries. Idle fleets are slow to simulate."""
-        return min(self.case.max_replicas, _REACH * max(fleet[:2]))
 
     @property
     def at_least(self) -> bool:
@@ -112,8 +109,9 @@ def acceptance_error(settings: Experiment) -> float:
 def size_for_every_window(verdict: Verdict) -> Search[None]:
     assert verdict.chosen is not None
     strict, fleet = verdict.case.varied(None, is_rough=False), verdict.chosen.candidate
+    limit = max(*fleet[:2], verdict.case.ample_replicas)
     strict.in_every_window = verdict.sought_every_window = True
-    verdict.for_every_window = yield from smallest_fleet(strict, fleet, verdict.reach(fleet))
+    verdict.for_every_window = yield from smallest_fleet(strict, fleet, limit)
 
 
 def _limits(verdict: Verdict) -> Search[None]:
@@ -143,7 +141,10 @@ def _band_end(verdict: Verdict, end: str, perturbation: Perturbation) -> Search[
     assert chosen is not None
     fleet, found = chosen.candidate, verdict.chosen
     if end == "high" or fleet.replicas > 1 or fleet.prefill_replicas > 1:
-        found = yield from smallest_fleet(case.varied(perturbation), fleet, verdict.reach(fleet))
+        limit = min(case.max_replicas, BAND_REACH * max(fleet[:2]))
+        is_hopeless = bound(perturbation(chosen.point.scenario), chosen.settings.slos).excess > 1
+        search = smallest_fleet(case.varied(perturbation), fleet, limit)
+        found = None if is_hopeless else (yield from search)
     if found:  # noise must not put an end on the wrong side
         found = (min if end == "low" else max)(chosen, found, key=lambda trial: trial.gpus)
     verdict.band[end] = found or (chosen if end == "low" else None)

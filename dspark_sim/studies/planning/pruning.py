@@ -8,13 +8,10 @@ import math
 from collections.abc import Callable
 
 from dspark_sim.policies.fixed import Fixed, NoSpeculation
-from dspark_sim.studies.planning.bounds import Bound, bound
 from dspark_sim.studies.planning.cases import Discard
 from dspark_sim.studies.planning.planner import Verdict, nearest_failure, smallest_fleet
 from dspark_sim.studies.planning.trials import Case, Search, fleet_text
 from dspark_sim.studies.tuning.commands import ENGINE_NAMES, serving_commands
-
-_AMPLE = 16  # times the likely fleet. It leaves most requests alone on their replica.
 
 
 def rivals(cases: list[Case]) -> list[list[Case]]:
@@ -38,14 +35,12 @@ def cheapest(cases: list[Case], discard: Callable[[Case, Discard], None]) -> Sea
         for case in filter(refusals.get, cases):
             drop(case, "engine", refusals[case])
         cases = [case for case in cases if not refusals[case]]
-    slos = cases[0].inputs.settings.slos
-    bounds = {case: bound(case.point(case.stated).scenario, slos) for case in cases}
 
     best: Verdict | None = None
     failed: list[Verdict] = []
-    for case in sorted(cases, key=lambda case: _promise(case, bounds[case])):
-        least, likely, excess, limit = bounds[case]
-        most = min(case.max_replicas, _AMPLE * max(least, math.ceil(likely)))
+    for case in sorted(cases, key=_promise):
+        least, likely, _, excess, limit = case.bound
+        most = case.ample_replicas
         if best is not None:
             most = min(case.max_replicas, case.replicas_under(best.cost))
         if excess > 1 and (best or failed):
@@ -57,7 +52,8 @@ def cheapest(cases: list[Case], discard: Callable[[Case, Discard], None]) -> Sea
             guess = case.stated._replace(replicas=min(most, start))
             if guess.prefill_replicas:  # the limit is each pool's, and the search grows both
                 guess = guess._replace(replicas=min(most, least))
-                most = min(case.max_replicas, _AMPLE * max(least, math.ceil(likely)))
+                if best is not None:
+                    most = min(case.max_replicas, _largest_pool(case, best.cost))
             chosen = yield from smallest_fleet(case, guess, most)
             own = Verdict(case, chosen, failing=None if chosen else nearest_failure(case))
             if best is None and chosen is None:
@@ -76,11 +72,17 @@ def cheapest(cases: list[Case], discard: Callable[[Case, Discard], None]) -> Sea
     return best
 
 
-def _promise(case: Case, own: Bound) -> tuple[float, float, float]:
+def _promise(case: Case) -> tuple[float, float, float]:
     """Of fleets that cost the same, the one with the most to spare comes first, and so stays."""
+    own, each = case.bound, case.cost(case.stated)
     replicas = max(own.least, math.ceil(own.likely))
-    each = case.cost(case.stated)
     return max(1, own.excess), replicas * each, own.likely * each
+
+
+def _largest_pool(case: Case, cost: float) -> int:
+    """Either pool, in a fleet that costs less."""
+    decode = case.cost(case.stated._replace(prefill_replicas=0))
+    return math.ceil(cost / min(decode, case.cost(case.stated) - decode))
 
 
 def _refusal(case: Case) -> str:

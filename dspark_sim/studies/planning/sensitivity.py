@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,6 @@ def band_ends(profile: Profile, acceptance_error: float) -> list[Perturbation]:
         return lambda scenario: steps(acceptance(scenario))
 
     return [both(profile.band.low, acceptance_error), both(profile.band.high, -acceptance_error)]
-
-
-@lru_cache(maxsize=64)
-def accept_len(trace: Trace, k: int) -> float:
-    """Tokens that a round emits when k drafts are verified."""
-    return 1 + float(np.minimum(trace.replayed[trace.visited_rows()], k).mean()) if k else 1.0
 
 
 def scaled_profile(profile: Profile, factor: float) -> Profile:

@@ -28,6 +28,7 @@ from dspark_sim.metrics.service import is_short, limits_ttft
 from dspark_sim.metrics.shortfall import Window
 from dspark_sim.metrics.summary import Metrics
 from dspark_sim.profiles.profile import Profile
+from dspark_sim.studies.planning.bounds import Bound, bound
 from dspark_sim.studies.planning.sensitivity import Perturbation
 
 CONFIDENCE = 0.95  # one-sided
@@ -197,6 +198,14 @@ class Case:
     def max_replicas(self) -> int:
         ranks = max(self.values["dp_ranks"], self.profile.dp_ranks)
         return int(min(self.inputs.settings.plan.max_replicas, MAX_RANKS // ranks))
+
+    @cached_property
+    def bound(self) -> Bound:
+        return bound(self.point(self.stated).scenario, self.inputs.settings.slos)
+
+    @property
+    def ample_replicas(self) -> int:
+        return math.ceil(min(self.max_replicas, max(self.bound.ample, 2 * self.bound.likely)))
 
     @property
     def profile(self) -> Profile:

@@ -110,6 +110,12 @@ class Trial:
         return is_overloaded(self.repeats)
 
     @property
+    def is_batch(self) -> bool:
+        """Its work is fixed and measured whole, so the most throughput is the earliest end."""
+        workload = self.point.scenario.workload
+        return not (workload.is_open or workload.warm_up or workload.sessions)
+
+    @property
     def objective(self) -> str:
         """Where a cluster keeps up with its arrivals, they decide its throughput."""
         return SPEED if self.point.scenario.workload.is_open and not self.overloaded else THROUGHPUT

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.sweep import Point
 from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.engines import Sglang, Vllm
+from dspark_sim.profiles.costs import Batch, costs_of, step_cost
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.sim.presets import Preset
 from dspark_sim.sim.scenario import Scenario
@@ -31,8 +33,11 @@ from dspark_sim.studies.tuning.commands import (
 )
 from dspark_sim.studies.tuning.served import ServingOptions
 from dspark_sim.traces.calibration import UNKNOWN_STS
+from dspark_sim.traces.statistics import accept_len
+from dspark_sim.workloads.traffic import generate
 
 SCHEDULE, ADAPTIVE, SGLANG = "vllm-schedule", "vllm-adaptive", "sglang"
+_TAIL_SIZES = 24
 _MAX_RATIO = 2  # of two batch sizes that a boundary is put between
 
 
@@ -131,11 +136,37 @@ class Chooser:
                 lengths[index] = drafting.length if drafting.score > zero.score else 0
             notes.append("A length of 0 still costs some drafting, and was simulated with it.")
         by_size = dict(zip(map(_batch_size, reversed(best)), reversed(lengths), strict=True))
+        if len(best) == 1 and best[0].is_batch and (tail := self._for_the_tail(best[0])):
+            note = "It changes the length as the batch empties, so that the batch ends sooner."
+            return self._config("vllm", title, tail, [note])
         if not any(by_size.values()):
             self.withheld.append("No batch-size schedule: it would never draft.")
             return None
         variant = source.scheduled(SCHEDULE, schedule_of(by_size, scenario.max_num_seqs))
         return self._config("vllm", title, variant, [*_schedule_notes(by_size), *notes])
+
+    def _for_the_tail(self, best_fixed: Trial) -> PolicyVariant | None:
+        """A schedule from the cost of a step as a batch drains, if it beats the fixed length."""
+        scenario, source = best_fixed.point.scenario, self.source
+        traffic, ranks = generate(scenario.workload, 0, 0), scenario.replicas * scenario.dp_ranks
+        most = _batch_size(best_fixed)
+        sizes: Any = np.unique(np.geomspace(1, most, _TAIL_SIZES).round().astype(int))
+        # So many are left once all the shorter ones have ended.
+        left = np.minimum(1, sizes * ranks / len(traffic.output_tokens))
+        context = traffic.input_tokens.mean() + np.quantile(traffic.output_tokens, 1 - left)
+        tpot_ms = [
+            step_cost(
+                costs_of(scenario.profile, source.drafter, k),
+                Batch(sizes, k, sizes * context, decodes=sizes, base_tokens=sizes),
+                sizes * (k + 1),
+            ).total_ms
+            / accept_len(source.trace, k)
+            for k in range(1, source.trace.gamma + 1)
+        ]
+        lengths = dict(zip(sizes.tolist(), (np.argmin(tpot_ms, axis=0) + 1).tolist(), strict=True))
+        variant = source.scheduled(SCHEDULE, schedule_of(lengths, scenario.max_num_seqs))
+        ((trial,),) = self._run("the tail", [variant], "vllm")
+        return variant if trial.score > best_fixed.score else None
 
     def _why_no_scheduler(self) -> str:
         if not self.source.drafter.is_parallel:

@@ -174,10 +174,14 @@ def _list_warnings(sweep: Sweep, advice: list[Advice]) -> Iterator[str]:
     if places := [
         f"{load.value:g}"
         for load in loads
-        if load.plain.point.scenario.workload.requests
+        if not (len(loads) == 1 and load.plain.is_batch)
+        and load.plain.point.scenario.workload.requests
         < 2 * (load.plain.point.load["concurrency"] or 0)
     ]:
-        yield f"The runs are too short for load {listed(places)}. Raise `workload.requests`."
+        yield (
+            f"The runs are too short for load {listed(places)}. Raise `workload.requests`, or for "
+            "an offline batch set one load and `measure: whole-run`."
+        )
 
 
 def _places(sweep: Sweep, trials: Iterator[Trial]) -> list[str]:
@@ -185,7 +189,7 @@ def _places(sweep: Sweep, trials: Iterator[Trial]) -> list[str]:
 
 
 def _cells(trial: Trial) -> Values:
-    means = {metric: trial.mean(metric) for metric in (THROUGHPUT, SPEED)}
+    means = {metric: trial.mean(metric) for metric in (THROUGHPUT, SPEED, "duration_s")}
     return {**trial.point.load, **trial.point.panel, **means, "overloaded": trial.overloaded}
 
 
