@@ -39,9 +39,6 @@ class Choices(NamedTuple):
 
 
 def list_cases(inputs: Inputs) -> Choices:
-    if not any(inputs.settings.slos):
-        cause = "a plan needs an `slo`. Add one, such as `slo: {user_tok_s: 80, ttft_ms: 2000}`."
-        raise inputs.document.error(("slo",), cause)
     inputs = on_busiest_window(inputs)
     settings = inputs.settings
     discarded: list[Discard] = []
@@ -51,6 +48,9 @@ def list_cases(inputs: Inputs) -> Choices:
     options: Options = {"profile": list(dict.fromkeys(profiles))}
     options |= options_of(settings.engine, settings.cluster, settings.workload)
     check_point_count(inputs, combination_count(options))
+    if not any(settings.slos):
+        cause = "a plan needs an `slo`. Add one, such as `slo: {user_tok_s: 80, ttft_ms: 2000}`."
+        raise inputs.document.error(("slo",), cause)
     if settings.plan.find == "replicas":
         options["replicas"] = [1]
         options["prefill_replicas"] = sorted({min(1, n) for n in options["prefill_replicas"]})
