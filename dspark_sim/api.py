@@ -88,6 +88,8 @@ def assert_no_regression(
     overrides: Sequence[str] = (),
     tolerance: float = 0.01,
     workers: int | None = None,
+    exact: bool = False,
+    hold: Sequence[str] = (),
 ) -> None:
     """`dspark-sim check` as a test: raises `AssertionError`, listing what got worse.
 
@@ -98,13 +100,18 @@ def assert_no_regression(
         baseline: the file to compare with.
         update: whether to write it from this run. Claims must still hold.
         tolerance: the loss that is allowed beyond the paired noise.
+        exact: whether any change in any request's result fails.
+        hold: more metrics to compare: `p99_tpot_ms`, `p99_ttft_ms` or both.
     """
     from dspark_sim.report.check import describe_comparison, headline
 
     __tracebackhide__ = True
     inputs = open_experiment(experiment, overrides)
     options = workflows.RunOptions(workers, None, _warn)
-    check = workflows.check(inputs, Path(baseline), options, update=update, tolerance=tolerance)
+    hold = [hold] if isinstance(hold, str) else hold
+    check = workflows.check(
+        inputs, Path(baseline), options, update=update, tolerance=tolerance, exact=exact, hold=hold
+    )
     for warning in (*check.warnings, *map(str, check.differences)):
         warnings.warn(warning, stacklevel=2)
     check.raise_if_any_failed()

@@ -3,7 +3,7 @@
 Each study is imported when it is used, so that a sweep waits for none of them, nor for matplotlib.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -102,13 +102,21 @@ def tune(
 
 
 def check(
-    inputs: Inputs, baseline: Path, options: RunOptions, *, update: bool, tolerance: float
+    inputs: Inputs,
+    baseline: Path,
+    options: RunOptions,
+    *,
+    update: bool,
+    tolerance: float,
+    exact: bool,
+    hold: Sequence[str],
 ) -> "Check":
-    from dspark_sim.studies.check import run_check
+    from dspark_sim.studies.check import Criteria, run_check
 
+    criteria = Criteria(tolerance, exact, hold)
     with _simulating(None, options) as (runner, _):
         on_progress = partial(options.on_progress, "Checking")
-        return run_check(inputs, baseline, update, tolerance, runner, on_progress)
+        return run_check(inputs, baseline, update, criteria, runner, on_progress)
 
 
 @contextmanager

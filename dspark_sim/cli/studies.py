@@ -204,6 +204,13 @@ def check(
     tolerance: Annotated[
         str, Option(metavar="SHARE", help="The loss allowed beyond the noise, as 1% or 0.01.")
     ] = "1%",
+    exact: Annotated[
+        bool, Option("--exact", help="Fail on any change in any request's result.")
+    ] = False,
+    hold: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC", help="Also compare p99_tpot_ms or p99_ttft_ms. Repeatable."),
+    ] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[
         Path | None, Option(metavar="FILE", help="Write a summary for a pull request.")
@@ -226,7 +233,13 @@ def check(
         check_writable(given)
     with simulating(inputs, workers, scheduler) as options:
         found = workflows.check(
-            inputs, baseline, options, update=update, tolerance=_share(tolerance)
+            inputs,
+            baseline,
+            options,
+            update=update,
+            tolerance=_share(tolerance),
+            exact=exact,
+            hold=hold or (),
         )
     for warning in (*found.assumptions, *found.warnings):
         warn(warning)

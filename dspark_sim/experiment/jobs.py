@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dspark_sim.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
+from dspark_sim.metrics.digest import Digest, digest_of
 from dspark_sim.metrics.service import (
     Service,
     Slo,
@@ -40,6 +41,7 @@ class Job:
     timeline: bool = field(default=False, metadata=DETAIL)
     step_statistics: bool = field(default=False, metadata=DETAIL)
     shortfalls: bool = False
+    digest: bool = field(default=False, metadata=DETAIL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,7 @@ class JobResult:
     timeline: pd.DataFrame | None = field(default=None, metadata=DETAIL)
     step_statistics: StepStatistics | None = field(default=None, metadata=DETAIL)
     shortfalls: list[Shortfall] = field(default_factory=list)  # by class
+    digest: Digest | None = field(default=None, metadata=DETAIL)
 
 
 @dataclass(frozen=True)
@@ -137,4 +140,5 @@ def _simulate(job: Job) -> JobResult:
         _timeline_table(timeline, scenario) if timeline else None,
         records.step_statistics,
         shortfalls=shortfalls(served, workload, job.slos) if job.shortfalls else [],
+        digest=digest_of(records, workload.measured) if job.digest else None,
     )

@@ -79,6 +79,7 @@ def run_points(
     on_progress: Progress | None,
     records: bool = False,
     timeline: bool = False,
+    digest: bool = False,
 ) -> list[list[JobResult] | Failure]:
     """Each point's repeats, or the first of them that failed. Only repeat 0 gets a timeline."""
     count = settings.repeats
@@ -91,6 +92,7 @@ def run_points(
             settings.slos,
             records,
             timeline and not r,
+            digest=digest,
         )
         for p in points
         for r in range(count)

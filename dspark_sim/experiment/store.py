@@ -148,7 +148,7 @@ class Store:
 
     def get(self, job: Job) -> JobResult | None:
         line = self._lines.get(self._key(job) or "")
-        if line is None or job.records or job.timeline:
+        if line is None or job.records or job.timeline or job.digest:
             return None
         factory = getattr(job.scenario.policy, "factory", None)
         if factory and is_users(factory) and not self._has_warned_of_policies:

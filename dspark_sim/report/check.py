@@ -6,11 +6,13 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 from dspark_sim.files.escapes import printable
+from dspark_sim.metrics.digest import Departure, Parting
 from dspark_sim.metrics.summary import ATTAINMENT, SPEED, THROUGHPUT
 from dspark_sim.report.tables import TextTable
 from dspark_sim.report.text import UNDEFINED, number
 from dspark_sim.studies.baseline import OVERLOAD
-from dspark_sim.studies.check import Check, Comparison, Status
+from dspark_sim.studies.check import EXACT, Check, Comparison, Status
+from dspark_sim.workloads.traffic import NS_PER_S
 
 # Heading and format.
 _METRICS = {
@@ -18,6 +20,9 @@ _METRICS = {
     SPEED: ("tok/s/user", ",.1f"),
     ATTAINMENT: ("SLO met", ".1%"),
     OVERLOAD: ("overload score", ".2f"),
+    "p99_tpot_ms": ("p99 TPOT ms", ",.2f"),
+    "p99_ttft_ms": ("p99 TTFT ms", ",.1f"),
+    EXACT: ("every request", ""),
     "": (UNDEFINED, ""),
 }
 _CLAIM_WORDS = {Status.WORSE: "BROKEN", Status.BETTER: "holds", Status.SAME: "within tolerance"}
@@ -34,14 +39,18 @@ def headline(check: Check) -> str:
     if claims := {comparison.claim for comparison in check.comparisons if comparison.claim}:
         broken = {c.claim for c in check.comparisons if c.claim and c.status.fails}
         parts.append(f"Claims broken: {len(broken)} of {len(claims)}.")
-    parts.append(f"Tolerance: {100 * check.tolerance:g}% beyond the paired noise.")
+    if check.criteria.exact:
+        parts.append("Exact: any change fails.")
+    else:
+        parts.append(f"Tolerance: {100 * check.criteria.tolerance:g}% beyond the paired noise.")
     return " ".join(parts + ["The baseline was written."] * check.updated)
 
 
 def check_tables(check: Check) -> list[TextTable]:
     """Failures come first. A claim that holds is shown where it comes closest to breaking."""
     ranked = sorted(check.comparisons, key=_rank)
-    moved = [c for c in ranked if not c.claim and c.status not in (Status.SAME, Status.ERROR)]
+    elsewhere = (Status.SAME, Status.ERROR, Status.CHANGED)
+    moved = [c for c in ranked if not c.claim and c.status not in elsewhere]
     closest = {c.claim: c for c in reversed(ranked)}
     claims = [c for c in ranked if c.claim and (c.status.fails or c is closest[c.claim])]
     tables = [
@@ -49,6 +58,15 @@ def check_tables(check: Check) -> list[TextTable]:
             "Runs that failed",
             ["policy", "at", "cause"],
             [[c.policy, c.place, c.cause] for c in ranked if c.status is Status.ERROR],
+        ),
+        TextTable(
+            "Where the runs first part",
+            ["policy", "at", "repeats", "first difference"],
+            [
+                [c.policy, c.place, _changed_repeats(c), _first_difference(c)]
+                for c in ranked
+                if c.status is Status.CHANGED
+            ],
         ),
         TextTable(
             "What moved",
@@ -73,7 +91,9 @@ def describe_comparison(comparison: Comparison) -> str:
     subject = (
         f"{comparison.claim or comparison.policy} at {comparison.place}: {_verdict(comparison)}."
     )
-    if not comparison.metric:
+    if comparison.status is Status.CHANGED:
+        return f"{subject} First difference: {_first_difference(comparison)}."
+    if comparison.metric in ("", EXACT):
         return f"{subject} {comparison.cause}".strip()
     before, now, change = _figures(comparison)
     return f"{subject} {_metric_name(comparison)} is {now} against {before} ({change})."
@@ -126,6 +146,38 @@ def markdown_bytes(check: Check) -> bytes:
 
 def _metric_name(comparison: Comparison) -> str:
     return _METRICS[comparison.metric][0]
+
+
+def _changed_repeats(comparison: Comparison) -> str:
+    return f"{len(comparison.partings)} changed" if comparison.partings else UNDEFINED
+
+
+def _first_difference(comparison: Comparison) -> str:
+    """In the repeat that parts soonest, which is the quickest to debug."""
+    if not comparison.partings:
+        return ", ".join(_METRICS[metric][0] for metric in comparison.moved)
+    repeat, parting = min(comparison.partings, key=lambda own: (not own[1].within, own[1].same))
+    return f"repeat {repeat}: {_where(parting)}"
+
+
+def _where(parting: Parting) -> str:
+    same, within, last_same, following, requests_before = parting
+    if following is None:
+        if requests_before != same:
+            return f"{same:,} requests leave, not {requests_before:,}"
+        return "every request is the same, but the counts of tokens and drafts are not"
+    text = f"{_request(following)}, which leaves at {_seconds(following)}"
+    if within > 1:
+        text += f", or one of the next {within - 1:,} to leave"
+    return text + (f"; the {same:,} up to {_seconds(last_same)} are the same" if last_same else "")
+
+
+def _request(departure: Departure) -> str:
+    return "a warm-up request" if departure.request < 0 else f"request {departure.request}"
+
+
+def _seconds(departure: Departure) -> str:
+    return f"{departure.finish_ns / NS_PER_S:,.4f} s"
 
 
 def _rank(comparison: Comparison) -> tuple[int, float]:

@@ -1,8 +1,9 @@
-"""The baseline file: a run's inputs, and each point's values by repeat."""
+"""The baseline file: a run's inputs, and each point's values and digests by repeat."""
 
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -19,13 +20,22 @@ from dspark_sim.files.document import Document
 from dspark_sim.files.json import check_characters, read_records
 from dspark_sim.files.writing import is_written_through
 from dspark_sim.limits import MAX_REPEATS
+from dspark_sim.metrics.digest import DIGEST_PATTERN
 from dspark_sim.metrics.summary import ATTAINMENT, SPEED, THROUGHPUT, by_repeat
 from dspark_sim.schema import WHOLE, Section, invalid
 
 OVERLOAD = "overload_score"
+TAILS = ("p99_tpot_ms", "p99_ttft_ms")  # lower is better, and they are held only on request
 _FORMAT = "dspark-sim baseline"
 _MAX_MAGNITUDE = 1e60  # ratios of values within this, and their squares, stay finite
-_Metric = Literal["output_tok_s_per_gpu", "user_tok_s", "slo_attainment", "overload_score"]
+_Metric = Literal[
+    "output_tok_s_per_gpu",
+    "user_tok_s",
+    "slo_attainment",
+    "overload_score",
+    "p99_tpot_ms",
+    "p99_ttft_ms",
+]
 _SIMULATED = {"profile", "trace", "workload", "measure", "engine", "cluster", "slo"}
 _DIGEST_CHARACTERS = 16
 
@@ -38,6 +48,8 @@ class Entry(Section):
     """The load, any other swept settings, and the class."""
     metrics: dict[_Metric, list[float | None]]
     """A value for each repeat; null where it is undefined."""
+    digests: list[str] | None = None
+    """One for each repeat, of every request's result. A class has none, nor has version 1."""
 
     @property
     def place(self) -> str:
@@ -59,7 +71,7 @@ class Entry(Section):
 
 class Baseline(Section):
     format: Literal["dspark-sim baseline"] = "dspark-sim baseline"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     seed: Annotated[int, Field(ge=0, lt=2**64), WHOLE]
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS), WHOLE]
     inputs: dict[str, JsonValue]
@@ -72,6 +84,13 @@ class Baseline(Section):
             if entry.key in seen:
                 raise invalid(f"repeats an earlier point. {fix}", "points", index)
             seen.add(entry.key)
+            if entry.digests is not None or (self.version > 1 and "class" not in entry.at):
+                digests, at_digests = entry.digests or [], ("points", index, "digests")
+                if len(digests) != self.repeats:
+                    cause = f"has {len(digests)} values, not {self.repeats}."
+                    raise invalid(f"{cause} {fix}", *at_digests)
+                if not all(re.fullmatch(DIGEST_PATTERN, text, re.ASCII) for text in digests):
+                    raise invalid(f"has a value that is not a digest. {fix}", *at_digests)
             for metric, values in entry.metrics.items():
                 at = ("points", index, "metrics", metric)
                 if len(values) != self.repeats:
@@ -112,7 +131,7 @@ def read_baseline(path: Path) -> Baseline:
         raise InputError(f"{path}: is not a baseline. Give a file that --update wrote.")
     check_characters(record.data, record.place)
     document = Document(record.data, record.place)
-    document.check_version(newest=1)
+    document.check_version(newest=2)
     baseline = document.validate(Baseline)
     if baseline.is_empty:
         raise InputError(f"{path}: holds no values to compare with. Write it again with --update.")
@@ -137,11 +156,15 @@ def baseline_bytes(baseline: Baseline) -> bytes:
     def members(values: dict[str, JsonValue], indent: int) -> str:
         return ",\n".join(f"{' ' * indent}{_json(k)}: {_json(v)}" for k, v in values.items())
 
+    def digests(texts: list[str] | None) -> str:
+        lines = ",\n".join(f"      {_json(text)}" for text in texts or ())
+        return f', "digests": [\n{lines}\n    ]' if texts else ""
+
     content = baseline.model_dump()
     inputs, points = members(content.pop("inputs"), 4), content.pop("points")
     entries = ",\n".join(
         f'    {{"policy": {_json(point["policy"])}, "at": {_json(point["at"])}, "metrics": {{\n'
-        f"{members(point['metrics'], 6)}\n    }}}}"
+        f"{members(point['metrics'], 6)}\n    }}{digests(point['digests'])}}}"
         for point in points
     )
     return (
@@ -159,14 +182,15 @@ def entries_of(sweep: Sweep, point: Point, repeats: list[JobResult]) -> Iterator
     """The point, then its classes: a gain for one class can hide a loss for another."""
     settings, blank = sweep.inputs.settings, blank_entry(sweep, point)
     metrics = [outcome.metrics for outcome in repeats]
-    names = [THROUGHPUT, SPEED, *([ATTAINMENT] if any(settings.slos) else [])]
+    names = [THROUGHPUT, SPEED, *([ATTAINMENT] if any(settings.slos) else []), *TAILS]
     values = {name: stored(by_repeat(metrics, name)) for name in names}
     if point.overload_probe is not None:
         values[OVERLOAD] = stored(outcome.overload_score for outcome in repeats)
-    yield blank.model_copy(update={"metrics": values})
+    digests = [outcome.digest.text for outcome in repeats if outcome.digest]
+    yield blank.model_copy(update={"metrics": values, "digests": digests})
     for number, kind in enumerate(settings.workload.classes or ()):
         metrics = [outcome.class_metrics[number] for outcome in repeats]
-        names = [SPEED, *([ATTAINMENT] if settings.slos[number] else [])]
+        names = [SPEED, *([ATTAINMENT] if settings.slos[number] else []), *TAILS]
         values = {name: stored(by_repeat(metrics, name)) for name in names}
         yield blank.model_copy(update={"at": blank.at | {"class": kind.name}, "metrics": values})
 

@@ -1,7 +1,7 @@
 """The regression check: whether a run is worse than its baseline, and whether its claims hold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -11,17 +11,19 @@ import numpy as np
 from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
-from dspark_sim.experiment.jobs import Failure
+from dspark_sim.experiment.jobs import Failure, JobResult
 from dspark_sim.experiment.ranking import ranked
 from dspark_sim.experiment.results import run_points
 from dspark_sim.experiment.settings import Claim
 from dspark_sim.experiment.sweep import Sweep, expand, policy_at
 from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.files.writing import check_writable, is_written_through, write_bytes
+from dspark_sim.metrics.digest import Digest, Parting
 from dspark_sim.metrics.intervals import Change, ci95, paired_change
 from dspark_sim.metrics.summary import ATTAINMENT, METRIC_NAMES
 from dspark_sim.studies.baseline import (
     OVERLOAD,
+    TAILS,
     Baseline,
     Difference,
     Entry,
@@ -34,6 +36,7 @@ from dspark_sim.studies.baseline import (
     read_replaceable,
 )
 
+EXACT = "exact"  # in place of a metric: every request's result
 _ROUNDING = 1e-9  # a loss of exactly the tolerance passes
 
 
@@ -41,6 +44,7 @@ class Status(StrEnum):
     """In the order of a report."""
 
     ERROR = "ERROR"
+    CHANGED = "CHANGED"
     WORSE = "WORSE"
     OVERLOADED = "OVERLOADED"
     UNDEFINED = "UNDEFINED"
@@ -66,12 +70,30 @@ class Comparison:
     change: Change | None = None
     claim: str = ""  # empty if it is against the baseline
     cause: str = ""  # of an error
+    partings: tuple[tuple[int, Parting], ...] = ()  # each repeat whose digest differs, and where
+    moved: tuple[str, ...] = ()  # the metrics that differ at all
+
+
+@dataclass(frozen=True)
+class Criteria:
+    tolerance: float
+    exact: bool = False
+    hold: Collection[str] = ()  # of `TAILS`
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tolerance < 1:
+            raise InputError(
+                f"the tolerance is {self.tolerance:g}, but must be a share: 0.01 for 1%."
+            )
+        for metric in self.hold:
+            if metric not in TAILS:
+                raise InputError(f"--hold: '{metric}' cannot be held. {suggest(metric, TAILS)}")
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    tolerance: float
+    criteria: Criteria
     comparisons: list[Comparison]
     differences: list[Difference]
     warnings: list[str]  # about the comparison
@@ -97,15 +119,19 @@ def run_check(
     inputs: Inputs,
     path: Path,
     update: bool,
-    tolerance: float,
+    criteria: Criteria,
     runner: Runner,
     on_progress: Progress | None = None,
 ) -> Check:
-    if not 0 <= tolerance < 1:
-        raise InputError(f"the tolerance is {tolerance:g}, but must be a share: 0.01 for 1%.")
     if update:
         check_writable(path)
     before = read_replaceable(path) if update else read_baseline(path)
+    lacking = _what_it_lacks(before, criteria)
+    if lacking and not update:
+        raise InputError(
+            f"{path}: is a baseline of version 1, which has no {lacking}. Write it again with "
+            "--update, on the code that it came from."
+        )
     was_unreadable = before is None and path.exists() and not is_written_through(path)
     asked = {"seed": inputs.settings.seed, "repeats": inputs.settings.repeats}
     earlier = asked if before is None else {"seed": before.seed, "repeats": before.repeats}
@@ -113,9 +139,10 @@ def run_check(
     sweep = expand(replace(inputs, settings=settings))
     refuse_empty_claims(sweep)
     with runner:
-        results = run_points(sweep.points, settings, runner, on_progress)
+        results = run_points(sweep.points, settings, runner, on_progress, digest=True)
 
     entries: list[Entry] = []
+    runs: dict[tuple[str, str], list[JobResult]] = {}
     errors = []
     for point, result in zip(sweep.points, results, strict=True):
         if isinstance(result, Failure):
@@ -123,13 +150,16 @@ def run_check(
             errors.append(Comparison(blank.policy, blank.place, Status.ERROR, cause=result.cause))
         else:
             entries += entries_of(sweep, point, result)
+            runs[blank_entry(sweep, point).key] = result
     now = Baseline(
         seed=settings.seed, repeats=settings.repeats, inputs=inputs_of(sweep), points=entries
     )
-    comparisons = [*errors, *judge_claims(sweep, entries, tolerance)]
+    comparisons = [*errors, *judge_claims(sweep, entries, criteria.tolerance)]
     if before is not None and (earlier == asked or not update):
         failed = {(error.policy, error.place) for error in errors}
-        moves = compare_entries(before.points, entries, tolerance)
+        moves = list(compare_entries(before.points, entries, criteria.tolerance, criteria.hold))
+        if criteria.exact and not lacking:
+            moves += compare_exactly(before.points, entries, runs)
         comparisons += [c for c in moves if (c.policy, c.place.split(", class=")[0]) not in failed]
     is_broken = any(c.claim and c.status in (Status.WORSE, Status.UNDEFINED) for c in comparisons)
     written = update and not errors and not is_broken
@@ -140,7 +170,11 @@ def run_check(
             )
         write_bytes(path, baseline_bytes(now))
 
-    warnings = list(_list_warnings(now, comparisons, earlier != asked, update))
+    changed = {(c.policy, c.place) for c in comparisons if c.status is Status.CHANGED}
+    undecided = [c for c in comparisons if c.claim or (c.policy, c.place) not in changed]
+    warnings = list(_list_warnings(now, undecided, earlier != asked, update, criteria.exact))
+    if lacking:
+        warnings.append(f"The old baseline has no {lacking}, so that was not compared.")
     if was_unreadable:
         warnings.append("The old baseline could not be read, so it was not compared.")
     outcomes = [[] if isinstance(result, Failure) else result for result in results]
@@ -155,7 +189,7 @@ def run_check(
         )
     return Check(
         inputs.name,
-        tolerance,
+        criteria,
         comparisons,
         [] if before is None else differences(earlier | before.inputs, asked | now.inputs),
         warnings,
@@ -165,7 +199,7 @@ def run_check(
 
 
 def compare_entries(
-    before: list[Entry], now: list[Entry], tolerance: float
+    before: list[Entry], now: list[Entry], tolerance: float, hold: Collection[str] = ()
 ) -> Iterator[Comparison]:
     unmatched = {entry.key: entry for entry in before}
     for entry in now:
@@ -174,6 +208,8 @@ def compare_entries(
             continue
         old, new = earlier.values, entry.values
         for metric in old | new:
+            if metric in TAILS and metric not in hold:
+                continue
             if metric == OVERLOAD:
                 yield from _overload(entry, old.get(metric), new.get(metric), tolerance)
             elif metric not in new:
@@ -189,6 +225,25 @@ def compare_entries(
     )
 
 
+def compare_exactly(
+    before: list[Entry], now: list[Entry], runs: dict[tuple[str, str], list[JobResult]]
+) -> Iterator[Comparison]:
+    """A metric can move while every request stays, as when the SLO or the GPU count changes."""
+    by_key = {entry.key: entry for entry in before}
+    for entry in now:
+        if (earlier := by_key.get(entry.key)) is None:
+            continue
+        digests: list[Digest] = [run.digest for run in runs.get(entry.key, ()) if run.digest]
+        found = map(Digest.parting_from, digests, earlier.digests or ())
+        partings = tuple((repeat, own) for repeat, own in enumerate(found) if own)
+        moved = tuple(m for m, own in entry.metrics.items() if earlier.metrics.get(m, own) != own)
+        status = Status.CHANGED if partings or moved else Status.SAME
+        if digests or moved:
+            yield Comparison(
+                entry.policy, entry.place, status, EXACT, partings=partings, moved=moved
+            )
+
+
 def judge(
     entry: Entry,
     metric: str,
@@ -200,7 +255,8 @@ def judge(
     """Attainment moves by points: as a share of a value near 0, one request would be a collapse."""
     now = entry.values[metric]
     change = paired_change(before, now, relative=metric != ATTAINMENT)
-    excess, noise = change.mean - margin, _noise(change)
+    gain = -change.mean if metric in TAILS else change.mean
+    excess, noise = gain - margin, _noise(change)
     if is_paired:  # or a loss that strikes only some repeats would widen its own excuse
         noise = min(noise, _unpaired_noise(before, relative=metric != ATTAINMENT))
     noise += _ROUNDING
@@ -263,6 +319,13 @@ def judge_claims(sweep: Sweep, entries: list[Entry], tolerance: float) -> Iterat
             yield replace(comparison, status=status, claim=_wording(claim))
 
 
+def _what_it_lacks(baseline: Baseline | None, criteria: Criteria) -> str:
+    if baseline is None or baseline.version > 1:
+        return ""
+    needs = {"digest of each run for --exact": criteria.exact, "p99 for --hold": criteria.hold}
+    return " and no ".join(what for what, is_needed in needs.items() if is_needed)
+
+
 def _unpaired_noise(before: Sequence[float], relative: bool) -> float:
     """The interval of the difference from an unrelated run of the same thing."""
     values = [value for value in before if not math.isnan(value)]
@@ -302,7 +365,7 @@ def _wording(claim: Claim) -> str:
 
 
 def _list_warnings(
-    now: Baseline, comparisons: list[Comparison], other_numbers: bool, update: bool
+    now: Baseline, comparisons: list[Comparison], other_numbers: bool, update: bool, exact: bool
 ) -> Iterator[str]:
     if other_numbers and update:
         yield "The old baseline has another seed or number of repeats, so it was not compared."
@@ -311,7 +374,7 @@ def _list_warnings(
             f"The run took the baseline's seed ({now.seed}) and repeats ({now.repeats}), so that "
             "repeats pair up. --update adopts the experiment's."
         )
-    if now.repeats == 1:
+    if now.repeats == 1 and not exact:
         yield "One repeat gives no measure of noise, so the tolerance alone decides."
     if unsure := [policy_at(c.policy, c.place) for c in comparisons if c.status is Status.UNSURE]:
         yield (

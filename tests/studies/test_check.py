@@ -226,7 +226,7 @@ def test_update_keeps_the_baseline_from_a_broken_claim_and_a_newer_release(check
     write(flat(20), claims=[{"policy": name, "at_least": 1e9}])
     assert check("--update").status == 1 and Path("base.json").read_text() == good
     write()
-    Path("base.json").write_text(good.replace('"version": 1', '"version": 2', 1))
+    Path("base.json").write_text(good.replace('"version": 2', '"version": 3', 1))
     assert "newer" in check("--update").err
     Path("base.json").write_text(good[:-20])
     assert "could not be read" in check("--update").err
@@ -254,7 +254,8 @@ def test_bad_input_loses_nothing(check, cli):
     for flags in (["--tolerance", "5"], ["--tolerance", "nan"], ["--junit", "base.json"]):
         assert check(*flags).status == 2
     for text, cause in (
-        (good.replace('"version": 1', '"version": 2'), "newer"),
+        (good.replace('"version": 2', '"version": 3'), "newer"),
+        (re.sub(r'"\d+:', '"', good), "not a digest"),
         (good.replace('"repeats": 3', '"repeats": 4'), "has 3 values, not 4"),
         (good[: good.index('"points"')] + '"points": []}', "no values"),
         ("<<<<<<< HEAD\n" + good, "line 1"),
