@@ -223,10 +223,14 @@ def calibrate(
         say("Nothing was written. Add --out FILE or --sts-out FILE to keep the result.")
 
 
+_VLLM_LOOKUP_TOKENS = 5
+
+
 def record(
     target: Target,
     drafter: Annotated[
-        str, Option(help="A drafter's checkpoint, or a small model with the target's vocabulary.")
+        str,
+        Option(help="A drafter's checkpoint, a small model of the target's family, or ngram."),
     ],
     prompts: Annotated[list[str] | None, PROMPTS] = None,
     out: Annotated[
@@ -234,6 +238,12 @@ def record(
     ] = None,
     temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 1.0,
     gamma: GammaOrDrafters = None,
+    prompt_lookup_min: Annotated[
+        int | None, Option(min=1, max=64, help="The shortest match, for ngram [default: 5].")
+    ] = None,
+    prompt_lookup_max: Annotated[
+        int | None, Option(min=1, max=64, help="The longest match, for ngram [default: 5].")
+    ] = None,
     rows: Annotated[int, Option(min=1, help="Stop after the batch that reaches this.")] = 60_000,
     max_new_tokens: MaxNewTokens = 512,
     max_prompt_tokens: MaxPromptTokens = 1024,
@@ -249,12 +259,24 @@ def record(
     _check_out(out)
     if not (temperature == 0 or temperature >= 1e-4):
         raise InputError(f"--temperature: is {temperature}. Give 0 for greedy, or at least 0.0001.")
+    is_lookup = drafter == "ngram"
+    if not is_lookup and (prompt_lookup_min or prompt_lookup_max):
+        raise InputError("--prompt-lookup-min and -max are for --drafter ngram. Remove them.")
+    shortest = prompt_lookup_min or min(
+        _VLLM_LOOKUP_TOKENS, prompt_lookup_max or _VLLM_LOOKUP_TOKENS
+    )
+    longest = prompt_lookup_max or max(_VLLM_LOOKUP_TOKENS, shortest)
+    if shortest > longest:
+        raise InputError(
+            f"--prompt-lookup-min: is above --prompt-lookup-max ({longest}). Lower it."
+        )
     require_torch("recording")
     from dspark_sim.measure.drafters.checkpoint import block_size, read_config
-    from dspark_sim.measure.record import BATCH_FILES, Recording, record_trace
+    from dspark_sim.measure.ngram import Lookup
+    from dspark_sim.measure.record import BATCH_FILES, Recording, record_lookup, record_trace
     from dspark_sim.measure.storage import remove_work_folder
 
-    gamma = block_size(read_config(drafter, "--drafter"), drafter, gamma)
+    gamma = block_size(None if is_lookup else read_config(drafter, "--drafter"), drafter, gamma)
     if max_new_tokens <= gamma:
         raise InputError(f"--max-new-tokens: must be above --gamma ({gamma}). Raise it.")
     recording = Recording(
@@ -273,13 +295,16 @@ def record(
     )
     work_folder = out.with_name(f"{out.name}.work")
     with resumable(work_folder), progress() as update:
-        trace = record_trace(
-            recording,
-            prompt_files(prompts or ()),
-            work_folder,
-            lambda stage, done, wanted: update(f"Rows for the {stage}", done, wanted),
-            warn,
-        )
+
+        def on_rows(stage: str, done: int, wanted: int) -> None:
+            update(f"Rows for the {stage}", done, wanted)
+
+        files = prompt_files(prompts or ())
+        if is_lookup:
+            lookup = Lookup(shortest, longest)
+            trace = record_lookup(recording, lookup, files, work_folder, on_rows, warn)
+        else:
+            trace = record_trace(recording, files, work_folder, on_rows, warn)
     _save_trace(trace, out)
     remove_work_folder(work_folder, BATCH_FILES)
     _print_statistics(trace, str(out))

@@ -22,6 +22,7 @@ from dspark_sim.experiment.ranking import listed as listed
 from dspark_sim.experiment.ranking import major, minor, plain, ranked
 from dspark_sim.experiment.sweep import Point, Sweep
 from dspark_sim.metrics.service import MIN_LIFETIMES, is_short
+from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.log_reader import LogFile
@@ -235,6 +236,26 @@ def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterat
         )
 
 
+def _about_lookup(point: Point, trace_name: str) -> Iterator[str]:
+    """A lookup is free and seldom right, so it must not be mixed up with a model."""
+    drafter, origin = point.variant.policy.drafter, point.variant.trace.provenance
+    was_lookup, label = origin.details.get("drafter") == NGRAM.method, point.variant.label
+    if drafter == NGRAM and origin.model and not was_lookup:
+        yield major(
+            f"The trace '{trace_name}' was not recorded with n-gram lookup, so its drafts come "
+            "free for {}. Record one with `trace record --drafter ngram`.",
+            label,
+        )
+    if drafter and drafter != NGRAM and was_lookup:
+        yield major(
+            f"The trace '{trace_name}' is of n-gram lookup, but a drafter's passes are charged "
+            "for {}. Set `method: ngram`.",
+            label,
+        )
+    if drafter == NGRAM and point.scenario.preset == "sglang":
+        yield "SGLang's NGRAM verifies a tree from a shared trie. A chain of drafts is simulated."
+
+
 def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
     name_of = inputs.name_of
     uncharged: dict[tuple[str, str], list[str]] = {}
@@ -259,14 +280,15 @@ def _about_policies(inputs: Inputs, points: list[Point]) -> Iterator[str]:
             else:
                 text = f"The trace {{}} come from different models ({models[0]} and {models[1]})."
                 yield major(text, pair)
-        if policy.drafter and not policy.drafter.curve(profile):
+        if policy.drafter and policy.drafter.is_uncharged(profile):
             labels = uncharged.setdefault((name_of(profile), policy.drafter.kind), [])
             labels += [variant.label] * (variant.label not in labels)
-        if planner is not profile and not (policy.drafter and policy.drafter.curve(planner)):
+        if planner is not profile and (not policy.drafter or policy.drafter.is_uncharged(planner)):
             text = "The planner profile {} has no draft cost; 0 is assumed."
             yield plain(text, f"'{name_of(planner)}'")
         if policy.sees_outcomes:
             yield minor("{} sees outcomes, so no engine can run it. It is no bound.", variant.label)
+        yield from _about_lookup(point, name_of(trace))
         if policy.k > trace.gamma:
             yield (
                 f"The trace '{name_of(trace)}' does not state its block size, and no row accepts "

@@ -4,9 +4,11 @@ The target writes each response, and the drafter then drafts a block at every to
 work is cut into batches, which are stored as they finish.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dspark_sim.errors import InputError
-from dspark_sim.measure import OnProgress
+from dspark_sim.measure import OnProgress, loading
 from dspark_sim.measure.drafters.draft_model import ConfidenceHead, DraftModel, train_head
 from dspark_sim.measure.loading import Hardware, choose_hardware, public_name, versions
 from dspark_sim.measure.models import Drafter, ModelPair, load_pair
+from dspark_sim.measure.ngram import Lookup, fit_confidence
 from dspark_sim.measure.prompts import (
     STAGES,
     Prompt,
@@ -28,6 +31,7 @@ from dspark_sim.measure.prompts import (
 )
 from dspark_sim.measure.sampling import distribution, draw, uniforms
 from dspark_sim.measure.storage import Arrays, digest, load_arrays, open_work_folder, save_arrays
+from dspark_sim.measure.target import Target
 from dspark_sim.provenance import Provenance
 from dspark_sim.traces.calibration import fit_temperatures, with_temperatures
 from dspark_sim.traces.trace import Trace
@@ -39,6 +43,10 @@ _MAX_FIT_ROWS = 12_000  # for the confidence head, and again for the temperature
 _STARTER_CAVEAT = (
     "Its prompts are the short, model-written ones that come with dspark-sim. Acceptance depends "
     "on the traffic: record with --prompts of your own."
+)
+_LOOKUP_CAVEAT = (
+    "N-gram lookup is accepted as often as responses repeat their prompt or themselves, which "
+    "varies greatly with the traffic. A small model that decodes greedily repeats itself more."
 )
 
 
@@ -120,11 +128,10 @@ def _draft_given_output(
 
 
 @dataclass(frozen=True)
-class BatchRecorder:
+class Recorder(ABC):
     """Each batch has a random stream of its own, so a resumed recording equals an unbroken one."""
 
     recording: Recording
-    pair: ModelPair
     folder: Path
     on_progress: OnProgress
 
@@ -152,6 +159,51 @@ class BatchRecorder:
             if rows_done >= rows:
                 break
         return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+    @abstractmethod
+    def _record(
+        self,
+        stage: str,
+        prompts: Sequence[Prompt],
+        rng: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> Arrays:
+        """`domain` and `length` by response, and the stage's own arrays by row."""
+
+
+@dataclass(frozen=True)
+class LookupRecorder(Recorder):
+    target: Target
+    encode: loading.Encoder
+    lookup: Lookup
+
+    def _record(
+        self,
+        stage: str,
+        prompts: Sequence[Prompt],
+        rng: np.random.Generator,
+        advance: Callable[[float], None],
+    ) -> Arrays:
+        encoded = [self.encode(prompt.text) for prompt in prompts]
+        responses = self.target.generate(
+            encoded, self.recording.max_new_tokens, rng, advance, keep_logits=False
+        )
+        blocks = [
+            self.lookup.blocks(prompt + response.tokens, len(prompt), self.recording.gamma)
+            for prompt, response in zip(encoded, responses, strict=True)
+        ]
+        accepted, match_tokens = map(np.concatenate, zip(*blocks, strict=True))
+        return {
+            "domain": np.array([prompt.domain for prompt in prompts]),
+            "length": np.array([len(response.tokens) for response in responses]),
+            "accepted": accepted,
+            "match_tokens": match_tokens,
+        }
+
+
+@dataclass(frozen=True)
+class BatchRecorder(Recorder):
+    pair: ModelPair
 
     def _record(
         self,
@@ -203,7 +255,7 @@ def _record_stages(
     identity = {"device": pair.target.model.device.type, "prompts": digest(shares)}
     open_work_folder(work_folder, vars(recording) | identity)
 
-    recorder = BatchRecorder(recording, pair, work_folder, on_progress)
+    recorder = BatchRecorder(recording, work_folder, on_progress, pair)
     rows = {}
     for stage in stages:
         rows[stage] = recorder.run_stage(stage, shares[stage])
@@ -247,9 +299,7 @@ def record_trace(
     pair = load_pair(*names, recording.temperature, hardware, recording.thinking)
     _warn_of_limits(recording, pair, warn)
     stages = _record_stages(recording, pair, prompts, work_folder, on_progress, warn)
-    for stage, rows in stages.items():
-        if (found := rows["length"].sum()) < (wanted := recording.rows_for(stage)):
-            warn(f"The prompts ran out at {found:,} of the {wanted:,} rows wanted for the {stage}.")
+    _warn_of_shortfalls(recording, stages, warn)
 
     trace = _as_trace(stages["trace"], recording)
     if pair.has_confidence:
@@ -257,7 +307,51 @@ def record_trace(
         trace = with_temperatures(trace, fit_temperatures(held_out, held_out.visited_rows()))
     else:
         trace = replace(trace, confidence=None)
-    return replace(trace, provenance=_provenance(recording, pair, hardware, prompt_files, stages))
+    details = {"training": list(pair.checkpoint.dspark_sim.runs) if pair.checkpoint else []}
+    origin = _provenance(recording, hardware, prompt_files, stages, _drafter_caveats(pair), details)
+    return replace(trace, provenance=origin)
+
+
+def record_lookup(
+    recording: Recording,
+    lookup: Lookup,
+    prompt_files: Sequence[tuple[str, Path]],
+    work_folder: Path,
+    on_progress: OnProgress,
+    warn: Callable[[str], None],
+) -> Trace:
+    """As `record_trace`, with n-gram lookup for a drafter."""
+    prompts = read_prompt_files(prompt_files or starter_prompt_files())
+    hardware = choose_hardware(recording.device, recording.precision or "auto")
+    tokenizer = loading.load_tokenizer(recording.target, "--target")
+    config = loading.load_config(recording.target, "--target")
+    encode = loading.Encoder(tokenizer, config.vocab_size, recording.thinking)
+    room = loading.context_tokens(config) - recording.max_new_tokens
+    usable = usable_prompts(prompts, encode, min(recording.max_prompt_tokens, room), warn)
+    shares = split_prompts(usable, recording.seed, STAGES[1:])
+    model = loading.load_model(recording.target, "--target", hardware)
+    target = loading.as_target(model, tokenizer, config.vocab_size, recording.temperature)
+    identity = {"device": hardware.device.type, "prompts": digest(shares)}
+    open_work_folder(work_folder, vars(recording) | vars(lookup) | identity)
+
+    recorder = LookupRecorder(recording, work_folder, on_progress, target, encode, lookup)
+    stages = {stage: recorder.run_stage(stage, own) for stage, own in shares.items()}
+    _warn_of_shortfalls(recording, stages, warn)
+    held_out, rows = stages["calibration"], stages["trace"]
+    visited = _as_trace(held_out, recording).visited_rows()
+    by_length = fit_confidence(held_out["accepted"][visited], held_out["match_tokens"][visited])
+    confidence = by_length[rows["match_tokens"]].astype(np.float32)
+    details = vars(lookup) | {"confidence_by_match_tokens": by_length.tolist()}
+    origin = _provenance(recording, hardware, prompt_files, stages, [_LOOKUP_CAVEAT], details)
+    return replace(_as_trace(rows, recording), confidence=confidence, provenance=origin)
+
+
+def _warn_of_shortfalls(
+    recording: Recording, stages: dict[str, Arrays], warn: Callable[[str], None]
+) -> None:
+    for stage, rows in stages.items():
+        if (found := rows["length"].sum()) < (wanted := recording.rows_for(stage)):
+            warn(f"The prompts ran out at {found:,} of the {wanted:,} rows wanted for the {stage}.")
 
 
 def _warn_of_limits(recording: Recording, pair: ModelPair, warn: Callable[[str], None]) -> None:
@@ -281,7 +375,7 @@ def _as_trace(rows: Arrays, recording: Recording) -> Trace:
         )
     return Trace(
         accepted=rows["accepted"].astype(np.int8),
-        confidence=rows["confidence"],
+        confidence=rows.get("confidence"),
         bounds=np.concatenate([[0], np.cumsum(rows["length"])]),
         domains=tuple(rows["domain"].tolist()),
         gamma=recording.gamma,
@@ -291,10 +385,11 @@ def _as_trace(rows: Arrays, recording: Recording) -> Trace:
 
 def _provenance(
     recording: Recording,
-    pair: ModelPair,
     hardware: Hardware,
     prompt_files: Sequence[tuple[str, Path]],
     stages: dict[str, Arrays],
+    caveats: list[str],
+    details: dict[str, Any],
 ) -> Provenance:
     target, drafter = public_name(recording.target), public_name(recording.drafter)
     files = ", ".join(f"{path.stem} ({domain})" for domain, path in prompt_files)
@@ -304,14 +399,14 @@ def _provenance(
         f"{recording.temperature:g}, on prompts from {files or 'the starter set'}.",
         model=target,
         hardware=str(hardware),
-        caveats=_drafter_caveats(pair) + ([] if prompt_files else [_STARTER_CAVEAT]),
+        caveats=caveats + ([] if prompt_files else [_STARTER_CAVEAT]),
         details={
             **vars(recording),
             "target": target,
             "drafter": drafter,
             "device": hardware.device.type,
             "precision": hardware.precision,
-            "training": list(pair.checkpoint.dspark_sim.runs) if pair.checkpoint else [],
+            **details,
             "stages": {
                 stage: {"prompts": len(rows["length"]), "rows": int(rows["length"].sum())}
                 for stage, rows in stages.items()

@@ -13,22 +13,29 @@ class Drafter:
     extra_lookahead: int = 0  # KV slots that it needs beyond one for each draft
     extra_budget: int = 0  # tokens of vLLM's budget that it takes for each request
     reads_next_token: bool = False  # its KV at a position depends on the token after it
+    has_model: bool = True  # a lookup has no weights, no KV and no pass to pay for
 
     def passes(self, drafts: int) -> int:
         return min(drafts, 1) if self.is_parallel else drafts
 
     def lookahead(self, drafts: int) -> int:
         """KV slots that a request holds for it."""
-        return drafts + self.extra_lookahead
+        return drafts + self.extra_lookahead if self.has_model else 0
 
     def tokens_per_pass(self, drafts: int) -> int:
         """For each request."""
-        return self.lookahead(drafts) if self.is_parallel else 1
+        return self.lookahead(drafts) if self.is_parallel and self.has_model else 1
 
     def curve(self, profile: Profile) -> DraftCurve | None:
         """The method's own, or else that of its kind."""
+        if not self.has_model:
+            return None
         own: DraftCurve | None = getattr(profile.draft, self.method, None)
         return own or getattr(profile.draft, self.kind)
+
+    def is_uncharged(self, profile: Profile) -> bool:
+        """Whether it has a cost that the profile lacks."""
+        return self.has_model and self.curve(profile) is None
 
     def catch_up_ms_per_token(self, profile: Profile, drafts: int) -> float:
         """Its time to read a token. Unless stated, that of one more token in its own pass."""
@@ -46,9 +53,11 @@ METHODS = {
         Drafter("mtp", "autoregressive", is_parallel=False, reads_next_token=True),
         Drafter("eagle", "autoregressive", is_parallel=False, reads_next_token=True),
         Drafter("draft_model", "autoregressive", is_parallel=False, extra_budget=1),
+        Drafter("ngram", "block", is_parallel=True, has_model=False),
     )
 }
 BLOCK, AUTOREGRESSIVE = METHODS["dspark"], METHODS["mtp"]
+NGRAM = METHODS["ngram"]
 DRAFTERS = {"block": BLOCK, "autoregressive": AUTOREGRESSIVE}  # the usual one of each kind
 
 

@@ -215,7 +215,7 @@ def _about_assumptions(run: SweepRun, row: int) -> Iterator[str]:
     scenario, policy = point.scenario, point.variant.policy
     if policy.sees_outcomes:
         yield "It sees outcomes, so no engine can run it."
-    if policy.drafter and not policy.drafter.curve(scenario.profile):
+    if policy.drafter and policy.drafter.is_uncharged(scenario.profile):
         yield "Drafting is not charged."
     if is_short(scenario.workload, [outcome.lifetime_s for outcome in repeats]):
         yield "The traffic is too brief to fill the cluster."

@@ -13,8 +13,9 @@ from dspark_sim.studies.tuning.tuner import Advice, Load, Tuning
 
 def opening(tuning: Tuning) -> list[str]:
     source, (chosen_on, measured_on) = tuning.source, tuning.seeds
+    drafter = f"the {source.drafter.kind} drafter" if source.drafter.has_model else "n-gram lookup"
     return [
-        f"Tuned for the {source.drafter.kind} drafter and the trace '{source.trace_name}', "
+        f"Tuned for {drafter} and the trace '{source.trace_name}', "
         f"{source.reason}, with up to {source.trace.gamma} drafts.",
         f"Settings were chosen on seed {chosen_on}. Gains were simulated on seed {measured_on}, "
         "with paired 95% intervals. No engine was run.",
@@ -67,7 +68,7 @@ def break_even(tuning: Tuning, advice: Advice) -> str:
         trials |= {name: own.trial for name, own in loads[0].settings.items()}
         ends = (f"{trial.mean('duration_s'):,.1f} s with {name}" for name, trial in trials.items())
         text += f" The last request ends after {', '.join(ends)}."
-    if not tuning.source.drafter.curve(loads[0].plain.point.scenario.profile):
+    if tuning.source.drafter.is_uncharged(loads[0].plain.point.scenario.profile):
         text += (
             f" But the profile has no {tuning.source.drafter.kind} draft cost, so the true "
             "load cannot be given: it may be lower, and these gains are upper bounds."

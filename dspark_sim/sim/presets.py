@@ -65,6 +65,11 @@ def refusal(scenario: Scenario) -> str | None:
                 f"{hardware}. Use a `fixed` policy, or a Hopper or data-centre Blackwell GPU."
             )
     if scenario.preset == "sglang" and drafter:
+        if drafter.method == "ngram" and scenario.dp_ranks > 1:
+            return (
+                "SGLang refuses n-gram lookup with data-parallel attention. Use one rank, or "
+                "`preset: vllm`."
+            )
         if isinstance(policy, Ema) and drafter.method not in ("mtp", "eagle"):
             return (
                 f"SGLang's --speculative-adaptive serves only EAGLE and MTP, not {drafter.method}. "

@@ -120,7 +120,7 @@ class Scenario:
         """SGLang's delay of admissions under a block drafter, which gathers prefills."""
         drafter, cap = self.policy.drafter, self.max_num_seqs
         is_delayed = self.preset == "sglang" and self.prefill == "first" and not self.prefill_pool
-        if is_delayed and drafter and drafter.is_parallel and cap >= 8:
+        if is_delayed and drafter and drafter.is_parallel and drafter.has_model and cap >= 8:
             return min(4, max(2, (cap + 5) // 6))
         return 1
 

@@ -14,7 +14,16 @@ from dspark_sim.experiment.sweep import expand
 from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.fixed import Fixed, Mtp
 from dspark_sim.profiles.drafters import BLOCK, METHODS
-from tests.builders import FLAT, PER_TOKEN, experiment, only_row, scenario, simulate, times_ms
+from tests.builders import (
+    FLAT,
+    PER_TOKEN,
+    constant_trace,
+    experiment,
+    only_row,
+    scenario,
+    simulate,
+    times_ms,
+)
 
 POLICIES = [{"type": "none"}, {"type": "fixed"}]
 
@@ -46,6 +55,38 @@ def test_each_preset_has_its_engines_defaults():
 def test_vllms_limits_follow_the_gpu(hardware, limits):
     run, _ = scenarios(FLAT | {"provenance": {"hardware": hardware}}, engine={"preset": "vllm"})
     assert (run.max_num_seqs, run.max_num_batched_tokens) == limits
+
+
+def test_a_lookup_costs_nothing_but_its_drafts_are_verified():
+    """Every lookup misses. A prompt of 8 takes 8 ms, and each later token 1 + 3."""
+    profile = PER_TOKEN | {"draft": {"block": {"requests": [1, 8], "ms": [5, 9], "kv_share": 0.5}}}
+    lookup, missing = Fixed(3, METHODS["ngram"]), constant_trace(accepted=0)
+    assert times_ms([(0, 8, 3)], profile, missing, policy=lookup) == [(8, 16)]
+
+    policies = [{"type": "fixed", "method": method} for method in ("dspark", "ngram")]
+    settings = {"policies": policies, "profile": profile | {"kv_tokens": 800}}
+    block, ngram = scenarios(**settings, engine={"max_num_batched_tokens": 64})
+    limits = [(s.kv_tokens, s.engine.lookahead, s.engine.max_seqs) for s in (block, ngram)]
+    assert limits == [(400, 4, 16), (800, 0, 64)]
+    under_sglang = scenarios(**settings, engine={"preset": "sglang"})
+    assert [(s.max_num_seqs, s.engine.min_free_slots) for s in under_sglang] == [(48, 4), (48, 1)]
+    with pytest.raises(InputError, match="refuses n-gram lookup with data-parallel"):
+        scenarios(**settings, engine={"preset": "sglang"}, cluster={"dp_ranks": 2})
+
+
+@pytest.mark.parametrize(
+    ("method", "trace", "warning"),
+    [
+        ("ngram", "smollm2-ngram", None),
+        ("ngram", "smollm2-dspark", "not recorded with n-gram lookup"),
+        ("dspark", "smollm2-ngram", "Set `method: ngram`"),
+    ],
+)
+def test_a_lookup_is_not_mixed_up_with_a_model(method, trace, warning):
+    policies = [{"type": kind, "method": method, "trace": trace} for kind in ("fixed", "dspark")]
+    text = " ".join(simulate(policies=policies).warnings)
+    assert ("no block draft cost" in text) == (method != "ngram")
+    assert warning in text if warning else "The trace 'smollm2-ngram' is of" not in text
 
 
 def test_sglangs_defaults_are_totals_over_its_ranks():

@@ -13,6 +13,7 @@ from dspark_sim.policies.fixed import NoSpeculation, fixed_length
 from dspark_sim.profiles.drafters import METHODS
 from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.estimate.estimator import estimate_profile
+from dspark_sim.provenance import Provenance
 from dspark_sim.sim.scenario import PrefillPool
 from dspark_sim.studies.tuning.commands import serving_commands
 from dspark_sim.studies.tuning.served import ServingOptions
@@ -39,6 +40,17 @@ def words(command):
 
 def flags(command):
     return dict(pairwise([*words(command), ""]))
+
+
+def test_a_lookup_starts_in_vllm_as_it_was_recorded_and_untrimmed():
+    lookup = {"prompt_lookup_min": 2, "prompt_lookup_max": 4}
+    trace = replace(constant_trace(), provenance=Provenance(details=lookup))
+    vllm, sglang = serving_commands(deployed(fixed("ngram"), trace=trace))
+    config = json.loads(flags(vllm)["--speculative-config"])
+    assert config == {"method": "ngram", "num_speculative_tokens": 3} | lookup
+    assert "tree" in sglang.refusal and not vllm.notes
+    for command in serving_commands(deployed(Dspark(4, METHODS["ngram"]))):
+        assert "verifies every draft" in command.refusal
 
 
 def test_whole_commands_for_dspark_by_confidence():

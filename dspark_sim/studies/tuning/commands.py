@@ -14,6 +14,7 @@ from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.engines import Sglang, Vllm
 from dspark_sim.policies.fixed import Fixed, NoSpeculation
+from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.sglang_tables import AdditiveTable, SpsTable, export_table, export_warnings
 from dspark_sim.sim.presets import Preset, refusal, with_preset
 from dspark_sim.sim.scenario import Scenario
@@ -90,6 +91,8 @@ def _common_refusal(scenario: Scenario) -> str:
         return f"it has no setting for a policy of type {policy.type_name}."
     if isinstance(policy, _BY_CONFIDENCE) and policy.drafter and not policy.drafter.is_parallel:
         return "it schedules a block drafter by confidence, and this one is autoregressive."
+    if isinstance(policy, _BY_CONFIDENCE) and policy.drafter == NGRAM:
+        return "it verifies every draft of an n-gram lookup. Use a `fixed` policy."
     return ""
 
 
@@ -108,6 +111,8 @@ def _sglang_refusal(scenario: Scenario, served: Served) -> str:
     policy = scenario.policy
     if isinstance(policy, ByBatchSize):
         return "it has no fixed length for each batch size."
+    if policy.drafter == NGRAM:
+        return "its NGRAM verifies a tree from a shared trie, which is not what was simulated."
     if policy.drafter and policy.drafter.method not in _SGLANG_ALGORITHMS:
         return f"it has no algorithm that drafts as `{policy.drafter.method}` does."
     if not policy.drafter or not isinstance(policy, _BY_CONFIDENCE):
@@ -158,15 +163,26 @@ def _speculative_config(scenario: Scenario, served: Served) -> dict[str, object]
         "method": policy.drafter.method + _eagle_version(scenario, served),
         "num_speculative_tokens": policy.k,
         "model": served.drafter,
-        "draft_sample_method": not served.is_greedy and "probabilistic",
+        "draft_sample_method": policy.drafter.has_model
+        and not served.is_greedy
+        and "probabilistic",
         "num_speculative_tokens_per_batch_size": isinstance(policy, ByBatchSize)
         and policy.schedule,
         "enable_adaptive_verification": isinstance(policy, _BY_CONFIDENCE),
     }
+    if policy.drafter == NGRAM:
+        config |= _recorded_lookup(scenario)
     return {key: value for key, value in config.items() if value}
 
 
+def _recorded_lookup(scenario: Scenario) -> dict[str, int]:
+    details, keys = scenario.trace.provenance.details, ("prompt_lookup_min", "prompt_lookup_max")
+    return {key: value for key in keys if isinstance(value := details.get(key), int)}
+
+
 def _vllm_notes(scenario: Scenario, served: Served) -> Iterator[str]:
+    if scenario.policy.drafter == NGRAM and not _recorded_lookup(scenario):
+        yield "The trace does not say how many tokens were matched, so vLLM's default of 5 holds."
     if 1 < served.ep < (gpus := scenario.profile.gpus * scenario.dp_ranks):
         yield f"vLLM spreads the experts over all {gpus} GPUs, but the profile is for {served.ep}."
     if isinstance(scenario.policy, _BY_CONFIDENCE):

@@ -169,6 +169,8 @@ class Chooser:
         return variant if trial.score > best_fixed.score else None
 
     def _why_no_scheduler(self) -> str:
+        if not self.source.drafter.has_model:
+            return "n-gram lookup gives them no confidences, so every draft is verified."
         if not self.source.drafter.is_parallel:
             return "they schedule a block drafter, and this one is autoregressive."
         if self.source.trace.confidence is None:

@@ -111,7 +111,7 @@ def _architecture(*references: str | None) -> Architecture | None:
 def _drafter(
     scenario: Scenario, options: ServingOptions, model: str | None, names: str, lacks_mtp: bool
 ) -> tuple[str | None, list[str]]:
-    if scenario.policy.drafter is None:
+    if scenario.policy.drafter is None or not scenario.policy.drafter.has_model:
         return None, []
     if options.drafter:
         return (None if options.drafter == model else options.drafter), []
