@@ -42,6 +42,14 @@ def test_smollm2_pair(cli):
     assert set(text.to_numpy().ravel()) == {"math", "code", "chat"}
 
 
+def test_the_lookups_trace_is_calibrated_and_pays_most_on_edits(cli):
+    stats = json.loads(cli("trace", "inspect", "smollm2-ngram", "--json").out)
+    assert stats["provenance"]["kind"] == "measured"
+    assert min(stats["auc"]) >= 0.85 and max(stats["ece"]) <= 0.02
+    first = {name: own["survival"][0] for name, own in stats["domains"].items()}
+    assert first["edit"] > first["code"] > first["chat"]
+
+
 def test_the_trained_drafters_traces(cli):
     names = [f"smollm2-{kind}" for kind in ("dspark", "dflash", "mtp")]
     dspark, dflash, mtp = (json.loads(cli("trace", "inspect", n, "--json").out) for n in names)

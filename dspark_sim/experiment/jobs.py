@@ -13,6 +13,7 @@ from dspark_sim.metrics.service import (
     Service,
     Slo,
     lifetime_s,
+    measured_places,
     miss_causes,
     overload_score,
     service,
@@ -140,5 +141,5 @@ def _simulate(job: Job) -> JobResult:
         _timeline_table(timeline, scenario) if timeline else None,
         records.step_statistics,
         shortfalls=shortfalls(served, workload, job.slos) if job.shortfalls else [],
-        digest=digest_of(records, workload.measured) if job.digest else None,
+        digest=digest_of(records, measured_places(records, workload)) if job.digest else None,
     )

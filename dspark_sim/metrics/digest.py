@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspark_sim.metrics.service import Flags
 from dspark_sim.sim.cluster import Records
 from dspark_sim.sim.state import NONE
 
@@ -18,8 +19,8 @@ DIGEST_PATTERN = r"\d{1,12}:[0-9a-f]{16}:([A-Za-z0-9+/]{2})*"
 
 _FIELDS = (
     *("due_ns", "sent_ns", "queue_ns", "first_token_ns", "longest_gap_ns", "finish_ns"),
-    *("input_tokens", "output_tokens", "generated", "cached_tokens", "preemptions"),
-    *("rank", "request_class", "rejected", "queue_full", "timed_out"),
+    *("input_tokens", "output_tokens", "generated", "cached_tokens", "host_tokens"),
+    *("preemptions", "session", "rank", "request_class", "rejected", "queue_full", "timed_out"),
 )
 _COUNTS = ("output_tokens", "rounds", "round_output_tokens", "verified_tokens", "rejected_drafts")
 _MAX_CHECKPOINTS = 64
@@ -27,7 +28,7 @@ _CHECKPOINT_CHARACTERS = 2  # they only locate: the hash of the whole decides
 
 
 class Departure(NamedTuple):
-    request: int  # in the order of sending, from the first that is measured
+    request: int  # among the measured, in the order of sending; NONE if it is not measured
     finish_ns: int
 
 
@@ -57,12 +58,14 @@ class Digest:
         return Parting(same, within, self.edges.get(same - 1), self.edges.get(same), other_count)
 
 
-def digest_of(records: Records, measured: slice) -> Digest:
+def digest_of(records: Records, measured: slice | Flags) -> Digest:
     """It covers the warm-up too, but no request that was still under way at the end."""
     finish_ns = records.requests["finish_ns"]
     end_ns = finish_ns[measured].max(initial=records.window_ns[1])
     left = np.flatnonzero((finish_ns != NONE) & (finish_ns <= end_ns))
     order = left[np.argsort(finish_ns[left], kind="stable")]
+    labels = np.full(len(finish_ns), NONE)
+    labels[measured] = np.arange(len(labels[measured]))
     running, checkpoints, edges, start = hashlib.sha256(), "", {}, 0
     for end in _stretch_ends(len(order)):
         numbers = order[start:end]
@@ -71,9 +74,7 @@ def digest_of(records: Records, measured: slice) -> Digest:
         running.update(rows.astype("<i8").tobytes())
         checkpoints += base64.b64encode(running.digest()).decode()[:_CHECKPOINT_CHARACTERS]
         for place in (start, end - 1):
-            edges[place] = Departure(
-                int(order[place]) - measured.start, int(finish_ns[order[place]])
-            )
+            edges[place] = Departure(int(labels[order[place]]), int(finish_ns[order[place]]))
         start = end
     counts = [f"{records.window_counts[name]:.10g}" for name in _COUNTS]
     running.update(" ".join([*map(str, records.window_ns), *counts]).encode())

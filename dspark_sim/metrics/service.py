@@ -79,11 +79,15 @@ def limits_ttft(slos: Sequence[Slo | None]) -> bool:
     return any(slo and (slo.ttft_ms or slo.e2e_ms or slo.deadline_s) for slo in slos)
 
 
-def measured_requests(records: Records, workload: Workload) -> NDArray[Any]:
+def measured_places(records: Records, workload: Workload) -> slice | Flags:
     if workload.sessions is None:
-        return records.requests[workload.measured]
+        return workload.measured
     session, measured = records.requests["session"], workload.measured
-    return np.asarray(records.requests[(session >= measured.start) & (session < measured.stop)])
+    return np.asarray((session >= measured.start) & (session < measured.stop))
+
+
+def measured_requests(records: Records, workload: Workload) -> NDArray[Any]:
+    return np.asarray(records.requests[measured_places(records, workload)])
 
 
 def service(records: Records, workload: Workload, slos: Sequence[Slo | None] = (None,)) -> Service:

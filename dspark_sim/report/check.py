@@ -173,7 +173,7 @@ def _where(parting: Parting) -> str:
 
 
 def _request(departure: Departure) -> str:
-    return "a warm-up request" if departure.request < 0 else f"request {departure.request}"
+    return "an unmeasured request" if departure.request < 0 else f"request {departure.request}"
 
 
 def _seconds(departure: Departure) -> str:

@@ -272,7 +272,9 @@ def _engine(benchmark: Benchmark, given: Assumptions) -> Engine:
 
 def _drafter(place: str, benchmark: Benchmark, given: Assumptions) -> Drafter:
     method = benchmark.setting("method") or ""
-    stated = (drafter for name, drafter in _METHODS.items() if name in str(method))
+    stated = (
+        drafter for name, drafter in _METHODS.items() if name in str(method) and drafter.has_model
+    )
     if drafter := given.drafter or next(stated, None):
         return drafter
     raise InputError(
