@@ -63,7 +63,7 @@ def test_a_lookup_costs_nothing_but_its_drafts_are_verified():
     lookup, missing = Fixed(3, METHODS["ngram"]), constant_trace(accepted=0)
     assert times_ms([(0, 8, 3)], profile, missing, policy=lookup) == [(8, 16)]
 
-    policies = [{"type": "fixed", "method": method} for method in ("dspark", "ngram")]
+    policies = [{"type": "fixed", "method": ["dspark", "ngram"]}]
     settings = {"policies": policies, "profile": profile | {"kv_tokens": 800}}
     block, ngram = scenarios(**settings, engine={"max_num_batched_tokens": 64})
     limits = [(s.kv_tokens, s.engine.lookahead, s.engine.max_seqs) for s in (block, ngram)]
