@@ -22,7 +22,7 @@ from dspark_sim.profiles.estimate.deployment import Deployment
 from dspark_sim.profiles.estimate.estimator import estimate_profile
 from dspark_sim.profiles.files import read_profile
 from dspark_sim.report.check import describe_comparison
-from dspark_sim.studies.check import run_check
+from dspark_sim.studies.check import Criteria, run_check
 from dspark_sim.studies.fit import runs as fit_runs
 from dspark_sim.studies.fit.fitting import terms_for, weighted_errors
 from dspark_sim.studies.fit.reading import Assumptions, to_runs
@@ -86,7 +86,7 @@ def run_sessions(path):
 def run_studies(path):
     if not is_tiny(sweep := expand(open_experiment(path))):
         return
-    check = run_check(sweep.inputs, Path("baseline.json"), True, 0.01, Runner(1))
+    check = run_check(sweep.inputs, Path("baseline.json"), True, Criteria(0.01), Runner(1))
     check.raise_if_any_failed()
     list(map(describe_comparison, check.comparisons))
     if sweep.inputs.settings.plan.max_replicas <= 128:
@@ -130,7 +130,7 @@ def start_fit(path):
 
 def compare_with(path):
     inputs = open_experiment(TINY | {"slo": seeds.SLO, "repeats": 2})
-    check = run_check(inputs, path, not path.exists(), 0.01, Runner(1))
+    check = run_check(inputs, path, not path.exists(), Criteria(0.01, exact=True), Runner(1))
     return [*map(describe_comparison, check.comparisons), *map(str, check.differences)]
 
 
