@@ -90,7 +90,7 @@ def time_figure(advice: Advice) -> Figure:
         shares.plot(middle, window.attainment, "o", markersize=9, fillstyle="none", color="black")
     for axes in fleets:
         edges = np.array([0, *(hour.end_s for hour in advice.hours)]) / unit_s
-        axes.stairs([hour.gpus for hour in advice.hours], edges, baseline=None, linewidth=1.5)
+        axes.stairs([hour.gpus for hour in advice.hours], edges, baseline=None, lw=1.5, zorder=3)
         axes.axhline(trial.gpus, color=MUTED, linewidth=0.8)
         axes.set_ylabel("GPUs needed")
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
@@ -146,7 +146,7 @@ def attainment_figure(run: PlanRun) -> Figure:
     if (classes := sum(map(bool, settings.slos))) > len(targets):
         key += f" Only the first {len(targets)} of {classes} classes are drawn."
     if settings.prunes and settings.deployments:  # too many to name
-        kept = {k: f for k, f in inputs.files.items() if f.name not in inputs.deployments}
+        kept = {k: f for k, f in inputs.files.items() if f.content.provenance.kind != "estimated"}
         inputs, key = replace(inputs, files=kept), f"Profiles: estimated. {key}"
     frame(figure, inputs, styles, key, len(panels))
     return figure

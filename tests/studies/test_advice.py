@@ -194,3 +194,9 @@ def test_tune_follows_a_batch_as_it_empties(cli):
     config = yaml.safe_load(Path("out/vllm-schedule.json").read_text())
     schedule = config["num_speculative_tokens_per_batch_size"]
     assert (schedule[0][2], schedule[-1][2]) == (4, 1)
+
+
+def test_a_fitted_profile_is_priced_by_its_gpu():
+    fitted = PER_TOKEN | {"provenance": {"kind": "fitted", "hardware": "1 × A100-SXM4-80GB"}}
+    found = plan(fitted, plan=QUICK | {"price_per_gpu_hour": {"h100": 3, "a100": 2}})
+    assert found.table.cost_per_hour.tolist() == [10]

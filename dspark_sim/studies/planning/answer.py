@@ -19,8 +19,8 @@ def recommendation(advice: Advice) -> list[str]:
     """The first sentence is the answer."""
     winner, lines = advice.winner, []
     if winner.case.by_fleet:
-        lines += [_buy(advice), *_comparisons(advice), *_ranges(advice)]
-        lines += [*filter(None, [describe_peak(winner)]), *_about_hours(advice)]
+        lines += [_buy(advice), *filter(None, [describe_peak(winner)])]
+        lines += [*_comparisons(advice), *_ranges(advice), *_about_hours(advice)]
         lines += map(_describe_break_even, advice.break_evens)
     elif len(advice.verdicts) > 1:
         lines.append(f"For its cost, {winner.case.label} takes the most load.")

@@ -121,7 +121,7 @@ def run_plan(choices: Choices, runner: Runner, report: Report, folder: Path) -> 
     advised = [line for own in advice for line in recommendation(own)]
     if not advice:
         advised = what_to_relax(verdicts)
-    described = [] if settings.prunes and advice else verdicts
+    described = [own for own in verdicts if not (settings.prunes and own.chosen)]
     commands, files = next_steps(advice[0].winner, folder) if len(advice) == 1 else ("", {})
     hours = [traffic_of(own.winner) | hour._asdict() for own in advice for hour in own.hours]
     plan = Plan(

@@ -5,6 +5,7 @@ Searches are generators: they yield jobs and are sent the outcomes, so many can 
 
 import math
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dspark_sim.errors import suggest
+from dspark_sim.errors import InputError, suggest
 from dspark_sim.experiment.comparison import HELD_BACK_SHARE, is_overloaded, mean_metrics
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.grid import Values, as_cell, describe
@@ -27,6 +28,7 @@ from dspark_sim.metrics.intervals import half_width
 from dspark_sim.metrics.service import is_short, limits_ttft
 from dspark_sim.metrics.shortfall import Window
 from dspark_sim.metrics.summary import Metrics
+from dspark_sim.profiles.estimate.gpus import find_gpu
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.planning.bounds import Bound, bound
 from dspark_sim.studies.planning.sensitivity import Perturbation
@@ -349,6 +351,13 @@ def fleet_text(trial: Trial) -> str:
     return f"{counted(trial.gpus, 'GPU')} ({shape})"
 
 
+def _runs_on(profile: Profile, gpu: str) -> bool:
+    """By its provenance, which a fit keeps from the estimate that it starts from."""
+    with suppress(InputError):
+        gpu = find_gpu(gpu).name
+    return (profile.provenance.hardware or "").lower().endswith(f" × {gpu.lower()}")
+
+
 def _price(case: Case, profile: Profile, name: str) -> float:
     prices = case.inputs.settings.plan.price_per_gpu_hour
     if not isinstance(prices, dict):
@@ -361,6 +370,7 @@ def _price(case: Case, profile: Profile, name: str) -> float:
     else:  # a policy's own profile is taken to run on the experiment's GPUs
         kind, is_own = "profile", profile is case.variant.profile
         own = [prices[key] for key in prices if is_own and key == case.values["profile"]]
+        own += [prices[key] for key in prices if _runs_on(profile, key)]
     if not own:
         cause = f"has no price for the {kind} '{name}'. Add one. {suggest(name, prices)}"
         raise case.inputs.document.error(("plan", "price_per_gpu_hour"), cause)
