@@ -79,6 +79,17 @@ class SessionSettings(SessionOptions):
     first_input_tokens: LengthSetting | None = None
     """What the first turn adds, in place of `input_tokens`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_generated(cls, data: Any) -> Any:
+        """The keys that generate sessions may also stand together under `generated`."""
+        if not isinstance(data, dict) or not isinstance(data.get("generated"), dict):
+            return data
+        others = {key: value for key, value in data.items() if key != "generated"}
+        if twice := sorted(map(str, others.keys() & data["generated"].keys())):
+            raise invalid("is also set under `generated`. Remove one.", twice[0])
+        return others | data["generated"]
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.file or self.turns):

@@ -7,6 +7,7 @@ import pytest
 
 import dspark_sim
 from dspark_sim.errors import InputError
+from dspark_sim.experiment.settings import SessionSettings
 from dspark_sim.limits import MAX_SUBAGENT_LEVELS
 from dspark_sim.workloads.session_reader import SessionOptions, read_sessions
 from tests.builders import experiment
@@ -130,3 +131,8 @@ def test_a_bad_call_is_refused_with_its_place(entry, message):
 def test_a_bad_row_is_refused_with_its_line(row, column):
     with pytest.raises(InputError, match=rf"log\.csv, line 3: `{column}`"):
         read(table(f"session_id,input_tokens,output_tokens,think_s\na,5,1,0\n{row}\n"))
+
+
+def test_the_keys_of_generated_sessions_may_stand_under_generated():
+    nested = {"generated": {"turns": 3, "think_s": 2}, "count": 4}
+    assert SessionSettings.model_validate(nested) == SessionSettings(turns=3, think_s=2, count=4)
