@@ -25,6 +25,8 @@ engine:
   block_size: 64
   host_kv_tokens: [0, 4000000]
   host_kv_ms_per_token: 0.00288
+cluster:
+  router: session-affine # for `plan`, which adds replicas
 policies:
   - {type: none}
   - {type: fixed, k: [3, 7]}

@@ -34,7 +34,10 @@ def plan(
     kv: Annotated[str | None, _text("TYPE", "The KV's type [default: auto].")] = None,
     engine: Annotated[str | None, _text("NAME", "Such as sglang [default: vllm].")] = None,
     arrivals: Annotated[str | None, _text("FILE", "A log of requests to replay.")] = None,
-    rate: Annotated[float | None, Option(help="Requests a second, in place of a log.")] = None,
+    sessions: Annotated[str | None, _text("PATH", "A file or folder of sessions.")] = None,
+    concurrency: Annotated[int | None, Option(help="Sessions in progress.")] = None,
+    host_kv_tokens: Annotated[int | None, Option(help="Cached in a replica's host memory.")] = None,
+    rate: Annotated[float | None, Option(help="Requests or sessions a second.")] = None,
     requests: Annotated[
         int | None, Option(help="How many to measure. Alone, an offline batch of that size.")
     ] = None,

@@ -28,7 +28,7 @@ from dspark_sim.sim.timeline import Timeline
 from dspark_sim.workloads.traffic import NS_PER_S
 
 DETAIL: dict[str, Any] = {"detail": True}  # marks a field that is neither keyed nor stored
-_MANY_REQUESTS = 200_000
+_MANY_REQUESTS, _MANY_SESSIONS = 200_000, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,8 @@ def attempt(job: Job) -> JobResult | Failure:
     finally:
         # A cluster is a cycle, and its arrays must not pile up. Young objects are cheap to collect.
         workload = job.scenario.workload
-        gc.collect(2 if workload.sessions or workload.total_requests > _MANY_REQUESTS else 1)
+        many = _MANY_SESSIONS if workload.sessions else _MANY_REQUESTS
+        gc.collect(2 if workload.total_requests > many else 1)
 
 
 def _request_table(served: Service, scenario: Scenario) -> pd.DataFrame:

@@ -222,9 +222,9 @@ def marker_key(rows: pd.DataFrame, with_beaten: bool = True, is_brief: bool = Fa
     return [line for line, applies in lines.items() if applies]
 
 
-def load_title(load_axis: str, rows: pd.DataFrame) -> str:
+def load_title(load_axis: str, of_sessions: bool) -> str:
     title = LOAD_TITLES[load_axis]
-    return title.replace("requests", "sessions") if "sessions" in rows else title
+    return title.replace("requests", "sessions") if of_sessions else title
 
 
 def load_ticks(axes: Axes, loads: "pd.Series[float]", load_axis: str) -> None:

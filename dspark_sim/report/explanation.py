@@ -149,7 +149,7 @@ def _best_fixed_figure(panel: Panel, styles: Styles) -> Figure:
     gain = found[column].mask(found["overloaded"] | found["reference_overloaded"])
     gains.axhline(0, color=COLOURS[0], linewidth=1.2)
     gains.errorbar(loads, gain, found[f"{column}_ci95"].fillna(0), elinewidth=0.7, **style)
-    gains.set(xlabel=load_title(panel.load_axis, panel.baseline.rows))
+    gains.set(xlabel=load_title(panel.load_axis, "sessions" in panel.baseline.rows))
     gains.set_ylabel(f"Gain in\n{METRIC_NAMES[panel.deciding_metric]}")
     gains.yaxis.set_major_formatter(lambda value, _: f"{100 * value:z.4g}%".replace("-", "−"))
     gains.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

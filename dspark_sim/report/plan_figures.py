@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dspark_sim.experiment.grid import describe
-from dspark_sim.report.curves import LOAD_TITLES, MAX_PANELS, frame
+from dspark_sim.report.curves import MAX_PANELS, frame, load_title
 from dspark_sim.report.fonts import wrapped
 from dspark_sim.report.style import (
     ACCENT,
@@ -136,7 +136,8 @@ def attainment_figure(run: PlanRun) -> Figure:
                 axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             kind = settings.workload.classes[number].name if settings.workload.classes else ""
             axes.set_title(wrapped(", ".join(filter(None, [title, kind]))))
-            axes.set(xlabel="GPUs" if by_fleet else LOAD_TITLES[load_key], ylim=(-0.03, 1.1))
+            load = load_title(load_key, bool(settings.workload.sessions))
+            axes.set(xlabel="GPUs" if by_fleet else load, ylim=(-0.03, 1.1))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         row[0].set_ylabel("Requests that meet the SLO")
     key = (

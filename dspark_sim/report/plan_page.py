@@ -63,7 +63,8 @@ def _assumptions(run: PlanRun) -> Iterator[tuple[str, str]]:
             yield "SLO", name + describe(slo.model_dump(exclude_none=True))
     point = case.point(case.stated)
     load = {key: value for key, value in point.load.items() if value}
-    yield "Traffic", f"{describe(load)}, over {point.scenario.workload.requests:,} requests"
+    unit = "sessions" if settings.workload.sessions else "requests"
+    yield "Traffic", f"{describe(load)}, over {point.scenario.workload.requests:,} {unit}"
     if prices := settings.plan.price_per_gpu_hour:
         each = describe(prices) if isinstance(prices, dict) else f"{prices:g}"
         yield "Prices", f"{each} for a GPU and an hour"

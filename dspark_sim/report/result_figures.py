@@ -106,9 +106,8 @@ def frontier_key(run: SweepRun) -> list[str]:
     rows, featured = _plotted_rows(panels), _featured_labels(panels)
     key = _bars_key(run) if len(rows) else []
     if rows["on_frontier"].any():
-        key.append(
-            f"Small numbers: {load_title(run.sweep.load_axis, run.results.summary).lower()}."
-        )
+        load = load_title(run.sweep.load_axis, "sessions" in run.results.summary)
+        key.append(f"Small numbers: {load.lower()}.")
     if any(map(gain_arrows, panels)):
         whose = f" of {featured.pop()}" if len(featured) == 1 else ""
         key.append(f"Arrows: gain{whose} over the baseline.")
@@ -129,7 +128,7 @@ def load_figure(run: SweepRun) -> Figure:
             for curve in panel.curves:
                 style = styles[curve.variant.label]
                 draw_points(axes, curve.rows, load_axis, metric, is_steady(curve.rows), style)
-            axes.set(xlabel=load_title(load_axis, run.results.summary), ylabel=title)
+            axes.set(xlabel=load_title(load_axis, "sessions" in run.results.summary), ylabel=title)
             y_from_zero(axes)
             load_ticks(axes, panel.baseline.rows[load_axis], load_axis)
             is_share = metric == "wasted_fraction"

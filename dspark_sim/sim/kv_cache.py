@@ -79,14 +79,17 @@ def take_prefix(rank: Rank, engine: Engine, request: Request, hit: Hit, now_ns: 
     if not request.preemptions:
         request.cached_tokens, request.host_tokens = hit.tokens, hit.host_tokens
         request.recomputed_tokens = _hit_tokens(rank, engine, request, _COMPUTED) - hit.tokens
-    while request.kv_blocks * engine.block_size < hit.tokens - hit.host_tokens:
-        _use(rank, _find(rank, GPU, _prefix(cache, request, request.shared_segments)))
-        request.shared_segments += 1
-        request.kv_blocks += cache.segment_blocks
+    on_gpu = (hit.tokens - hit.host_tokens + cache.segment_tokens - 1) // cache.segment_tokens
+    request.shared_segments, request.kv_blocks = on_gpu, on_gpu * cache.segment_blocks
+    if on_gpu:
+        copy = request.last_shared = _find(rank, GPU, _prefix(cache, request, on_gpu - 1))
+        for _ in range(on_gpu):
+            _use(rank, copy)
+            copy = cache.segments[copy].previous
     if hit.host_tokens:
         last = (hit.tokens - 1) // cache.segment_tokens
         for place in range(last, request.shared_segments - 1, -1):
-            _keep_on_host(rank, _prefix(cache, request, place))
+            _keep_on_host(rank, _prefix(cache, request, place), NONE)
         load_ns = hit.host_tokens * cache.host.load_ns_per_token + 0.5
         start_ns = max(now_ns, rank.own.link_free_ns)  # one load at a time
         request.loaded_ns = start_ns + int(min(load_ns, NEVER_NS // 2 - start_ns))
@@ -104,7 +107,9 @@ def cache_segments(rank: Rank, request: Request, tokens: int) -> None:
         prefix = _prefix(cache, request, request.shared_segments)
         copy = _find(rank, GPU, prefix)
         if copy == NONE:
-            cache.segments[_add(rank, GPU, prefix)].users = 1
+            copy = _add(rank, GPU, prefix)
+            segment = cache.segments[copy]
+            segment.users, segment.previous, segment.host_copy = 1, request.last_shared, NONE
             cache.was_computed[prefix] = True
             on_host = _find(rank, HOST, prefix)
             if on_host != NONE and not cache.host.writes_through:
@@ -112,6 +117,7 @@ def cache_segments(rank: Rank, request: Request, tokens: int) -> None:
         else:  # another request computed it meanwhile
             rank.own.free_blocks += cache.segment_blocks
             _use(rank, copy)
+        request.last_shared = copy
         request.shared_segments += 1
 
 
@@ -123,14 +129,14 @@ def release_blocks(rank: Rank, request: Request) -> None:
         is_prompt = request.shared_segments * cache.segment_tokens <= request.input_tokens
         request.shared_segments -= 1
         request.kv_blocks -= cache.segment_blocks
-        prefix = _prefix(cache, request, request.shared_segments)
-        copy = _find(rank, GPU, prefix)
-        cache.segments[copy].users -= 1
-        if not cache.segments[copy].users:
-            _join_idle_list(cache, copy)
+        segment = cache.segments[request.last_shared]
+        segment.users -= 1
+        if not segment.users:
+            _join_idle_list(cache, request.last_shared)
             rank.own.free_blocks += cache.segment_blocks
         if cache.host.writes_through and (is_prompt or cache.host.writes_output):
-            _keep_on_host(rank, prefix)
+            segment.host_copy = _keep_on_host(rank, segment.prefix, segment.host_copy)
+        request.last_shared = segment.previous
     rank.own.free_blocks += request.kv_blocks
     request.kv_blocks = 0
 
@@ -192,14 +198,16 @@ def _evict(rank: Rank) -> None:
         prefix = cache.segments[idle.oldest].prefix
         _drop(cache, idle.oldest)
         if cache.host.segments and not cache.host.writes_through:
-            _keep_on_host(rank, prefix)
+            _keep_on_host(rank, prefix, NONE)
 
 
 @inner_kernel
-def _keep_on_host(rank: Rank, prefix: int) -> None:
-    """As the most recently used."""
-    cache, idle = rank.cache, rank.cache.idle[2 * rank.number + HOST]
-    copy = _find(rank, HOST, prefix)
+def _keep_on_host(rank: Rank, prefix: int, guess: int) -> int:
+    """As the most recently used. Returns the copy: a right guess spares a walk over all ranks."""
+    cache, tier, copy = rank.cache, 2 * rank.number + HOST, guess
+    idle = cache.idle[tier]
+    if copy == NONE or cache.segments[copy].prefix != prefix or cache.segments[copy].tier != tier:
+        copy = _find(rank, HOST, prefix)
     if copy != NONE:
         _leave_idle_list(cache, copy)
     else:
@@ -207,6 +215,7 @@ def _keep_on_host(rank: Rank, prefix: int) -> None:
             _drop(cache, idle.oldest)
         copy = _add(rank, HOST, prefix)
     _join_idle_list(cache, copy)
+    return copy
 
 
 @inner_kernel
@@ -250,7 +259,7 @@ def _drop(cache: Cache, copy: int) -> None:
         while cache.segments[before].next_copy != copy:
             before = cache.segments[before].next_copy
         cache.segments[before].next_copy = segment.next_copy
-    segment.next_copy, cache.spare[0] = cache.spare[0], copy
+    segment.tier, segment.next_copy, cache.spare[0] = NONE, cache.spare[0], copy
 
 
 @inner_kernel

@@ -20,7 +20,6 @@ def enqueue(pool: PoolState, engine: Engine, number: int, request_id: int, now_n
         return NONE
     request.rank, request.enqueued_ns = number, now_ns
     _join_queue(rank, request_id, False)
-    rank.replica.wake_ns = 0
     book_next_step(pool, replica, now_ns)
     return next_step(pool)[0]
 
@@ -32,7 +31,6 @@ def abort(pool: PoolState, request_id: int, now_ns: int) -> tuple[bool, int]:
     replica = number % len(pool.replicas)
     rank = rank_of(pool, replica, number)
     found = _remove(rank, request_id)
-    rank.replica.wake_ns = 0
     book_next_step(pool, replica, now_ns)
     return found, next_step(pool)[0]
 
@@ -120,13 +118,13 @@ def leave_queue(rank: Rank, request_id: int) -> bool:
 
 
 @inner_kernel
-def wait_for_loads(pool: PoolState, replica: int) -> None:
-    """Nothing could be planned, so the replica idles until a load from the host is over."""
-    wake_ns = NEVER_NS
+def first_loaded_ns(pool: PoolState, replica: int) -> int:
+    """When a replica can go on, if all its running requests wait for loads from the host."""
+    first_ns = NEVER_NS
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
         for place in range(pool.ranks[number].running):
-            wake_ns = min(wake_ns, pool.requests[pool.running[number][place]].loaded_ns)
-    pool.replicas[replica].wake_ns = wake_ns
+            first_ns = min(first_ns, pool.requests[pool.running[number][place]].loaded_ns)
+    return first_ns
 
 
 def new_agenda(replicas: int) -> Array[int]:
@@ -145,7 +143,7 @@ def book_next_step(pool: PoolState, replica: int, now_ns: int) -> None:
     start_ns = NEVER_NS
     for number in range(replica, len(pool.ranks), len(pool.replicas)):
         if pool.ranks[number].running or pool.ranks[number].waiting or pool.ranks[number].plans:
-            start_ns = max(now_ns, pool.replicas[replica].end_ns, pool.replicas[replica].wake_ns)
+            start_ns = max(now_ns, pool.replicas[replica].end_ns)
 
     tree, node = pool.agenda, len(pool.replicas) + replica
     tree[node, 0], tree[node, 1] = start_ns, replica

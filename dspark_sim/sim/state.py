@@ -51,6 +51,7 @@ class Request(Cursor):
     segments: Int32
     prefix_offset: Int32
     shared_segments: Int32  # those that it holds through the cache
+    last_shared: Int32  # the last of those, in the cache's `segments`
     rank: Int32  # in its latest pool
     next_waiting: Int32  # the id of the request behind it in the queue
     waits_for: Int32  # the id of a request that must leave before it is sent, or NONE
@@ -106,7 +107,6 @@ class Replica(Record):
     step_ns: Int64  # these three are of the latest step
     end_ns: Int64
     leaving: Int64  # requests
-    wake_ns: Int64  # until then, all that it could run waits for loads from the host
     fewest_tokens: Int64  # these three are of a rank, in any step
     most_tokens: Int64
     most_requests: Int64
@@ -136,6 +136,8 @@ class Segment(Record):
     tier: Int32
     users: Int32  # running requests that hold it
     next_copy: Int32  # the equal segment in another tier
+    previous: Int32  # on a GPU: the one before it in its text, which outlives it
+    host_copy: Int32  # on a GPU: where it was last written through, which may have been dropped
     older: Int32  # its neighbours among the idle segments
     newer: Int32
 

@@ -11,11 +11,11 @@ from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost, stopped
 from dspark_sim.sim.kv_cache import cache_segments
 from dspark_sim.sim.queues import (
     book_next_step,
+    first_loaded_ns,
     forget_stopped,
     leave_queue,
     next_step,
     stop_running,
-    wait_for_loads,
 )
 from dspark_sim.sim.scheduler import plan_step
 from dspark_sim.sim.state import (
@@ -55,6 +55,8 @@ def run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
     now_ns, replica = next_step(pool)
     while now_ns < until_ns:
         step(pool, setup, replica, now_ns)
+        if not pool.replicas[replica].step_ns:  # nothing could be planned
+            now_ns = first_loaded_ns(pool, replica)
         book_next_step(pool, replica, now_ns)
         if pool.replicas[replica].leaving or pool.replicas[replica].end_ns >= NEVER_NS:
             return replica, next_step(pool)[0]
@@ -86,10 +88,7 @@ def step(pool: PoolState, setup: Setup, replica: int, now_ns: int) -> None:
         if pool.ranks[number].batch_size:
             totals = _commit(rank_of(pool, replica, number), engine, replay, pool.leaving[replica])
             observe(rule, number, (totals,))
-    if pool.replicas[replica].step_ns:
-        pool.counts[replica, TOTAL].steps += 1
-    else:
-        wait_for_loads(pool, replica)
+    pool.counts[replica, TOTAL].steps += pool.replicas[replica].step_ns > 0
 
 
 @inner_kernel

@@ -222,6 +222,8 @@ def _session_numbers(table: Table, named: str | None) -> NDArray[np.int64]:
             "give the file as `workload.arrivals`.",
         )
     labels = _labels(table, column)
+    if sums := [row for row, label in enumerate(labels) if label.casefold() in ("total", "sum")]:
+        raise table.error(sums[0], "looks like a row of totals. Remove it, or rename its session.")
     if column == "parent_chat_id" and "chat_id" in table.cells:  # Bailian names the turn before
         roots: dict[str, str] = {}
         for chat, parent in zip(chats := _labels(table, "chat_id"), labels, strict=True):

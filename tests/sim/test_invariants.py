@@ -90,9 +90,14 @@ def check_pool(pool, now_ns, steps_seen):
     assert (held <= pool.loads).all()
     assert (state.replicas["most_tokens"] <= pool.setup.engine.max_batched_tokens).all()
     has_work = (held + state.ranks["plans"]).reshape(-1, replicas).any(axis=0)
-    starts_ns = np.maximum(state.replicas["end_ns"], state.replicas["wake_ns"])[has_work]
-    starts_ns = np.maximum(now_ns, starts_ns)
-    assert pool.next_step_ns == starts_ns.min(initial=NEVER_NS), "a replica idles with work to do"
+    starts_ns = np.maximum(now_ns, state.replicas["end_ns"])
+    for replica in np.flatnonzero(has_work):
+        if (booked_ns := state.agenda[replicas + replica, 0]) != starts_ns[replica]:
+            own = [state.running[n, : state.ranks["running"][n]] for n in range(len(state.ranks))]
+            loaded_ns = state.requests["loaded_ns"][np.concatenate(own[replica::replicas])]
+            assert starts_ns[replica] < booked_ns == loaded_ns.min(), "it idles with work to do"
+            starts_ns[replica] = booked_ns
+    assert pool.next_step_ns == starts_ns[has_work].min(initial=NEVER_NS)
 
     steps = state.counts["steps"][:, TOTAL]
     work = state.counts["prefill_tokens"] + state.counts["verified_tokens"]

@@ -152,3 +152,16 @@ def test_a_large_host_tier_hits_as_much_as_unlimited_kv():
         parts = row[["gpu_hit_fraction", "host_hit_fraction", "recomputed_fraction"]]
         assert parts.sum() == pytest.approx(large["cached_fraction"])
     assert small["recomputed_fraction"] > 0.1
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_plan_finds_the_replicas_for_agents_and_the_agents_for_a_replica(prune):
+    """Without pauses, a replica's four slots hold four sessions, and a fifth has to queue."""
+    workload = with_sessions(think_s=0, count=24) | {"concurrency": 12}
+    settings = {"workload": workload, "engine": {"max_num_seqs": 4}, "plan": {"sensitivity": 0}}
+    settings["slo"] = {"ttft_ms": 25, "attainment": 0.99}
+    settings["plan"]["prune"] = prune
+    assert dspark_sim.plan(experiment(**settings), workers=1).table["replicas"].tolist() == [3]
+    settings["plan"] = {"find": "load", "sensitivity": 0}
+    found = dspark_sim.plan(experiment(**settings), workers=1)
+    assert "up to 4 sessions in progress" in " ".join(found.answer)

@@ -127,9 +127,12 @@ def test_a_bad_call_is_refused_with_its_place(entry, message):
         read(weka(call(0, [1]), entry))
 
 
-@pytest.mark.parametrize(("row", "column"), [("a,5,1,-3", "think_s"), ("a,,1,3", "input_tokens")])
-def test_a_bad_row_is_refused_with_its_line(row, column):
-    with pytest.raises(InputError, match=rf"log\.csv, line 3: `{column}`"):
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("a,5,1,-3", "`think_s`"), ("a,,1,3", "`input_tokens`"), ("Total,5,1,0", "looks like")],
+)
+def test_a_bad_row_is_refused_with_its_line(row, cause):
+    with pytest.raises(InputError, match=rf"log\.csv, line 3: {cause}"):
         read(table(f"session_id,input_tokens,output_tokens,think_s\na,5,1,0\n{row}\n"))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.ranking import listed
 from dspark_sim.studies.planning.advice import Advice, BreakEven, traffic_of
-from dspark_sim.studies.planning.causes import bottleneck, describe_peak
+from dspark_sim.studies.planning.causes import bottleneck, describe_peak, describe_sessions
 from dspark_sim.studies.planning.peaks import HOUR_S
 from dspark_sim.studies.planning.planner import BAND_REACH, Verdict, acceptance_error
 from dspark_sim.studies.planning.trials import counted, deployment_of, fleet_text, gpu_name
@@ -94,6 +94,7 @@ def _buy(advice: Advice) -> str:
     elif _is_priced(winner):
         text += f" ({money(winner.cost * HOURS_A_MONTH)} a month)"
     text += f". {chosen.metrics['slo_attainment']:.1%} of requests meet the SLO."
+    text += describe_sessions(chosen)
     if _is_batch(winner):
         return f"{text} The last one ends after {chosen.metrics['duration_s']:,.1f} s."
     if chosen.is_short:

@@ -37,8 +37,6 @@ def bound(scenario: Scenario, slos: Sequence[Slo | None]) -> Bound:
     workload, engine = scenario.workload, scenario.engine
     limits_ms = np.max([(slo or Slo()).limits_ms for slo in slos], axis=0)
     attainment = min(slo.attainment if slo else 0.0 for slo in slos)
-    if workload.sessions:  # its requests depend on one another
-        return Bound(1, 1.0)
     steps = _Steps(scenario)
     if not len(steps.inputs):
         return Bound(1, 1.0, 1)
@@ -55,14 +53,17 @@ def bound(scenario: Scenario, slos: Sequence[Slo | None]) -> Bound:
     longest_ms = 2 * (ttft_ms + steps.ms(1, k, inputs + outputs, k + 1, 0) * outputs)
     left = np.searchsorted(np.sort(steps.due_ms + longest_ms), steps.due_ms)
     ample = min(workload.concurrency or math.inf, (np.arange(len(left)) + 1 - left).max())
-    ample = math.inf if scenario.prefill_pool or scenario.router != "least-loaded" else ample
+    if workload.sessions or scenario.prefill_pool or scenario.router != "least-loaded":
+        ample = math.inf
 
     tpot_ms = limits_ms[0]
     likely_per_ms, batch = steps.capacity(tpot_ms * _LIKELY_SHARE, is_bound=False)
     if not (rate := workload.mean_rate):
         in_flight = (workload.concurrency or workload.requests) / batch / scenario.dp_ranks
         in_time = workload.requests / limits_ms[-1] / likely_per_ms / scenario.dp_ranks
-        return Bound(1, in_time or in_flight, ample, excess, limit)
+        likely = max(in_time or in_flight, _holding_all(scenario, steps))
+        return Bound(1, likely, ample, excess, limit)
+    rate *= workload.calls_per_session
     ranks_per_ms = rate / 1000 * steps.share_that_fits / scenario.dp_ranks
     likely = ranks_per_ms / likely_per_ms / _LIKELY_SHARE
     sheds = workload.timeout_s or scenario.max_queue or workload.concurrency
@@ -75,6 +76,14 @@ def bound(scenario: Scenario, slos: Sequence[Slo | None]) -> Bound:
         most_per_ms *= 1 + drain_ms / span_ms if drain_ms < math.inf else 2
         most_per_ms += 0 if drain_ms < math.inf else engine.max_seqs / span_ms
     return Bound(max(1, math.ceil(ranks_per_ms / most_per_ms)), likely, ample, excess, limit)
+
+
+def _holding_all(scenario: Scenario, steps: "_Steps") -> float:
+    """The replicas whose caches hold the contexts of all sessions in progress."""
+    if scenario.workload.sessions is None or not (scenario.prefix_cache and scenario.kv_tokens):
+        return 0.0
+    room = max(scenario.kv_tokens, scenario.host_kv_tokens) * scenario.dp_ranks
+    return (scenario.workload.concurrency or 0) * float(steps.inputs.mean()) / room
 
 
 class _Steps:

@@ -31,6 +31,8 @@ _RELAX_MARGIN = 1.03  # past what the worst repeat needed
 
 def bottleneck(trial: Trial) -> str:
     """Compute, KV or queueing: whichever makes the most requests miss the SLO."""
+    if _mostly_recomputes(trial):
+        return "KV"
     shares = _miss_shares(trial)
     waiting = shares["queued"] + shares["queue_full"]
     if trial.margins[0] >= 0:  # it fails only by falling behind
@@ -43,6 +45,12 @@ def bottleneck(trial: Trial) -> str:
         "queueing": waiting * (1 - shares["waits_for_kv"] - behind),
     }
     return max(by_cause, key=by_cause.__getitem__)
+
+
+def _mostly_recomputes(trial: Trial) -> bool:
+    """Evicted prompts slow every request, which would otherwise be put down to compute."""
+    computed = 1 - trial.metrics.get("cached_fraction", 0)
+    return trial.metrics.get("recomputed_fraction", 0) > computed / 2
 
 
 def describe_failure(trial: Trial) -> str:
@@ -68,6 +76,9 @@ def describe_failure(trial: Trial) -> str:
     text = ", and ".join(clauses) + "."
     if causes:
         text += f" Of all requests, {'; '.join(causes)}."
+    if _mostly_recomputes(trial):
+        share = trial.metrics["recomputed_fraction"]
+        text += f" {share:.0%} of prompt tokens missed the cache and were computed again."
     if shares["slow"] >= _MIN_SHARE_SHOWN and trial.metrics["p50_tpot_ms"] > 0:
         text += f" The median speed is {1000 / trial.metrics['p50_tpot_ms']:,.4g} tok/s/user."
     return text
@@ -168,7 +179,7 @@ def describe_verdict(verdict: Verdict) -> str:
         text += f" up to {'at least ' if verdict.at_least else ''}{_load_text(case, chosen)}"
     if settings.plan.price_per_gpu_hour:
         text += f", at a cost of {verdict.cost_per_million_tokens:,.3g} per million output tokens"
-    text += "."
+    text += f".{describe_sessions(chosen)}"
     if chosen.is_short:
         text += " The traffic is too short to fill the fleet, which may be far too small."
     elif verdict.capped and verdict.highest:
@@ -195,6 +206,16 @@ def describe_verdict(verdict: Verdict) -> str:
     return text
 
 
+def describe_sessions(trial: Trial) -> str:
+    """Empty without sessions, and otherwise after a space."""
+    if not trial.metrics.get("sessions"):
+        return ""
+    return (
+        " A session takes {mean_session_s:,.0f} s, {model_wait_fraction:.0%} of it waiting for the "
+        "model, and in {session_attainment:.0%} of them every call meets the SLO."
+    ).format_map(trial.metrics)
+
+
 def _set_by_overload(case: Case, chosen: Trial) -> str:
     """Empty unless the next smaller fleet that was tried fails only by falling behind."""
     smaller = [
@@ -212,5 +233,8 @@ def _set_by_overload(case: Case, chosen: Trial) -> str:
 
 
 def _load_text(case: Case, trial: Trial) -> str:
+    if trial.settings.workload.sessions:
+        unit = "a second" if case.load_key == "rate" else "in progress"
+        return f"{trial.candidate.load:,g} sessions {unit}"
     text, rate = f"{case.load_key} {trial.candidate.load:,g}", trial.point.load["rate"]
     return f"{text} ({rate:,.4g} requests/s)" if rate and case.load_key != "rate" else text

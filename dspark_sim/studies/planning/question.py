@@ -44,6 +44,9 @@ class Question:
     kv: str | None = None
     engine: str | None = None
     arrivals: str | None = None
+    sessions: str | None = None
+    concurrency: int | None = None
+    host_kv_tokens: int | None = None
     rate: float | None = None
     requests: int | None = None
     input_tokens: int | None = None
@@ -93,8 +96,10 @@ def open_question(question: Question, overrides: Sequence[str] = ()) -> Inputs:
         "trace": trace,
         "workload": _workload(question),
         "measure": _is_batch(question) and "whole-run",
-        "engine": {"preset": "sglang" if engine == "sglang" else "vllm"},
-        "cluster": question.disaggregate and {"prefill_replicas": [0, 1]},
+        "engine": {"preset": "sglang" if engine == "sglang" else "vllm"}
+        | question.section("host_kv_tokens"),
+        "cluster": ({"prefill_replicas": [0, 1]} if question.disaggregate else {})
+        | ({"router": "session-affine"} if question.sessions else {}),
         "policies": policies,
         "slo": question.section(*limits),
         "plan": {key: value for key, value in plan.items() if value},
@@ -129,7 +134,7 @@ def _flag(key: str) -> str:
 
 
 def _is_batch(question: Question) -> bool:
-    return question.arrivals is None and question.rate is None
+    return question.arrivals is None and question.rate is None and question.sessions is None
 
 
 def _check(question: Question) -> None:
@@ -138,8 +143,17 @@ def _check(question: Question) -> None:
     faults = {
         "give an experiment, or a --model and a --gpu, such as `--model Qwen/Qwen3-32B --gpu "
         "h100=2.5`.": not (question.model and question.gpu),
+        "--sessions needs a load. Add --concurrency N or --rate N, which count sessions.": (
+            "--sessions" in given and not given & {"--concurrency", "--rate"}
+        ),
+        "--sessions brings its own calls. Remove --arrivals, --requests and the lengths.": (
+            "--sessions" in given and given & {"--arrivals", "--requests", "--lengths", *lengths}
+        ),
+        "--concurrency is sessions in progress. Add --sessions FILE.": (
+            "--concurrency" in given and "--sessions" not in given
+        ),
         "no traffic is given. Add --arrivals FILE, --rate N, or for an offline batch --requests "
-        "N.": not given & {"--arrivals", "--rate", "--requests"},
+        "N.": not given & {"--arrivals", "--rate", "--requests", "--sessions"},
         "--arrivals brings its own times and lengths. Remove --rate and the lengths.": (
             "--arrivals" in given and given & {"--rate", "--lengths", *lengths}
         ),
@@ -147,7 +161,7 @@ def _check(question: Question) -> None:
             "--lengths" in given and given & lengths
         ),
         "the requests have no lengths. Add --input-tokens and --output-tokens, or --lengths "
-        "FILE.": not (given & {"--arrivals", "--lengths"} or lengths <= given),
+        "FILE.": not (given & {"--arrivals", "--lengths", "--sessions"} or lengths <= given),
         "no SLO is given. Add a limit, such as `--user-tok-s 40 --ttft-ms 2000`.": not given
         & {"--user-tok-s", "--ttft-ms", "--itl-ms", "--e2e-ms", "--deadline-s"},
         "--deadline-s is for a batch or a log. Replace --rate with --requests.": (
@@ -183,8 +197,13 @@ def _gpus_and_prices(text: str) -> tuple[list[str], dict[str, float]]:
 
 
 def _workload(question: Question) -> dict[str, Any]:
-    files = {key: {"file": file} for key, file in question.section("arrivals", "lengths").items()}
-    batch = {"concurrency": question.requests} if _is_batch(question) else {}
+    named = question.section("arrivals", "lengths", "sessions")
+    files = {key: {"file": file} for key, file in named.items()}
+    batch = (
+        {"concurrency": question.requests}
+        if _is_batch(question)
+        else question.section("concurrency")
+    )
     return files | batch | question.section("rate", "requests", "input_tokens", "output_tokens")
 
 
@@ -240,4 +259,6 @@ def _flags_by_place(data: dict[str, Any]) -> dict[KeyPath, str]:
         places["trace",] = "--accept-len"
     for section in ("profile", "workload", "slo"):
         places |= {(section, key): _flag(key) for key in data[section]}
-    return places | {("workload", "concurrency"): "--requests"}
+    places["engine", "host_kv_tokens"] = "--host-kv-tokens"
+    is_batch = "sessions" not in data["workload"]
+    return places | ({("workload", "concurrency"): "--requests"} if is_batch else {})

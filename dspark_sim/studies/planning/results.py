@@ -276,7 +276,8 @@ def _about_plan(verdicts: list[Verdict]) -> Iterator[str]:
     chosen = {verdict.case.label: verdict.chosen for verdict in verdicts if verdict.chosen}
     if any(trial.point.scenario.kv_tokens is None for trial in chosen.values()):
         yield major("The KV pool is unlimited, so it never runs out. Set `engine.kv_tokens`.")
-    if settings.workload.is_open and not limits_ttft(settings.slos):
+    may_queue = settings.workload.is_open or settings.workload.sessions
+    if may_queue and not limits_ttft(settings.slos):
         yield major("The SLO has no `ttft_ms`, so requests may queue for long and still meet it.")
     if rejecting := [label for label, trial in chosen.items() if trial.metrics["rejected"]]:
         yield minor(f"Some requests are rejected, within what the SLO allows: {listed(rejecting)}.")
