@@ -8,6 +8,7 @@ from dspark_sim.policies.by_batch_size import ByBatchSize
 from dspark_sim.policies.dspark import Dspark
 from dspark_sim.policies.ema import Ema
 from dspark_sim.policies.fixed import NoSpeculation, fixed_length
+from dspark_sim.policies.priced import Priced
 from dspark_sim.policies.threshold import Threshold
 from dspark_sim.profiles.drafters import METHODS
 from dspark_sim.profiles.profile import Profile
@@ -45,7 +46,7 @@ policies = st.one_of(
     st.just(NoSpeculation()),
 )
 adaptive_lengths = st.sampled_from(
-    [Ema(4), ByBatchSize(3, schedule=((1, 1, 3), (2, 3, 0), (5, 9, 1)))]
+    [Ema(4), Priced(4), ByBatchSize(3, schedule=((1, 1, 3), (2, 3, 0), (5, 9, 1)))]
 )
 lengths = st.integers(1, 40) | st.just(Uniform(type="uniform", min=1, max=50))
 closed_loops = st.tuples(st.integers(1, 12), st.none())
