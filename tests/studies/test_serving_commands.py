@@ -157,3 +157,9 @@ def test_names_stay_one_word_and_plain_decoding_has_no_drafter():
     assert flags(vllm)["serve"] == flags(sglang)["--model-path"] == name
     assert json.loads(flags(vllm)["--speculative-config"])["model"] == f"{name}2"
     assert not any("specul" in own.text for own in serving_commands(deployed(NoSpeculation())))
+
+
+def test_a_host_tier_is_sized_in_each_engines_own_unit():
+    sized = FLAT | {"gpus": 2, "kv_bytes": {"context_tokens": 1, "per_token": 2**16}}
+    vllm, sglang = serving_commands(scenario(sized, kv_tokens=2**19, host_kv_tokens=2**21))
+    assert flags(vllm)["--kv-offloading-size"] == "256" and flags(sglang)["--hicache-ratio"] == "4"

@@ -4,6 +4,7 @@ They follow the engines' source, and have not been tried on a running engine.
 """
 
 import json
+import math
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -149,10 +150,22 @@ def _vllm(scenario: Scenario, served: Served) -> Command:
         served.kv_is_fp8 and "--kv-cache-dtype fp8",
         served.memory_fraction and f"--gpu-memory-utilization {served.memory_fraction:g}",
         f"--max-num-seqs {scenario.max_num_seqs} --max-num-batched-tokens {budget}",
+        (host_gib := _host_gib(scenario)) and f"--kv-offloading-size {host_gib}",
         policy.drafter and f"--speculative-config {shlex.quote(config)}",
     ]
     notes = [*_common_notes(scenario, served), *_vllm_notes(scenario, served)]
     return Command("vllm", _joined(lines), notes, {}, config if policy.drafter else "")
+
+
+def _host_gib(scenario: Scenario) -> int:
+    """Over a rank's GPUs. It is 0 if the profile does not say what a token takes."""
+    profile, window = scenario.profile, scenario.profile.window
+    if not (scenario.host_kv_tokens and profile.kv_bytes):
+        return 0
+    each = profile.kv_bytes.mean_per_token(
+        _context_tokens(scenario), window.tokens if window else 0
+    )
+    return math.ceil(scenario.host_kv_tokens * each * profile.gpus / 2**30)
 
 
 def _speculative_config(scenario: Scenario, served: Served) -> dict[str, object]:
@@ -181,6 +194,10 @@ def _recorded_lookup(scenario: Scenario) -> dict[str, int]:
 
 
 def _vllm_notes(scenario: Scenario, served: Served) -> Iterator[str]:
+    if scenario.host_kv_tokens and not _host_gib(scenario):
+        yield f"Add --kv-offloading-size, with the GiB of {scenario.host_kv_tokens:,} tokens of KV."
+    if scenario.host_kv_tokens and scenario.host_kv_policy == "write_back":
+        yield "Its host tier holds less than was simulated. Set `host_kv_policy: write_through`."
     if scenario.policy.drafter == NGRAM and not _recorded_lookup(scenario):
         yield "The trace does not say how many tokens were matched, so vLLM's default of 5 holds."
     if 1 < served.ep < (gpus := scenario.profile.gpus * scenario.dp_ranks):
@@ -207,6 +224,10 @@ def _sglang(scenario: Scenario, served: Served, files: Files) -> Command:
         served.memory_fraction and f"--mem-fraction-static {served.memory_fraction:g}",
         f"--max-running-requests {scenario.engine.max_seqs * ranks} "
         f"--chunked-prefill-size {scenario.max_num_batched_tokens * ranks}",
+        scenario.host_kv_tokens
+        and scenario.kv_tokens
+        and f"--enable-hierarchical-cache --hicache-write-policy {scenario.host_kv_policy} "
+        f"--hicache-ratio {scenario.host_kv_tokens / scenario.kv_tokens:.3g}",
         *_sglang_drafting(scenario, served),
     ]
     notes, written = [*_common_notes(scenario, served)], {}
@@ -281,6 +302,8 @@ def _compact_notes(scenario: Scenario, served: Served, trace_name: str) -> Itera
 
 
 def _common_notes(scenario: Scenario, served: Served) -> Iterator[str]:
+    if scenario.router == "session-affine" and scenario.replicas > 1:
+        yield "Your router must keep each session on one replica."
     yield from served.notes
     drafter = scenario.policy.drafter
     if drafter and drafter.method == "eagle" and not served.is_eagle3:
