@@ -23,7 +23,7 @@ def start(floor, slope, **changes):
         "draft": {"autoregressive": {"requests": [1, 101], "ms": [0.8 * floor, floor]}},
         "kv_read_ms_per_token": 2e-4 * slope,
         "kv_tokens": 50_000,
-        "provenance": {"kind": "estimated"},
+        "provenance": {"kind": "estimated", "details": {"deployment": {"gpu": "h100", "ep": 2}}},
     }
     write_profile(Profile.model_validate(fields | changes), Path("start.yaml"))
     return "start.yaml"
@@ -46,6 +46,7 @@ def test_one_run_corrects_the_level_and_lends_the_drafter(cli):
     assert error(profile, 3, 8) < 0.1
     assert (profile.gpus, profile.kv_tokens, profile.provenance.kind) == (2, 50_000, "fitted")
     assert "costs are estimated" in result.err and "The run to make next" in result.out
+    assert profile.provenance.details["deployment"] == {"gpu": "h100", "ep": 2}
     assert profile.band.low < -0.05 and profile.band.high > 0.05
 
 

@@ -65,6 +65,7 @@ def fit_files(
         source=f"{source}.",
         model=origin.model or model,
         caveats=list(dict.fromkeys(notes)),
+        details={key: value for key, value in origin.details.items() if key == "deployment"},
     )
     if origin.hardware:
         provenance = provenance.model_copy(update={"hardware": origin.hardware})

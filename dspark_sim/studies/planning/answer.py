@@ -49,6 +49,8 @@ def _hardware(verdict: Verdict) -> tuple[str, list[str]]:
     if stated:
         sizes = [key for key in ("tp", "ep", "dp") if key == "tp" or stated.get(key, 1) != 1]
         name, details = gpu_name(stated.get("gpu")), [f"{k} {stated.get(k, 1)}" for k in sizes]
+        if case.profile.provenance.kind != "estimated" and "profile" in case.panel:
+            details.append(case.profile_name)  # fitted profiles can share a layout
         others = case.inputs.settings.deployments.values()
         for key in ("model", "weights", "kv", "engine", "memory_fraction"):
             if len({getattr(own, key) for own in others}) > 1:
