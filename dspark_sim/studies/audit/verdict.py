@@ -34,7 +34,7 @@ _RISING_LOAD = {
         "input_tokens": {"type": "lognormal", "mean": 400, "std": 1400, "max": 40_000},
         "output_tokens": {"type": "lognormal", "mean": 300, "std": 300, "max": 3000},
     },
-    "engine": {"kv_tokens": 250_000},
+    "engine": {"kv_tokens": 220_000},
 }
 
 
