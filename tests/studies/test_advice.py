@@ -80,6 +80,7 @@ def test_one_command_ranks_and_writes_an_experiment_that_gives_the_same(cli):
         ((*TRAFFIC, "--ttft-ms", -9), "--ttft-ms: slo.ttft_ms"),
         ((*TRAFFIC, "--ttft-ms", 9, "--gpu", "h100=2,h200"), "h200 has no price"),
         ((*TRAFFIC, "--ttft-ms", 9, "--gpu", "h100=2,5"), "points in the prices"),
+        ((*TRAFFIC, "--ttft-ms", 9, "--gpu", "h100=2,H100=3"), "H100 is there twice"),
         ((*TRAFFIC, "--ttft-ms", 9, "--drafter", "egale"), "eagle"),
         ((*TRAFFIC, "--ttft-ms", 9, "capacity"), "--model: is for planning without"),
     ],
@@ -200,3 +201,22 @@ def test_a_fitted_profile_is_priced_by_its_gpu():
     fitted = PER_TOKEN | {"provenance": {"kind": "fitted", "hardware": "1 × A100-SXM4-80GB"}}
     found = plan(fitted, plan=QUICK | {"price_per_gpu_hour": {"h100": 3, "a100": 2}})
     assert found.table.cost_per_hour.tolist() == [10]
+
+
+def test_a_policy_with_its_own_profile_is_one_row_at_its_own_price():
+    prices = {"h100": 2, "h200": 3, "b200": 5}
+    settings = estimated("Qwen/Qwen3-8B", 5, 100, {"ttft_ms": 900}, price_per_gpu_hour=prices)
+    settings["profile"] |= {"gpu": ["h100", "h200"], "tp": 1}
+    own = {"model": "Qwen/Qwen3-8B", "gpu": "b200", "tp": 2}
+    settings["policies"] = [{"type": "none"}, {"type": "fixed", "k": 1, "profile": own}]
+    table = dspark_sim.plan(settings, workers=1).table.sort_values("rank")
+    assert table.cost_per_hour.tolist() == [2, 3, 10]
+    assert table.profile.tolist() == [f"Qwen3-8B-{n}" for n in ("h100-tp1", "h200-tp1", "b200-tp2")]
+
+
+def test_a_profile_on_other_gpus_does_not_take_the_experiments_price():
+    settings = estimated("", 5, 100, {"ttft_ms": 900}, price_per_gpu_hour={"v4-flash-b300": 6})
+    settings["profile"] = "v4-flash-b300"
+    settings["policies"] = [{"type": "none", "profile": "qwen3-8b-h100"}]
+    with pytest.raises(dspark_sim.InputError, match="no price for the profile 'qwen3-8b-h100'"):
+        list_cases(open_experiment(settings))

@@ -1,11 +1,12 @@
 """Reading a Hugging Face config. What it does not know, it refuses by name."""
 
+import difflib
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from dspark_sim.errors import InputError, suggest
+from dspark_sim.errors import InputError
 from dspark_sim.files.json import read_object
 from dspark_sim.limits import SETTINGS_FILE
 from dspark_sim.profiles.estimate.architecture import (
@@ -19,6 +20,7 @@ from dspark_sim.profiles.estimate.deployment import KvType, WeightType
 
 _MAX_NUMBER = 10**8
 _MAX_LAYERS = 2000
+_TYPO = 0.9  # how alike a misspelt key is
 _NESTS = ("text_config", "llm_config", "language_config")
 _LAYER_KINDS = {
     "full_attention": "full",
@@ -35,6 +37,9 @@ _PATTERN_KINDS = {"*": "full", "M": "mamba", "E": "experts", "-": "mlp"}
 # Every how many layers one attends to all the context, where the config need not say.
 _FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4, "llama4_text": 4}
 _TIED_BY_DEFAULT = ("gemma", "cohere")
+# Where these lack the key, it does not follow from the heads, so a guess would misprice the KV.
+_STATES_HEAD_DIM = ("qwen3", "gemma", "gpt_oss", "minimax_m2", "glm4_moe")
+_STATES_KV_HEADS = (*_STATES_HEAD_DIM, "qwen2", "mistral", "mixtral", "nemotron_h", "llama4")
 _UNGATED = ("gpt_neox", "phi", "starcoder2", "opt", "nemotron", "nemotron_h", "apertus")
 # A key like these, set and yet never read, describes a layer that would be priced wrongly.
 _STRUCTURAL = re.compile(
@@ -65,8 +70,8 @@ class _Config:
     def number(self, *keys: str, default: int | None = None) -> int:
         value = self.get(*keys)
         if value is None and default is None:
-            near = suggest(keys[0], self.data)
-            hint = f" {near}" if near.startswith("Did") and "num_" not in near else ""
+            near = difflib.get_close_matches(keys[0], self.data.keys() - {keys[0]}, 1, _TYPO)
+            hint = f" Is '{near[0]}' a misspelling of it?" if near else ""
             raise self.error(f"lacks the key '{keys[0]}'. Add it, or give the whole config.{hint}")
         if default is not None and value in (None, 0, False):
             return default
@@ -95,10 +100,10 @@ class _Config:
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
 
-    def unknown(self, what: str) -> InputError:
+    def unknown(self, what: str, joint: str = ",") -> InputError:
         return self.error(
-            f"{what}, a kind of layer that cannot be estimated. Benchmark the model, and use "
-            "`profile fit`."
+            f"{what}{joint} a kind of layer that cannot be estimated. Benchmark the model, and "
+            "use `profile fit`."
         )
 
 
@@ -119,11 +124,11 @@ def checkpoint_of(data: dict[str, Any], place: str) -> Checkpoint:
     config = _Config({key: data[key] for key in inherited if key in data} | text, place)
     for key in _FOREIGN:  # these would first show as a missing key
         if config.data.get(key):
-            raise config.unknown(f"the key '{key}' describes")
+            raise config.unknown(f"the key '{key}' describes", joint="")
     checkpoint = _with_types(config, _architecture(config))
     for key in sorted(config.unread):
         if config.data[key] and _STRUCTURAL.search(key) and not _HARMLESS.search(key):
-            raise config.unknown(f"the key '{key}' describes")
+            raise config.unknown(f"the key '{key}' describes", joint="")
     return checkpoint
 
 
@@ -218,14 +223,16 @@ def _attention(config: _Config, kind: str, layers: int, hidden: int) -> list[Att
 
 
 def _grouped_query(config: _Config, kind: str, layers: int, hidden: int) -> Attention:
-    heads = config.number("num_attention_heads")
-    kv_heads = config.number("num_key_value_heads", default=heads)
-    size, projections = config.number("head_dim", default=max(1, hidden // heads)), 2
+    heads, family = config.number("num_attention_heads"), str(config.get("model_type"))
+    usual_heads = None if family.startswith(_STATES_KV_HEADS) else heads
+    usual_size = None if family.startswith(_STATES_HEAD_DIM) else max(1, hidden // heads)
+    kv_heads = config.number("num_key_value_heads", default=usual_heads)
+    size, projections = config.number("head_dim", default=usual_size), 2
     if kind == "full":
         kv_heads = config.number("num_global_key_value_heads", default=kv_heads)
         size = config.number("global_head_dim", default=size)
         projections = 1 if config.get("attention_k_eq_v") else 2  # both are still cached
-    is_gated = config.get("attn_output_gate") or config.get("model_type") == "qwen3_next"
+    is_gated = config.get("attn_output_gate") or family == "qwen3_next"
     values = 2 * kv_heads * size
     kept: dict[str, Any] = {"kind": "full", "kv_values": values}
     if kind == "sliding":

@@ -64,7 +64,9 @@ class Replica:
     @classmethod
     def of(cls, deployment: Deployment, folder: Path = Path()) -> "Replica":
         if deployment.tp == "auto":
-            raise InputError("`tp: auto` is for `plan`. Give a number, or a list to sweep.")
+            raise InputError(
+                "`tp: auto` is for `plan`, in the experiment's own `profile`. Give a number."
+            )
         gpu = find_gpu(deployment.gpu, folder)
         checkpoint = find_model(deployment.model, folder).stored_as(deployment.weights)
         return cls(deployment, checkpoint, gpu, Layout(deployment.tp, deployment.ep, deployment.dp))

@@ -38,7 +38,8 @@ class Load(NamedTuple):
         return cls(concurrency, input_tokens, output_tokens, run.policy)
 
     def __str__(self) -> str:
-        drafts = f"with {self.policy.k} drafts" if self.policy.k else "without speculation"
+        k = self.policy.k
+        drafts = f"with {k} draft{'s' * (k > 1)}" if k else "without speculation"
         return (
             f"concurrency {self.concurrency:,}, {self.input_tokens:,} tokens in and "
             f"{self.output_tokens:,} out, {drafts}"

@@ -69,12 +69,16 @@ def list_cases(inputs: Inputs) -> Choices:
         if settings.plan.find == "replicas" and "prefill_replicas" in panel:
             panel["disaggregated"] = bool(panel.pop("prefill_replicas"))
         for variant in variants:
-            case = Case(inputs, variant, values, panel)
+            if variant.profile and values["profile"] != options["profile"][0]:
+                continue  # it is the same case on each of the experiment's profiles
+            case = Case(inputs, variant, values, panel.copy())
+            if "profile" in panel:
+                case.panel["profile"] = case.profile_name
             try:
                 case.cost(case.stated)
             except DoesNotFitError:
                 reason = "Its drafter leaves no room for a KV pool."
-                discarded.append(Discard(variant.label, values["profile"], "fit", reason))
+                discarded.append(Discard(variant.label, case.profile_name, "fit", reason))
             else:
                 cases.append(case)
     if not cases:

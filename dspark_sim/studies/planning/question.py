@@ -179,9 +179,11 @@ def _check(question: Question) -> None:
 
 
 def _gpus_and_prices(text: str) -> tuple[list[str], dict[str, float]]:
-    gpus, prices = [], dict[str, float]()
+    gpus, prices = list[str](), dict[str, float]()
     for item in text.split(","):
         name, has_price, price = (part.strip() for part in item.partition("="))
+        if name.lower() in map(str.lower, gpus):
+            raise InputError(f"--gpu: {name} is there twice. Give each GPU once.")
         gpus.append(name)
         try:
             prices |= {gpu_name(name): float(price.removeprefix("$"))} if has_price else {}

@@ -220,7 +220,7 @@ def _cells(case: Case, trial: Trial | None) -> Values:
     return {
         "policy": case.variant.name,
         **case.variant.cells(policy_columns(case.inputs)),
-        "profile": case.values["profile"],
+        "profile": case.profile_name,
         **{key: math.nan if value is None else value for key, value in found.items()},
         **case.panel,
     }

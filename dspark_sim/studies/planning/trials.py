@@ -28,7 +28,7 @@ from dspark_sim.metrics.intervals import half_width
 from dspark_sim.metrics.service import is_short, limits_ttft
 from dspark_sim.metrics.shortfall import Window
 from dspark_sim.metrics.summary import Metrics
-from dspark_sim.profiles.estimate.gpus import find_gpu
+from dspark_sim.profiles.estimate.gpus import find_gpu, gpu_named_in
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.studies.planning.bounds import Bound, bound
 from dspark_sim.studies.planning.sensitivity import Perturbation
@@ -221,9 +221,9 @@ class Case:
     @property
     def hardware(self) -> str:
         """Equal for profiles that differ only in layout."""
-        own = self.inputs.deployments.get(self.values["profile"])
+        own = self.inputs.deployments.get(self.profile_name)
         any_layout = {"tp": "auto", "ep": 1, "dp": 1}
-        return own.model_copy(update=any_layout).name if own else str(self.values["profile"])
+        return own.model_copy(update=any_layout).name if own else self.profile_name
 
     def varied(self, perturbation: Perturbation | None, is_rough: bool = True) -> "Case":
         """With nothing tried yet."""
@@ -358,6 +358,16 @@ def _runs_on(profile: Profile, gpu: str) -> bool:
     return (profile.provenance.hardware or "").lower().endswith(f" × {gpu.lower()}")
 
 
+def _shares_gpus(case: Case) -> bool:
+    """A policy's own profile is taken to run on the experiment's GPUs, unless any names others."""
+    inputs = case.inputs
+    if any(name in inputs.deployments for name in inputs.settings.profiles):
+        return False
+    profiles = [inputs.profile(name, ("profile",)) for name in inputs.settings.profiles]
+    named = [gpu_named_in(own.provenance.hardware or "") for own in (case.profile, *profiles)]
+    return len(profiles) == 1 and len({gpu.name for gpu in named if gpu}) <= 1
+
+
 def _price(case: Case, profile: Profile, name: str) -> float:
     prices = case.inputs.settings.plan.price_per_gpu_hour
     if not isinstance(prices, dict):
@@ -367,10 +377,10 @@ def _price(case: Case, profile: Profile, name: str) -> float:
     if gpu := deployment_of(profile).get("gpu"):
         name, kind = gpu_name(gpu), "GPU"
         own = [price for key, price in prices.items() if gpu_name(key).lower() == name.lower()]
-    else:  # a policy's own profile is taken to run on the experiment's GPUs
-        kind, is_own = "profile", profile is case.variant.profile
-        own = [prices[key] for key in prices if is_own and key == case.values["profile"]]
-        own += [prices[key] for key in prices if _runs_on(profile, key)]
+    else:
+        kind, own = "profile", [prices[key] for key in prices if _runs_on(profile, key)]
+        if profile is case.variant.profile and _shares_gpus(case):
+            own += [prices[key] for key in prices if key == case.values["profile"]]
     if not own:
         cause = f"has no price for the {kind} '{name}'. Add one. {suggest(name, prices)}"
         raise case.inputs.document.error(("plan", "price_per_gpu_hour"), cause)
