@@ -106,10 +106,12 @@ def step_cost(costs: Costs, batch: Batch, tokens: Any) -> StepCost:
 def stopped_early(cost: StepCost, costs: Costs, batch: Batch, stopped: NDArray[Any]) -> StepCost:
     """The cost if `stopped[n]` decodes take no part in pass n. Without any, it does not run."""
     saved_ms = 0.0
+    read_ms = costs.pass_read_ms_per_token * batch.context_tokens  # shared evenly by the requests
     for number in range(1, 0 if batch.skips_passes else batch.draft_length + 1):
-        saved_ms += costs.draft_pass_ms[batch.requests]
+        saved_ms += costs.draft_pass_ms[batch.requests] + read_ms
         if not stopped[number] or stopped[number] < batch.decodes:
-            saved_ms -= costs.draft_pass_ms[batch.requests - stopped[number]]
+            left = batch.requests - stopped[number]
+            saved_ms -= costs.draft_pass_ms[left] + read_ms * left / max(batch.requests, 1)
     return StepCost(
         cost.total_ms - saved_ms,
         cost.by_tokens_ms,

@@ -87,6 +87,7 @@ class PythonRank(RankView):
         self._padding, self._graph_tokens = policy.padding, policy.graph_tokens(planner_profile)
         self._graph_tokens.flags.writeable = False
         self._latest: tuple[Integers, Integers, Integers]  # its decodes' ids, drafts and accepted
+        self._passes = 1  # of the latest step with decodes, which a step without any repeats
         length = self._draft_length if self.policy.sets_length else None
         call_back(
             pool, number, length, self._choose, self._observe if self.policy.observes else None
@@ -105,6 +106,10 @@ class PythonRank(RankView):
         drafts, made = self.decide(self.policy, now)
         decodes.drafts[: batch.decodes] = drafts
         if self.policy.stops_early:
+            if made is not None:
+                self._passes = int(made.max())
+            elif not batch.decodes:
+                made = np.array([self._passes])
             decodes.stopped[:] = 0 if made is None else self._stopped(made)
         self._latest = now.ids, drafts, np.minimum(self.setup.replay.accepted[now.rows], drafts)
         if not self._padding:

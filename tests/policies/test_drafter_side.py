@@ -61,6 +61,16 @@ def test_a_pass_is_charged_for_the_requests_that_are_still_in_it():
     assert outcome.step_ms == step.step_ms[6] == 10 + 2 + 1 + 1
 
 
+def test_passes_that_do_not_run_read_no_kv_and_delay_no_first_token():
+    drafter = {"requests": [1, 100], "ms": [1, 100], "kv_read_ms_per_token": 0.01}
+    profile = FLAT | {"draft": {"autoregressive": drafter}}
+    workload = LONE | {"input_tokens": 500}
+    ours = only_row(profile, policies=python(Staggered), workload=workload)
+    mtp = only_row(profile, policies=[{"type": "mtp", "k": 1}], workload=workload)
+    assert ours.mean_tpot_ms == pytest.approx(mtp.mean_tpot_ms)
+    assert ours.mean_ttft_ms == pytest.approx(mtp.mean_ttft_ms)
+
+
 @pytest.mark.parametrize(("threshold", "k"), [(0.2, 1), (0.5, 3), (1, 4)])
 def test_stopping_after_k_passes_is_mtp_k(threshold, k):
     policies = baseline("SpecDecPlusPlus", params={"threshold": threshold})
