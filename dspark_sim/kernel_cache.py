@@ -125,7 +125,7 @@ def kernel_sources() -> list[Path]:
     root = Path(__file__).parents[1]
     imports = {}
     for path in (root / "dspark_sim").rglob("*.py"):
-        pairs = re.findall(rb"\nfrom (dspark_sim\S*) import (.*)", path.read_bytes())
+        pairs = re.findall(rb"\nfrom (dspark_sim\S*) import (.*)", b"\n" + path.read_bytes())
         imports[path] = {
             root / f"{name.decode().replace('.', '/')}.py"
             for module, members in pairs

@@ -160,5 +160,6 @@ def test_v4_flash_dspark_has_the_published_acceptance(cli):
 def test_mtps_estimated_pass_is_one_layer_on_two_tokens():
     """56 requests of 2 tokens are as many tokens as 16 requests of 7 drafts."""
     draft = read_profile(bundled("profile")["v4-flash-b300-fitted"]).draft
-    block, mtp = (dict(zip(c.requests, c.ms, strict=True)) for _, c in draft)
+    curves = draft.block, draft.autoregressive
+    block, mtp = (dict(zip(c.requests, c.ms, strict=True)) for c in curves)
     assert mtp[56] == pytest.approx(block[16] / 5, abs=0.001)

@@ -28,6 +28,7 @@ def policies(k):
     entries = {
         "none": {"type": "none"},
         **{kind: {"type": kind, "k": k} for kind in ("mtp", "fixed", "dspark", "sglang", "vllm")},
+        "priced": {"type": "priced", "k": k},
         "sync": {"type": "dspark", "mode": "sync"},
         "threshold": {"type": "threshold", "threshold": 0.5},
         "oracle": {"type": "oracle"},

@@ -96,6 +96,8 @@ class Engine:
         self.method = run.policy.drafter.method if self.k else None
         more, self.extra, self.covers_next = RULES.get(self.method, (0, 0, False))
         self.lookahead, self.budget = self.k + more, run.max_num_batched_tokens
+        if self.method == "ngram":  # a lookup has no KV
+            self.lookahead = 0
         self.slots = min(run.max_num_seqs, self.budget)
         if self.method in ("dspark", "dflash"):
             self.slots = min(self.slots, max(1, self.budget // self.lookahead))
@@ -201,7 +203,7 @@ class Engine:
         base = sum(work.tokens for work in plan.values()) - sum(offered.values())
         context = sum(work.start if work.chunk else r.known - 1 for r, work in plan.items())
         passes = 1 if self.method in ("dspark", "dflash") else self.k
-        passes *= any(work.needs_drafts for work in plan.values())
+        passes *= self.method != "ngram" and any(work.needs_drafts for work in plan.values())
 
         def timer(profile):
             costs = run.policy.costs(profile, 100, 10)
