@@ -22,7 +22,9 @@ Item = TypeVar("Item")
 # Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
 # which would otherwise take most of a small step.
 _OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_MAX_PACKED_BYTES = 8192
 _entries: dict[object, Any] = {}
+_types: dict[object, Any] = {}
 
 
 Int64 = Annotated[int, np.int64]
@@ -137,6 +139,56 @@ extending.overload(call_python, inline="always", strict=False)(
 )
 
 
+class Packed(Generic[Item]):
+    """A tuple of arrays, copied once into the form that kernels use.
+
+    A kernel that takes `*arguments` and calls `unpack` need not convert each array in every call.
+    """
+
+    def __init__(self, value: Item) -> None:
+        self._value, self._memory = value, np.zeros(_MAX_PACKED_BYTES // 8, np.int64)
+        self.arguments: tuple[Any, Any] = value, None
+        if not numba.config.DISABLE_JIT:
+            outline = _outline(value)
+            if outline not in _types:
+                _types[outline] = numba.typeof(value)
+            self.arguments = self._memory.ctypes.data, _types[outline]
+            compiled_for(_pack, self.arguments[0], value)(self.arguments[0], value)
+
+
+def unpack(address: Any, numba_type: Any) -> Any:
+    return address  # uncompiled, it is the value itself
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def _load(_: Any, address: Any, numba_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = context.get_value_type(signature.return_type).as_pointer()
+        return builder.load(builder.inttoptr(values[0], pointer))
+
+    return numba_type.instance_type(address, numba_type), generate
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def _store(_: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        assert context.get_abi_sizeof(values[1].type) <= _MAX_PACKED_BYTES
+        builder.store(values[1], builder.inttoptr(values[0], values[1].type.as_pointer()))
+        return context.get_dummy_value()
+
+    return numba.none(address, value), generate
+
+
+extending.overload(unpack, inline="always", strict=False)(
+    lambda address, numba_type: lambda address, numba_type: _load(address, numba_type)
+)
+
+
+@kernel
+def _pack(address: int, value: Any) -> None:
+    _store(address, value)
+
+
 def compiled_for(function: Any, *arguments: Any) -> Any:
     """A kernel's entry for arguments like these. It spares each call a walk over their types."""
     if numba.config.DISABLE_JIT:
@@ -149,6 +201,8 @@ def compiled_for(function: Any, *arguments: Any) -> Any:
 
 def _outline(value: Any) -> object:
     """All that decides its numba type, which takes longer to find than a small run takes."""
+    if isinstance(value, numba.types.Type):
+        return value
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num
     return (type(value), *map(_outline, value)) if isinstance(value, tuple) else type(value)

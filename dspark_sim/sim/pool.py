@@ -1,6 +1,7 @@
 """Equal replicas as SimPy sees them: they take requests, run steps, and report who has left."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import simpy
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.jit import Array, compiled_for, new_integers, new_records
+from dspark_sim.jit import Array, Packed, compiled_for, new_integers, new_records
 from dspark_sim.sim.clients import Moment, Phase
 from dspark_sim.sim.queues import abort, enqueue, new_agenda
 from dspark_sim.sim.scheduler import FIRST_RESERVE_RATIO
@@ -55,12 +56,14 @@ class Pool:
         # From Python, one item of an array's `data` is quicker to reach.
         self._loads, self._rank_of = self.loads.data, requests["rank"].data
         self._end_ns, self._leaving = (self.state.replicas[f].data for f in ("end_ns", "leaving"))
-        self._run_steps = compiled_for(run_steps, self.state, setup, 0)
-        self._enqueue = compiled_for(enqueue, self.state, setup.engine, 0, 0, 0)
+        self._packed = Packed((self.state, setup))
+        packed = self._packed.arguments
+        self._run_steps = partial(compiled_for(run_steps, *packed, 0), *packed)
+        self._enqueue = partial(compiled_for(enqueue, *packed, 0, 0, 0), *packed)
 
     def submit(self, request_id: int, rank: int) -> bool:
         """False if the rank's queue is full."""
-        next_step_ns = self._enqueue(self.state, self.setup.engine, rank, request_id, self._env.now)
+        next_step_ns = self._enqueue(rank, request_id, self._env.now)
         if next_step_ns == NONE:
             return False
         self.next_step_ns = next_step_ns
@@ -74,7 +77,7 @@ class Pool:
 
     def run_steps(self, until_ns: int) -> None:
         """Start steps before `until_ns`, up to the first whose end others must hear of."""
-        replica, self.next_step_ns = self._run_steps(self.state, self.setup, until_ns)
+        replica, self.next_step_ns = self._run_steps(until_ns)
         if replica != NONE:
             end_ns = self._end_ns[replica]
             if end_ns >= NEVER_NS:
