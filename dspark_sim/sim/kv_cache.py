@@ -83,9 +83,9 @@ def take_prefix(rank: Rank, engine: Engine, request: Request, hit: Hit, now_ns: 
     request.shared_segments, request.kv_blocks = on_gpu, on_gpu * cache.segment_blocks
     if on_gpu:
         copy = request.last_shared = _find(rank, GPU, _prefix(cache, request, on_gpu - 1))
-        for _ in range(on_gpu):
+        for place in range(on_gpu - 1, NONE, -1):
             _use(rank, copy)
-            copy = cache.segments[copy].previous
+            copy = _before(rank, request, place, copy)
     if hit.host_tokens:
         last = (hit.tokens - 1) // cache.segment_tokens
         for place in range(last, request.shared_segments - 1, -1):
@@ -136,7 +136,7 @@ def release_blocks(rank: Rank, request: Request) -> None:
             rank.own.free_blocks += cache.segment_blocks
         if cache.host.writes_through and (is_prompt or cache.host.writes_output):
             segment.host_copy = _keep_on_host(rank, segment.prefix, segment.host_copy)
-        request.last_shared = segment.previous
+        request.last_shared = _before(rank, request, request.shared_segments, request.last_shared)
     rank.own.free_blocks += request.kv_blocks
     request.kv_blocks = 0
 
@@ -222,6 +222,17 @@ def _keep_on_host(rank: Rank, prefix: int, guess: int) -> int:
 def _prefix(cache: Cache, request: Request, place: int) -> int:
     offset = request.prefix_offset if place >= cache.common_segments else 0
     return cache.prefixes[np.uint32(request.first_segment + place)] + offset
+
+
+@inner_kernel
+def _before(rank: Rank, request: Request, place: int, copy: int) -> int:
+    """The GPU's copy of the segment before that one, which is at `place` in the request's text.
+
+    Look-ups overlap in memory, as a chain of links cannot. But a common segment is on every rank.
+    """
+    if place <= rank.cache.common_segments:
+        return rank.cache.segments[copy].previous
+    return _find(rank, GPU, _prefix(rank.cache, request, place - 1))
 
 
 @inner_kernel
