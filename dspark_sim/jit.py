@@ -157,6 +157,7 @@ class Packed(Generic[Item]):
 
 
 def unpack(address: Any, numba_type: Any) -> Any:
+    """Pass it on to an inner kernel: numba may drop writes to arrays that are not arguments."""
     return address  # uncompiled, it is the value itself
 
 

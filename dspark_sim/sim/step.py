@@ -54,6 +54,11 @@ def run_steps(address: int, numba_type: Any, until_ns: int) -> tuple[int, int]:
     NONE, and when the next step starts.
     """
     pool, setup = unpack(address, numba_type)
+    return _run_steps(pool, setup, until_ns)
+
+
+@inner_kernel
+def _run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
     now_ns, replica = next_step(pool)
     while now_ns < until_ns:
         step(pool, setup, replica, now_ns)
