@@ -5,11 +5,13 @@ A warning is a string. Wrap it in `major` or `minor` to rank it above or below t
 pass a command's warnings through `ranked` last.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Self
 
 MAJOR, PLAIN, MINOR = range(3)
 MOST_SHOWN = 3  # on a terminal, and at the top of a report
+_AS_SUBJECT = re.compile(r"(^|\b(profile|trace|estimate) )\{\}")  # where a list is ungrammatical
 
 
 class Ranked(str):
@@ -47,10 +49,18 @@ def ranked(warnings: Iterable[str]) -> list[str]:
         own = places.setdefault((warning.rank, warning.template), [])
         own += [] if warning.place is None else [warning.place]
     merged = (
-        template.replace("{}", listed(own), 1) if own else template
+        _merged(template, list(dict.fromkeys(own))) if own else template
         for (_, template), own in sorted(places.items(), key=lambda item: item[0][0])
     )
     return list(dict.fromkeys(merged))
+
+
+def _merged(template: str, places: list[str]) -> str:
+    first, *others = places
+    if not (others and _AS_SUBJECT.search(template)):
+        return template.replace("{}", listed(places), 1)
+    text = template.replace("{}", first, 1).rstrip().removesuffix(".")
+    return f"{text}. The same holds for {listed(others, most=3)}."
 
 
 def listed(items: list[str], most: int = 4) -> str:

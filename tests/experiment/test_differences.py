@@ -76,6 +76,20 @@ def test_warnings_are_ranked_and_merged():
     assert {type(text) for text in ranked(given)} == {str}
 
 
+@pytest.mark.parametrize(
+    ("text", "merged"),
+    [
+        ("The profile {} was fitted.", "The profile a was fitted. The same holds for b, c."),
+        ("The trace {}: no full stop", "The trace a: no full stop. The same holds for b, c."),
+        ("{} sees outcomes.", "a sees outcomes. The same holds for b, c."),
+        ("The trace 't' is free for {}.", "The trace 't' is free for a, b, c."),
+    ],
+)
+def test_a_merged_warning_keeps_its_subject_singular(text, merged):
+    assert ranked(plain(text, place) for place in "abac") == [merged]
+    assert ranked([plain(text, "a")] * 2) == [text.format("a")]
+
+
 @pytest.mark.parametrize("command", ["run", "plan", "tune"])
 def test_a_terminal_gets_three_warnings_and_the_manifest_all(cli, command):
     profile = FLAT | {"provenance": {"caveats": list("abcde")}}
