@@ -182,6 +182,43 @@ def test_bad_options(cli, options, message):
     assert (result.status, message in result.err, Path("p.yaml").exists()) == (2, True, False)
 
 
+@pytest.mark.parametrize(
+    ("changes", "caveat"),
+    [
+        ({"model_type": "acme"}, "'acme' is not known, so the model is assumed to be a dense"),
+        ({"model_type": None}, "is missing, so the model is assumed to be a dense"),
+        ({"model_type": "acme"} | MIXTURE, "assumed to have just what its keys describe"),
+        ({"_name_or_path": "acme/Model-AWQ"}, "`--weights int4`"),
+    ],
+)
+def test_what_a_config_leaves_open_is_a_caveat(changes, caveat):
+    assert replica(DENSE).checkpoint.caveats == []
+    assert caveat in replica(DENSE | changes).profile().provenance.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "weights"),
+    [
+        ("M-FP8/config.json", "fp8"),
+        ("m_nvfp4.json", "nvfp4"),
+        ("M-MXFP4/snapshots/0a/config.json", "mxfp4"),
+        ("M-quantized.w4a16/config.json", "int4"),
+        ("M-GPTQ-Int8/config.json", "fp8"),
+        ("fp8/M-BF16/config.json", None),
+        ("hawq-8B/config.json", None),
+    ],
+)
+def test_a_name_that_says_quantised_is_a_caveat_until_weights_are_given(path, weights):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(json.dumps(DENSE))
+    found = replica(model=path).checkpoint
+    assert found.weights == "bf16"
+    assert re.findall(r"--weights (\w+)", str(found.caveats)) == [weights] * bool(weights)
+    assert replica(model=path, weights="bf16").checkpoint.caveats == []
+    Path(path).write_text(json.dumps(DENSE | {"quantization_config": {"quant_method": "fp8"}}))
+    assert replica(model=path).checkpoint.caveats == []
+
+
 def test_other_names_go_to_hugging_face(monkeypatch):
     def download(name, file):
         if (name, file) != ("a/b", "config.json"):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from dspark_sim.profiles.estimate.deployment import KvType, WeightType
 from dspark_sim.schema import Section
 
@@ -87,10 +89,18 @@ class Checkpoint(Section):
     weights: WeightType = "bf16"
     attention_weights: WeightType = "bf16"  # 4-bit checkpoints often spare attention
     kv: KvType = "auto"  # if it declares one
+    # What its config left to be assumed, as sentences. The catalogue keeps neither.
+    layers_caveat: str | None = Field(default=None, exclude=True)
+    weights_caveat: str | None = Field(default=None, exclude=True)
+
+    @property
+    def caveats(self) -> list[str]:
+        return list(filter(None, (self.weights_caveat, self.layers_caveat)))
 
     def stored_as(self, weights: WeightType | None) -> "Checkpoint":
-        if weights in (None, self.weights):
+        if weights is None:
             return self
         spared = WEIGHT_BYTES[weights] < 1 and self.architecture.experts
-        attention = self.attention_weights if spared else weights
-        return self.model_copy(update={"weights": weights, "attention_weights": attention})
+        attention = self.attention_weights if spared or weights == self.weights else weights
+        stated = {"weights": weights, "attention_weights": attention, "weights_caveat": None}
+        return self.model_copy(update=stated)

@@ -1,4 +1,4 @@
-"""Reading a Hugging Face config. What it does not know, it refuses by name."""
+"""Reading a Hugging Face config. What it does not know, it refuses or warns of by name."""
 
 import difflib
 import re
@@ -41,6 +41,29 @@ _TIED_BY_DEFAULT = ("gemma", "cohere")
 _STATES_HEAD_DIM = ("qwen3", "gemma", "gpt_oss", "minimax_m2", "glm4_moe")
 _STATES_KV_HEADS = (*_STATES_HEAD_DIM, "qwen2", "mistral", "mixtral", "nemotron_h", "llama4")
 _UNGATED = ("gpt_neox", "phi", "starcoder2", "opt", "nemotron", "nemotron_h", "apertus")
+# Those of the catalogue's models, and those that the rules here name.
+_KNOWN_FAMILIES = {
+    *("deepseek_v3", "deepseek_v32", "deepseek_v4", "kimi_k2", "minimax_m2", "mimo", "gpt_oss"),
+    *("glm4_moe", "glm4_moe_lite", "glm_moe_dsa", "gemma", "gemma4_text", "muse_glimmer_text"),
+    *("qwen2", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl_text", "qwen3_vl_moe_text"),
+    *("qwen3_5_text", "qwen3_5_moe_text", "llama", "mistral", "mixtral", "cohere"),
+    *_FULL_EVERY,
+    *_UNGATED,
+}
+# How checkpoints' names spell their type, by the `weights` of that size.
+_WEIGHTS_IN_NAMES = {
+    "bf16": r"bf16|fp16|b?float16|unquanti[sz]ed",
+    "fp8": r"(mx)?fp8|int8|w8a(fp)?\d+|8-?bits?|q8",
+    "mxfp4": r"mxfp4",
+    "nvfp4": r"(nv)?fp4(a16)?",
+    "int4": r"awq|gptq|int4|nf4|w4a(fp)?\d+|4-?bits?|q4",
+}
+_NAMED_WEIGHTS = re.compile(
+    r"(?<![a-z\d])(?:{})(?![a-z\d])".format(
+        "|".join(f"(?P<{weights}>{marks})" for weights, marks in _WEIGHTS_IN_NAMES.items())
+    ),
+    re.IGNORECASE,
+)
 # A key like these, set and yet never read, describes a layer that would be priced wrongly.
 _STRUCTURAL = re.compile(
     r"mamba|ssm|rwkv|lru_|linear_(att|num|key|value)|lightning|kda|hybrid|sparse|compress_ratio"
@@ -115,10 +138,10 @@ def read_config(path: Path) -> Checkpoint:
         stated = read_object(beside, SETTINGS_FILE).data
         own = _section(data, "quantization_config")
         data = data | {"quantization_config": (_section(stated, "quantization") or stated) | own}
-    return checkpoint_of(data, str(path))
+    return checkpoint_of(data, str(path), str(path.absolute()))
 
 
-def checkpoint_of(data: dict[str, Any], place: str) -> Checkpoint:
+def checkpoint_of(data: dict[str, Any], place: str, path: str = "") -> Checkpoint:
     text = next(filter(None, (_section(data, key) for key in _NESTS)), data)
     inherited = ("dtype", "torch_dtype", "tie_word_embeddings", "quantization_config")
     config = _Config({key: data[key] for key in inherited if key in data} | text, place)
@@ -129,7 +152,36 @@ def checkpoint_of(data: dict[str, Any], place: str) -> Checkpoint:
     for key in sorted(config.unread):
         if config.data[key] and _STRUCTURAL.search(key) and not _HARMLESS.search(key):
             raise config.unknown(f"the key '{key}' describes", joint="")
-    return checkpoint
+    caveats = {"layers_caveat": _about_family(config, checkpoint.architecture)}
+    if WEIGHT_BYTES[checkpoint.weights] == WEIGHT_BYTES["bf16"]:
+        names = f"{data.get('_name_or_path')} {path}"
+        caveats["weights_caveat"] = _about_name(names, checkpoint.weights)
+    return checkpoint.model_copy(update=caveats)
+
+
+def _about_family(config: _Config, architecture: Architecture) -> str | None:
+    family = config.get("model_type")
+    if str(family) in _KNOWN_FAMILIES:
+        return None
+    cause = f"`model_type` {family!r:.60} is not known" if family else "`model_type` is missing"
+    is_dense = not architecture.experts and {own.kind for own in architecture.attention} == {"full"}
+    taken = "be a dense transformer like Llama" if is_dense else "have just what its keys describe"
+    return (
+        f"The config's {cause}, so the model is assumed to {taken}. Check its parameters and KV "
+        "against the model's card."
+    )
+
+
+def _about_name(names: str, weights: WeightType) -> str | None:
+    """The last mark counts, as in `DeepSeek-V3-FP8-to-BF16` and `fp8/Qwen3-8B-AWQ`."""
+    marks = list(_NAMED_WEIGHTS.finditer(names))
+    if not marks or (named := marks[-1].lastgroup) == "bf16":
+        return None
+    return (
+        f"The model's name or path says {marks[-1][0]}, but its config has no "
+        f"`quantization_config`, so the weights are taken to be {weights}. For weights of that "
+        f"size, give `--weights {named}`, or `weights: {named}` in an experiment's profile."
+    )
 
 
 def _section(data: dict[str, Any], key: str) -> dict[str, Any]:

@@ -120,6 +120,7 @@ class Replica:
         fix = "No `tp` is enough. Choose a larger GPU, narrower `weights`, or a higher `dp`."
         if smallest := next(fitting, None):
             fix = f"The smallest `tp` that fits is {smallest}."
+        fix = " ".join([fix, *self.checkpoint.caveats])
         raise DoesNotFitError(
             f"{self.deployment.model} does not fit on {layout.gpus} × {self.gpu.name}: its "
             f"{self.checkpoint.weights} weights take {memory.weights / GIB:,.1f} GiB of each GPU's "
@@ -201,6 +202,7 @@ class Replica:
                 "caveats": list(self._caveats()),
                 "details": {
                     "deployment": self.deployment.model_dump(),
+                    "mtp_layers": self.checkpoint.architecture.mtp_layers,
                     "breakdown": self._breakdown(c, drafters).model_dump(),
                 },
             },
@@ -274,6 +276,7 @@ class Replica:
         )
 
     def _caveats(self) -> Iterator[str]:
+        yield from self.checkpoint.caveats
         if beyond := list(self._beyond_corpus()):
             yield (
                 "The estimate lies outside what it was validated on: no run had "

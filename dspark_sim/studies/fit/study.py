@@ -18,6 +18,8 @@ from dspark_sim.studies.fit.reading import MIN_LOADS, Assumptions, to_runs
 from dspark_sim.studies.fit.runs import Run
 from dspark_sim.studies.fit.scheduling import with_scheduling
 
+_KEPT_DETAILS = ("deployment", "mtp_layers")  # of the start: a fit does not change them
+
 
 class Study(NamedTuple):
     runs: list[Run]
@@ -65,7 +67,7 @@ def fit_files(
         source=f"{source}.",
         model=origin.model or model,
         caveats=list(dict.fromkeys(notes)),
-        details={key: value for key, value in origin.details.items() if key == "deployment"},
+        details={key: value for key, value in origin.details.items() if key in _KEPT_DETAILS},
     )
     if origin.hardware:
         provenance = provenance.model_copy(update={"hardware": origin.hardware})
