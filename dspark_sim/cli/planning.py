@@ -84,7 +84,12 @@ def plan(
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.report.plan_tables import discard_summary, plan_tables
     from dspark_sim.studies.planning.cases import list_cases
-    from dspark_sim.studies.planning.question import Question, experiment_bytes, open_question
+    from dspark_sim.studies.planning.question import (
+        Question,
+        experiment_bytes,
+        left_out,
+        open_question,
+    )
     from dspark_sim.studies.planning.results import raise_if_any_failed
 
     question = Question(**{field.name: arguments[field.name] for field in fields(Question)})
@@ -99,6 +104,7 @@ def plan(
     else:
         inputs = open_experiment(experiment, assignments)
     choices = list_cases(inputs)
+    choices.discarded.extend(left_out(question))
     folder = out or Path("results") / f"{inputs.name}-plan"
     text = experiment_bytes(inputs) if experiment is None else None
     with simulating(choices.cases[0].inputs, workers, scheduler) as options:

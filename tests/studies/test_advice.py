@@ -72,6 +72,36 @@ def test_one_command_ranks_and_writes_an_experiment_that_gives_the_same(cli):
 
 
 @pytest.mark.parametrize(
+    ("model", "method", "assumed"),
+    [
+        ("Qwen3-8B", "mtp", "This assumes an MTP head, but the model's config has none"),
+        ("MiMo-7B-Base", "mtp", ""),
+        ("Qwen3-8B", "eagle", "This assumes that you have, or will train, this model's eagle"),
+    ],
+)
+def test_the_answer_names_a_drafter_that_it_assumes(model, method, assumed):
+    settings = estimated(model, 5, 100, {"ttft_ms": 900})
+    settings["profile"]["tp"] = 1
+    settings["policies"] = [{"type": "mtp", "k": 1, "method": method}]
+    [buy] = [own for own in dspark_sim.plan(settings, workers=1).answer if own.startswith("Buy")]
+    assert assumed in buy and ("assumes" in buy) == bool(assumed)
+
+
+def test_mtp_is_named_as_assumed_on_any_profile_and_when_it_loses():
+    profile = PER_TOKEN | {"provenance": {"kind": "measured", "model": "Qwen3-8B"}}
+    policies = [{"type": "none"}, {"type": "mtp", "k": 1}]
+    found = plan(profile, trace=constant_trace(accepted=0, gamma=1), policies=policies)
+    assert found.answer[-1].startswith("The options with `mtp` assume an MTP head")
+
+
+def test_the_defaults_leave_out_mtp_and_say_why(cli):
+    options = ("--accept-len", 1.8, "--gamma", 1, "--tp", 1, "--ttft-ms", 500, "--no-report")
+    assert cli(*SMALL, *TRAFFIC, *options, "--set", "plan.sensitivity=0").status == 0
+    assert "mtp" not in set(pd.read_csv("out/trials.csv").policy)
+    assert "no MTP layer" in pd.read_csv("out/discarded.csv").set_index("policy").reason["mtp"]
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         (("--ttft-ms", 9), "no traffic"),

@@ -9,6 +9,7 @@ from dspark_sim.studies.planning.advice import Advice, BreakEven, traffic_of
 from dspark_sim.studies.planning.causes import bottleneck, describe_peak, describe_sessions
 from dspark_sim.studies.planning.peaks import HOUR_S
 from dspark_sim.studies.planning.planner import BAND_REACH, Verdict, acceptance_error
+from dspark_sim.studies.planning.serving import lacks_mtp_head
 from dspark_sim.studies.planning.trials import counted, deployment_of, fleet_text, gpu_name
 from dspark_sim.traces.statistics import accept_len
 
@@ -24,6 +25,10 @@ def recommendation(advice: Advice) -> list[str]:
         lines += map(_describe_break_even, advice.break_evens)
     elif len(advice.verdicts) > 1:
         lines.append(f"For its cost, {winner.case.label} takes the most load.")
+    if assumed := _assumed_drafter(winner):
+        lines[:1] = [" ".join([*lines[:1], assumed])]
+    if not lacks_mtp_head(winner) and any(map(lacks_mtp_head, advice.verdicts)):
+        lines.append("The options with `mtp` assume an MTP head, but the model's config has none.")
     if lines and (traffic := traffic_of(winner)):
         lines[0] = f"With {describe(traffic)}: {lines[0]}"
     return lines
@@ -108,6 +113,19 @@ def _buy(advice: Advice) -> str:
     return text
 
 
+def _assumed_drafter(verdict: Verdict) -> str | None:
+    if lacks_mtp_head(verdict):
+        return (
+            "This assumes an MTP head, but the model's config has none: train one before you buy, "
+            "or plan without `mtp`."
+        )
+    policy = verdict.case.variant.policy
+    drafter, is_estimate = policy.drafter, verdict.case.profile.provenance.kind == "estimated"
+    if is_estimate and policy.k and drafter and drafter.has_model and drafter.method != "mtp":
+        return f"This assumes that you have, or will train, this model's {drafter.method} drafter."
+    return None
+
+
 def _comparisons(advice: Advice) -> Iterator[str]:
     winner, plain = advice.winner, advice.plain
     if len(advice.verdicts) > 1:
@@ -153,7 +171,8 @@ def _ranges(advice: Advice) -> Iterator[str]:
         errors += f", and accepted drafts {acceptance_error(case.inputs.settings):.0%} off"
     if high is None:
         span = (
-            f"{counted(low.gpus, 'GPU')} at best, and at worst {BAND_REACH} times the fleet fails"
+            f"{counted(low.gpus, 'GPU')} at best. At worst, no fleet that was tried meets the SLO "
+            f"(the search stops at {BAND_REACH} times this one)"
         )
     elif low.gpus == high.gpus:
         span = f"still {counted(low.gpus, 'GPU')}"

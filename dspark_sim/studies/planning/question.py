@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,7 +15,9 @@ from dspark_sim.experiment.settings import Experiment
 from dspark_sim.files.bundled import locate
 from dspark_sim.files.document import Document
 from dspark_sim.files.yaml import KeyPath
+from dspark_sim.profiles.estimate.architecture import Checkpoint
 from dspark_sim.profiles.estimate.catalogue import find_model
+from dspark_sim.studies.planning.cases import Discard
 from dspark_sim.studies.planning.trials import gpu_name
 from dspark_sim.traces.files import read_trace
 
@@ -67,7 +70,12 @@ class Question:
 
     @property
     def given(self) -> list[str]:
-        return [_flag(key) for key, value in vars(self).items() if value is not None]
+        return [_flag(key) for key, value in asdict(self).items() if value is not None]
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        assert self.model is not None
+        return find_model(self.model)
 
     def section(self, *keys: str) -> dict[str, Any]:
         return {key: value for key in keys if (value := getattr(self, key)) is not None}
@@ -83,6 +91,9 @@ def open_question(question: Question, overrides: Sequence[str] = ()) -> Inputs:
     profile = {"model": question.model, "gpu": gpus, "tp": tp if len(tp) > 1 else tp[0]}
     limits = ("user_tok_s", "ttft_ms", "itl_ms", "e2e_ms", "deadline_s", "attainment", "window_s")
     trace, policies, notes = _drafting(question)
+    checkpoint = question.checkpoint  # its caveats are notes too: a terminal shows few warnings
+    notes += filter(None, [None if question.weights else checkpoint.weights_caveat])
+    notes += filter(None, [checkpoint.layers_caveat])
     is_borrowed = len(policies) > 1 and not (question.trace or question.accept_len is not None)
     plan = {"price_per_gpu_hour": prices, "acceptance_error": is_borrowed and _BORROWED_ERROR}
     name = (
@@ -111,6 +122,14 @@ def open_question(question: Question, overrides: Sequence[str] = ()) -> Inputs:
     if document.validate(Experiment).plan.find == "replicas":
         document.data["plan"] = {"prune": True} | document.data.get("plan", {})
     return Inputs(name, document, document.validate(Experiment))
+
+
+def left_out(question: Question) -> list[Discard]:
+    """The default drafters that its model cannot have."""
+    if question.model is None or question.drafter or question.checkpoint.architecture.mtp_layers:
+        return []
+    reason = "The model's config has no MTP layer. To assume one, name `mtp` in --drafter."
+    return [Discard("mtp", "", "engine", reason)]
 
 
 def experiment_bytes(inputs: Inputs) -> bytes:
@@ -211,8 +230,7 @@ def _workload(question: Question) -> dict[str, Any]:
 
 def _drafting(question: Question) -> tuple[Any, list[dict[str, Any]], list[str]]:
     """The experiment's trace, its policies, and what is assumed of them."""
-    assert question.model is not None
-    has_mtp = find_model(question.model).architecture.mtp_layers
+    has_mtp = question.checkpoint.architecture.mtp_layers
     drafters = (question.drafter or f"{'mtp' if has_mtp else 'eagle'},dspark").lower().split(",")
     drafters = [name for name in dict.fromkeys(map(str.strip, drafters)) if name != "none"]
     if unknown := [name for name in drafters if name not in _PUBLISHED]:

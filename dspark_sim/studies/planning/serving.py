@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dspark_sim.files.escapes import shell_word
+from dspark_sim.profiles.estimate.catalogue import catalogue, find_model
 from dspark_sim.profiles.files import profile_bytes
 from dspark_sim.studies.fit.next_runs import Load, next_runs
 from dspark_sim.studies.planning.planner import Verdict
@@ -37,6 +38,19 @@ def next_steps(winner: Verdict, folder: Path) -> tuple[str, dict[str, bytes]]:
         blocks.append("\n".join(_benchmarks(winner.chosen, folder)))
         files[ESTIMATE] = profile_bytes(scenario.profile)
     return "\n\n".join(blocks), files
+
+
+def lacks_mtp_head(verdict: Verdict) -> bool:
+    """Whether it drafts with `mtp` on a model whose config is known to have no such layer."""
+    assert verdict.chosen is not None
+    scenario = verdict.chosen.point.scenario
+    policy, details = scenario.policy, scenario.profile.provenance.details
+    if not (policy.k and policy.drafter and policy.drafter.method == "mtp"):
+        return False
+    if "mtp_layers" in details:
+        return not details["mtp_layers"]
+    model = served_by(scenario, ServingOptions()).model
+    return model in catalogue() and not find_model(model).architecture.mtp_layers
 
 
 def _benchmarks(chosen: Trial, folder: Path) -> Iterator[str]:
