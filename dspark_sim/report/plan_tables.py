@@ -32,6 +32,7 @@ _RANKING = (
     ("slo_attainment", "SLO met", ".1%"),
     ("worst_window_attainment", "worst window", ".0%"),
 )
+_FAILS = "SLO missed"  # by everything that was tried
 _CAUSES = {
     "fit": "that cannot fit",
     "engine": "that the engine refuses",
@@ -87,7 +88,7 @@ def sensitivity_tables(run: PlanRun) -> list[TextTable]:
     varied = [str(column) for column in run.plan.table if "_if_" in str(column)]
     columns = ["gpus" if by_fleet else "highest_load", *varied]
     rows = [
-        [label, *(number(row[column], ",g").replace(UNDEFINED, "none") for column in columns)]
+        [label, *(number(row[column], ",g").replace(UNDEFINED, _FAILS) for column in columns)]
         for label, row in _labelled(run)
         if row["feasible"]
     ]
@@ -123,7 +124,9 @@ def _labelled(run: PlanRun) -> list[tuple[str, Row]]:
 
 def _range(row: Row) -> str:
     low, high = (number(row[f"gpus_{end}"], ",.0f") for end in ("low", "high"))
-    return low if low == high else f"{low} to {high.replace(UNDEFINED, 'none')}"
+    if high == UNDEFINED:
+        return f"{low} at best, {_FAILS} at worst"
+    return low if low == high else f"{low} to {high}"
 
 
 def _cell(row: Row, column: str, spec: str) -> str:

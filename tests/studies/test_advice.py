@@ -140,6 +140,15 @@ def test_rank_saving_range_and_break_even():
     assert found.table.break_even_accept_len[1] == approx(1.2, abs=0.1)
 
 
+def test_a_range_without_an_upper_end_is_in_words(cli):
+    """Steps of 10 ms give 100 tok/s, and no fleet makes up for steps half as long again."""
+    profile = FLAT | {"error_band": {"low": -0.1, "high": 0.5}}
+    settings = experiment(profile, **CLOSED | {"slo": {"user_tok_s": 90}}, plan={"prune": True})
+    Path("e.yaml").write_text(yaml.safe_dump(settings))
+    result = cli("plan", "e.yaml", "--workers", 1, "--no-report")
+    assert "1 at best, SLO missed at worst" in result.out
+
+
 SPIKE = {
     "schedule": [{"duration_s": s, "rate": r} for s, r in [(40, 20), (1, 50), (39, 20)]],
     "burstiness": 1e6,
