@@ -37,6 +37,12 @@ _LOAD_COLUMNS = {"max_concurrency", "request_rate"}
 _LIST_COLUMNS = {RATES, "input_lens", "output_lens"}
 _TEXT_COLUMNS = {"model_id", "drafter", "method", "backend", "model", "framework", "tag", "label"}
 _NUMBER = r"[-+]?[\d.,]+([eE][-+]?\d+)?"
+_COUNT_COLUMNS = re.compile(
+    r"[io]sl|conc|completed|failed|unfinished|chunked_prefill_size"
+    r"|.*(tokens|concurrency|prompts|drafts|seqs|requests)"
+)
+_GROUPED = r"[1-9]\d{0,2}\.\d{3}"
+_GROUPED_COUNT = r"[1-9]\d?\.\d{3}|[1-9]\d\d\.000"  # 215.312 is a likely mean length
 _OFF: tuple[Any, ...] = (None, "", "none", "null", "false", "no", "off", "nan", 0, [], {})
 
 
@@ -224,6 +230,7 @@ def _table_records(table: Table) -> list[Record]:
     rows: list[Fields] = [
         dict.fromkeys(_LOAD_COLUMNS & set(table.cells.columns)) for _ in table.cells.index
     ]
+    _refuse_thousands_points(table)
     for column in table.cells.columns:
         cells = table.cells[column].astype(object).fillna("").astype(str).tolist()
         values: list[Any] = cells
@@ -242,6 +249,18 @@ def _table_records(table: Table) -> list[Record]:
     return [
         Record(row, place) for row, place in zip(rows, places, strict=True) if not _is_rule(row)
     ]
+
+
+def _refuse_thousands_points(table: Table) -> None:
+    """`1.000` may be a thousand: in a count, and anywhere beside decimal commas."""
+    read = {name for name in table.cells.columns if _is_read(name)} - _TEXT_COLUMNS - _LIST_COLUMNS
+    texts = {name: table.cells[name].astype(str) for name in sorted(read) if table.is_csv}
+    has_commas = any(own.str.fullmatch(r"[\d.]+,\d+").any() for own in texts.values())
+    for name, cells in texts.items():
+        if has_commas or _COUNT_COLUMNS.fullmatch(name):
+            grouped = cells.str.fullmatch(_GROUPED if has_commas else _GROUPED_COUNT)
+            rule = "without thousands separators (if the point is decimal, add or drop a zero)"
+            table.require(~grouped.to_numpy(dtype=bool), name, rule)
 
 
 def _is_rule(row: Fields) -> bool:

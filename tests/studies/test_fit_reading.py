@@ -285,3 +285,23 @@ def test_a_table_in_markdown_and_runs_in_a_page():
     assert shapes(read("runs.md")[0]) == [(8, 80, 100, 50)]
     Path("page.json").write_text(json.dumps({"data": [INFERENCEX]}))
     assert shapes(read("page.json")[0]) == [(8, 80, 900, 450)]
+
+
+@pytest.mark.parametrize(
+    ("row", "refused"),
+    [
+        ("4;1.000;900;9", "`isl` is '1.000'"),
+        ("4;8.192;900;9", "`isl` is '8.192'"),
+        ("1.000;1000;900;9", "`conc` is '1.000'"),
+        ("4;1000;1.250;9,5", "`output_throughput` is '1.250'"),
+        ("4;1000;1.250;9.125", None),
+    ],
+)
+def test_a_point_that_may_group_thousands_is_refused(row, refused):
+    Path("a.csv").write_text(f"conc;isl;output_throughput;mean_tpot_ms\n{row}\n")
+    if refused:
+        with pytest.raises(InputError, match=f"line 2: {refused}.*thousands separators"):
+            read_benchmarks([Path("a.csv")], ())
+    else:
+        [run] = read_benchmarks([Path("a.csv")], ()).values()
+        assert (run.input_tokens, run.output_throughput, run.mean_tpot_ms) == (1000, 1.25, 9.125)
