@@ -21,10 +21,10 @@ Item = TypeVar("Item")
 
 # Without numba's runtime (`_nrt`), passing arrays between kernels costs no reference counting,
 # which would otherwise take most of a small step.
-_OPTIONS = {"_nrt": False, "forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
 _MAX_PACKED_BYTES = 8192
 _entries: dict[object, Any] = {}
-_types: dict[object, Any] = {}
 
 
 Int64 = Annotated[int, np.int64]
@@ -93,13 +93,12 @@ def kernel(function: Function) -> Function:
 
 def inner_kernel(function: Function) -> Function:
     """A kernel that only kernels may call. Having no entry from Python, it compiles faster."""
-    return cast(Function, extending.register_jitable(**_OPTIONS, no_cpython_wrapper=True)(function))
+    return cast(Function, extending.register_jitable(**_INNER_OPTIONS, forceinline=True)(function))
 
 
 def large_kernel(function: Function) -> Function:
     """An inner kernel that stays a call. Copied into the step, it would slow every policy."""
-    options = _OPTIONS | {"forceinline": False, "no_cpython_wrapper": True}
-    return cast(Function, extending.register_jitable(**options)(function))
+    return cast(Function, extending.register_jitable(**_INNER_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
@@ -139,35 +138,42 @@ extending.overload(call_python, inline="always", strict=False)(
 )
 
 
-class Packed(Generic[Item]):
-    """A tuple of arrays, copied once into the form that kernels use.
+class Packed:
+    """A named tuple of arrays, copied once into the form that kernels use.
 
-    A kernel that takes `*arguments` and calls `unpack` need not convert each array in every call.
+    An entry that `compiled_for` gives for it takes `argument`, and converts no array in a call.
     """
 
-    def __init__(self, value: Item) -> None:
-        self._value, self._memory = value, np.zeros(_MAX_PACKED_BYTES // 8, np.int64)
-        self.arguments: tuple[Any, Any] = value, None
+    def __init__(self, value: tuple[Any, ...]) -> None:
+        self.value = value
+        self.argument: Any = value
         if not numba.config.DISABLE_JIT:
-            outline = _outline(value)
-            if outline not in _types:
-                _types[outline] = numba.typeof(value)
-            self.arguments = self._memory.ctypes.data, _types[outline]
-            compiled_for(_pack, self.arguments[0], value)(self.arguments[0], value)
+            self._memory = np.zeros(_MAX_PACKED_BYTES // 8, np.int64)
+            self.argument = self._memory.ctypes.data
+            compiled_for(_pack, self.argument, value)(self.argument, value)
 
 
-def unpack(address: Any, numba_type: Any) -> Any:
-    """Pass it on to an inner kernel: numba may drop writes to arrays that are not arguments."""
-    return address  # uncompiled, it is the value itself
+class _PackedType(numba.types.NamedTuple):  # type: ignore[misc]
+    """Python passes it as an address."""
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__(plain.types, plain.instance_class)
+        self.name = f"packed {plain}"  # kernels are cached by the names of their types
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
-def _load(_: Any, address: Any, numba_type: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.inttoptr(values[0], pointer))
+extending.register_model(_PackedType)(extending.models.TupleModel)
 
-    return numba_type.instance_type(address, numba_type), generate
+
+@extending.typeof_impl.register(Packed)  # type: ignore[untyped-decorator]
+def _type_of(packed: Packed, _: Any) -> Any:
+    return _PackedType(numba.typeof(packed.value))
+
+
+@extending.unbox(_PackedType)  # type: ignore[untyped-decorator]
+def _load(numba_type: Any, address: Any, call: Any) -> Any:
+    pointer = call.context.get_value_type(numba_type).as_pointer()
+    memory = call.builder.inttoptr(call.pyapi.long_as_longlong(address), pointer)
+    return extending.NativeValue(call.builder.load(memory))
 
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
@@ -178,11 +184,6 @@ def _store(_: Any, address: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.none(address, value), generate
-
-
-extending.overload(unpack, inline="always", strict=False)(
-    lambda address, numba_type: lambda address, numba_type: _load(address, numba_type)
-)
 
 
 @kernel
@@ -202,8 +203,8 @@ def compiled_for(function: Any, *arguments: Any) -> Any:
 
 def _outline(value: Any) -> object:
     """All that decides its numba type, which takes longer to find than a small run takes."""
-    if isinstance(value, numba.types.Type):
-        return value
+    if isinstance(value, Packed):
+        return Packed, _outline(value.value)
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num
     return (type(value), *map(_outline, value)) if isinstance(value, tuple) else type(value)

@@ -56,10 +56,12 @@ class Pool:
         # From Python, one item of an array's `data` is quicker to reach.
         self._loads, self._rank_of = self.loads.data, requests["rank"].data
         self._end_ns, self._leaving = (self.state.replicas[f].data for f in ("end_ns", "leaving"))
-        self._packed = Packed((self.state, setup))
-        packed = self._packed.arguments
-        self._run_steps = partial(compiled_for(run_steps, *packed, 0), *packed)
-        self._enqueue = partial(compiled_for(enqueue, *packed, 0, 0, 0), *packed)
+        self._leavers = [ids.data for ids in self.state.leaving]
+        self._packed = state, own = Packed(self.state), Packed(setup)
+        entry = compiled_for(run_steps, state, own, 0)
+        self._run_steps = partial(entry, state.argument, own.argument)
+        entry = compiled_for(enqueue, state, 0, 0, 0, 0)
+        self._enqueue = partial(entry, state.argument, setup.engine.max_queue)
 
     def submit(self, request_id: int, rank: int) -> bool:
         """False if the rank's queue is full."""
@@ -108,7 +110,7 @@ class Pool:
         del self._run_steps  # it would call them
 
     def _end_step(self, replica: int) -> None:
-        for request_id in self.state.leaving[replica][: self._leaving[replica]].tolist():
+        for request_id in self._leavers[replica][: self._leaving[replica]]:
             self._loads[self._rank_of[request_id]] -= 1
             self.on_leave(request_id)
 

@@ -1,28 +1,22 @@
 """How requests join and leave a rank, and which replica starts a step next."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from dspark_sim.jit import Array, inner_kernel, kernel, unpack
+from dspark_sim.jit import Array, inner_kernel, kernel
 from dspark_sim.sim.kv_cache import release_blocks
-from dspark_sim.sim.state import NEVER_NS, NONE, Engine, PoolState, Rank, Request, rank_of
+from dspark_sim.sim.state import NEVER_NS, NONE, PoolState, Rank, Request, rank_of
 
 _ROOT = 1  # of the agenda
 
 
 @kernel
-def enqueue(address: int, numba_type: Any, number: int, request_id: int, now_ns: int) -> int:
+def enqueue(pool: PoolState, max_queue: int, number: int, request_id: int, now_ns: int) -> int:
     """Returns when the pool's next step starts, or NONE if the queue is full."""
-    pool, setup = unpack(address, numba_type)  # as `run_steps` takes them
-    return _enqueue(pool, setup.engine, number, request_id, now_ns)
-
-
-@inner_kernel
-def _enqueue(pool: PoolState, engine: Engine, number: int, request_id: int, now_ns: int) -> int:
     replica = number % len(pool.replicas)
     rank, request = rank_of(pool, replica, number), pool.requests[request_id]
-    if rank.own.waiting >= engine.max_queue:
+    if rank.own.waiting >= max_queue:
         return NONE
     request.rank, request.enqueued_ns = number, now_ns
     _join_queue(rank, request_id, False)

@@ -1,10 +1,10 @@
 """One step of a replica: plan the batch, ask the policy, charge the cost, commit."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dspark_sim.jit import Array, inlined, inner_kernel, kernel, unpack
+from dspark_sim.jit import Array, inlined, inner_kernel, kernel
 from dspark_sim.policies.policy import NO_HISTORY, Decodes, Load, Rule, StepTotals
 from dspark_sim.policies.table import choose, draft_length, observe
 from dspark_sim.profiles.costs import Batch, Costs, StepCost, step_cost, stopped_early
@@ -47,18 +47,11 @@ class Setup(NamedTuple):
 
 
 @kernel
-def run_steps(address: int, numba_type: Any, until_ns: int) -> tuple[int, int]:
+def run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
     """Run the pool's steps in order while they start before `until_ns` and no request leaves.
 
-    It takes the pool and its `Setup`, packed. Returns the replica whose step needs attention, or
-    NONE, and when the next step starts.
+    Returns the replica whose step needs attention, or NONE, and when the next step starts.
     """
-    pool, setup = unpack(address, numba_type)
-    return _run_steps(pool, setup, until_ns)
-
-
-@inner_kernel
-def _run_steps(pool: PoolState, setup: Setup, until_ns: int) -> tuple[int, int]:
     now_ns, replica = next_step(pool)
     while now_ns < until_ns:
         step(pool, setup, replica, now_ns)
