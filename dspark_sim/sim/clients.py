@@ -39,7 +39,7 @@ class Moment(simpy.Event):
 
 
 class Clients:
-    """Requests are sent in the order of their ids, but for those that wait for another to leave.
+    """Requests are sent in the order of their ids.
 
     The warm-up, the measured requests and the cool-down are places in the order of sending. The
     window opens once as many requests have left as the warm-up holds, and closes once as many
@@ -63,10 +63,11 @@ class Clients:
         self._due_ns, self._sent_ns, self._finish_ns, self._rejected = (
             requests[field].data for field in ("due_ns", "sent_ns", "finish_ns", "rejected")
         )
-        self._id_at = np.zeros(len(requests), np.int32).data  # by place in the order of sending
-        self._followers: dict[int, list[int]] = {}  # by the id that they wait for
+        self._id_at: Any = range(len(requests))  # by place in the order of sending
+        self._unprompted: Any = self._id_at  # the ids that wait for no other request
         self._measured = workload.measured
-        self._departed = 0
+        self._begun = self._departed = 0
+        self._next_edge = workload.warm_up  # in departures
         self._first_pending = workload.warm_up  # the measured requests before it have left
         self._vacancy: Moment | None = None
         self._watching = False
@@ -75,9 +76,8 @@ class Clients:
         env.process(self._send_requests())
 
     def sent_requests(self) -> Array[Request]:
-        """In the order of sending. It is a view, unless that differs from the order of ids."""
-        ids = np.asarray(self._id_at)[: self.sent]
-        return self._requests[ids] if self._followers else self._requests[: self.sent]
+        """In the order of sending."""
+        return self._requests[: self.sent]
 
     def reject(self, request_id: int) -> None:
         self._rejected[request_id] = True
@@ -85,20 +85,15 @@ class Clients:
         self.depart(request_id)
 
     def depart(self, request_id: int) -> None:
-        if self._followers:
-            for follower in self._followers.get(request_id, ()):
-                self._due_ns[follower] += int(self._env.now)
-                Moment(self._env).at(self._due_ns[follower], Phase.SEND).then(self._send, follower)
-        self._count_departure(request_id)
-
-    def _count_departure(self, request_id: int) -> None:
         self._departed += 1
         if self._vacancy is not None:
             self._vacancy.at(self._env.now, Phase.SEND)
             self._vacancy = None
 
+        if self._departed < self._next_edge:
+            return
         edges = self.window_edges
-        if not edges and self._departed >= self._measured.start:
+        if not edges:
             self._mark_window_edge()
         if len(edges) == 1 and self._departed >= self._measured.stop:
             all_gone = self._departed == self._workload.total_requests
@@ -111,28 +106,20 @@ class Clients:
         self._first_pending = self._first_in_flight(self._first_pending)
         return bool(self._first_pending >= self._measured.stop)
 
-    def _holding_places(self) -> int:
-        return self.sent - self._departed
-
     def _send_requests(self) -> ProcessGenerator:
-        """Send each request once it is due and there is a vacancy. In a closed loop all are due.
-
-        One that waits for another is sent by that one's departure, and needs no vacancy.
-        """
-        env, cap, waits_for = self._env, self._workload.concurrency, self._requests["waits_for"]
-        for follower in np.flatnonzero(waits_for != NONE).tolist():
-            self._followers.setdefault(waits_for.item(follower), []).append(follower)
-        for request_id in np.flatnonzero(waits_for == NONE).astype(np.int32).data:
-            while cap is not None and self._holding_places() >= cap:
+        """Send each request once it is due and there is a vacancy. In a closed loop all are due."""
+        env, cap = self._env, self._workload.concurrency
+        for request_id in self._unprompted:
+            while cap is not None and self._begun - self._departed >= cap:
                 self._vacancy = Moment(env)
                 yield self._vacancy
             if self._due_ns[request_id] > env.now:
                 yield Moment(env).at(self._due_ns[request_id], Phase.SEND)
+            self._begun += 1
             self._send(request_id)
 
     def _send(self, request_id: int) -> None:
         self._sent_ns[request_id] = int(self._env.now)
-        self._id_at[self.sent] = request_id
         self.sent += 1
         if self._rejected[request_id]:  # it can never fit
             self.reject(request_id)
@@ -161,35 +148,48 @@ class Clients:
 
     def _mark_window_edge(self) -> None:
         self.window_edges.append((int(self._env.now), self._counts_now()))
+        self._next_edge = self._measured.stop
 
 
 class SessionClients(Clients):
     """The concurrency, the warm-up and the window count sessions instead of requests.
 
     A session holds its place from its first call until all its calls have left, served or not.
+    Each later call is sent by the departure of the one that it waits for, and needs no vacancy.
     """
 
     def __init__(
         self, env: simpy.Environment, workload: Workload, requests: Array[Request], *actions: Any
     ) -> None:
         super().__init__(env, workload, requests, *actions)
-        self._session, self._waits_for = requests["session"].data, requests["waits_for"].data
-        self._calls_left = np.bincount(requests["session"]).data
-        self._begun, self._measured_left = 0, workload.requests
+        waits_for = requests["waits_for"]
+        self._id_at = np.zeros(len(requests), np.int32).data
+        self._unprompted = np.flatnonzero(waits_for == NONE).tolist()
+        # The calls that wait for call i are those from bound i up to bound i + 1.
+        self._followers = np.argsort(waits_for, kind="stable").data
+        self._bounds = np.bincount(waits_for + 1, minlength=len(requests) + 1).cumsum().data
+        self._session, self._calls_left = (
+            requests["session"].data,
+            np.bincount(requests["session"]).data,
+        )
+        self._measured_left = workload.requests
 
-    def _send(self, request_id: int) -> None:
-        self._begun += self._waits_for[request_id] == NONE
-        super()._send(request_id)
+    def sent_requests(self) -> Array[Request]:
+        return self._requests[np.asarray(self._id_at[: self.sent])]
 
-    def _count_departure(self, request_id: int) -> None:
+    def depart(self, request_id: int) -> None:
+        for follower in self._followers[self._bounds[request_id] : self._bounds[request_id + 1]]:
+            self._due_ns[follower] += int(self._env.now)
+            Moment(self._env).at(self._due_ns[follower], Phase.SEND).then(self._send, follower)
         session = self._session[request_id]
         self._calls_left[session] -= 1
         if not self._calls_left[session]:
             self._measured_left -= self._measured.start <= session < self._measured.stop
-            super()._count_departure(request_id)
+            super().depart(request_id)
+
+    def _send(self, request_id: int) -> None:
+        self._id_at[self.sent] = request_id
+        super()._send(request_id)
 
     def _measured_have_left(self) -> bool:
         return not self._measured_left
-
-    def _holding_places(self) -> int:
-        return self._begun - self._departed

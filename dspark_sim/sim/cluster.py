@@ -58,7 +58,7 @@ class Cluster:
         self.pools[0].on_leave = self._hand_over
         self.pools[-1].on_leave = self._finish
         self._tallies: list[NDArray[np.float64]] = []
-        send = partial(self._travel, stages[0])
+        send = partial(self._travel if stages[0].delay_ms else self._arrive, stages[0])
         clients = Clients if workload.sessions is None else SessionClients
         self.clients = clients(env, workload, requests, send, self._abort, self._at_window_edge)
 
@@ -102,9 +102,6 @@ class Cluster:
         delay_ms = stage.delay_ms
         if stage.delay_ms_per_token:
             delay_ms += stage.delay_ms_per_token * self.requests["input_tokens"].item(request_id)
-        if not delay_ms and stage is self._stages[0]:
-            self._arrive(stage, request_id)
-            return
         # Even a free transfer waits until every step that ends now has ended.
         arrival_ns = int(self.env.now) + round(delay_ms * NS_PER_MS)
         if arrival_ns >= NEVER_NS:
