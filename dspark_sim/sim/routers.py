@@ -8,7 +8,6 @@ import numpy as np
 
 from dspark_sim.sim.kv_cache import count_cached_segments
 from dspark_sim.sim.pool import Pool
-from dspark_sim.sim.state import GPU, HOST
 
 RouterName = Literal[
     "least-loaded", "round-robin", "power-of-two", "prefix-affine", "session-affine"
@@ -45,11 +44,10 @@ def _power_of_two(pool: Pool, random: np.random.Generator) -> Router:
 
 def _prefix_affine(pool: Pool, _: np.random.Generator) -> Router:
     """The longest cached prefix among ranks that are not much busier than the least loaded."""
-    loads, by_tier = pool.loads, np.zeros(2 * len(pool.loads), np.int64)
+    loads, cached = pool.loads, np.zeros_like(pool.loads)
 
     def route(request_id: int) -> int:
-        count_cached_segments(pool.state.cache, pool.state.requests, request_id, by_tier)
-        cached = np.maximum(by_tier[GPU::2], by_tier[HOST::2])
+        count_cached_segments(pool.state.cache, pool.state.requests, request_id, cached)
         cached[loads > _AFFINE_LOAD_RATIO * loads.min() + _AFFINE_LOAD_SLACK] = -1
         best = np.flatnonzero(cached == cached.max())
         return int(best[loads[best].argmin()])

@@ -25,8 +25,8 @@ from dspark_sim.sim.state import (
     Engine,
     HostTier,
     IdleList,
+    Node,
     Request,
-    Segment,
 )
 from dspark_sim.sim.statistics import new_tally
 from dspark_sim.sim.step import Setup
@@ -231,7 +231,7 @@ def _place_texts(scenario: Scenario, traffic: Traffic, requests: Array[Request])
 
 def _new_cache(scenario: Scenario, texts: Texts | None) -> Cache:
     """Without `texts`, nothing is cached."""
-    ranks, host, copies = scenario.replicas * scenario.dp_ranks, HostTier(), 0
+    ranks, host, nodes = scenario.replicas * scenario.dp_ranks, HostTier(), 0
     if texts is None:
         texts = Texts(0, new_integers(0), 0, new_integers(0), new_integers(0))
     else:
@@ -243,7 +243,7 @@ def _new_cache(scenario: Scenario, texts: Texts | None) -> Cache:
                 writes_output=scenario.prefill == "first",
             )
         gpu_segments = (scenario.kv_tokens or UNLIMITED_KV_TOKENS) // texts.segment_tokens
-        copies = sum(
+        nodes = 1 + sum(  # the host takes a new one before it drops the oldest
             min(ranks * min(room, texts.distinct), int(texts.segments.sum()))
             for room in (gpu_segments, host_segments)
         )
@@ -253,7 +253,7 @@ def _new_cache(scenario: Scenario, texts: Texts | None) -> Cache:
         texts.common_segments,
         by_prefix[0],
         by_prefix[1],
-        new_records(Segment, copies),  # memory is touched only as they are used
+        new_records(Node, nodes),  # memory is touched only as they are used
         np.array([NONE, 0]),  # type: ignore[arg-type]
         new_records(IdleList, 2 * ranks, oldest=NONE, newest=NONE),
         texts.segment_tokens // scenario.block_size,

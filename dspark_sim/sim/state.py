@@ -51,7 +51,6 @@ class Request(Cursor):
     segments: Int32
     prefix_offset: Int32
     shared_segments: Int32  # those that it holds through the cache
-    last_shared: Int32  # the last of those, in the cache's `segments`
     rank: Int32  # in its latest pool
     next_waiting: Int32  # the id of the request behind it in the queue
     waits_for: Int32  # the id of a request that must leave before it is sent, or NONE
@@ -129,23 +128,24 @@ class Counts(Record):
     waits_for_budget: Int64
 
 
-class Segment(Record):
-    """A piece of text in a tier of a rank's cache."""
+class Node(Record):
+    """Consecutive segments of a text, in one tier of a rank's cache and with the same users."""
 
-    prefix: Int32  # equal numbers mean equal text up to its end
+    first_segment: Int32  # these two are those of a request that has the text
+    prefix_offset: Int32
+    start: Int32  # places in the text
+    end: Int32
     tier: Int32
     users: Int32  # running requests that hold it
-    next_copy: Int32  # the equal segment in another tier
-    previous: Int32  # on a GPU: the one before it in its text, which outlives it
-    host_copy: Int32  # on a GPU: where it was last written through, which may have been dropped
-    older: Int32  # its neighbours among the idle segments
+    next_copy: Int32  # a node in another tier that starts with the same segment
+    older: Int32  # its neighbours among the idle nodes
     newer: Int32
 
 
 class IdleList(Record):
-    """The segments of a tier that no request uses. On the host, that is all of them."""
+    """The nodes of a tier that no request uses. On the host, that is all of them."""
 
-    size: Int64
+    segments: Int64
     oldest: Int64
     newest: Int64
 
@@ -179,10 +179,10 @@ class Cache(NamedTuple):
 
     prefixes: Array[int]  # these two are as in `workloads.texts.Texts`
     common_segments: int
-    first_copy: Array[int]  # by prefix: the head of the list of its cached segments
+    first_copy: Array[int]  # by prefix: the head of the list of the nodes that start with it
     was_computed: Array[bool]  # by prefix
-    segments: Array[Segment]
-    spare: Array[int]  # of `segments`: the head of the list of dropped ones, and the first unused
+    nodes: Array[Node]
+    spare: Array[int]  # of `nodes`: the head of the list of dropped ones, and the first unused
     idle: Array[IdleList]  # by tier
     segment_blocks: int  # KV blocks in a segment
     segment_tokens: int

@@ -26,31 +26,31 @@ def linked(first, following):
     return items
 
 
-def text_of(cache, request):
-    prefixes = cache.prefixes[request["first_segment"] :][: request["segments"]].copy()
-    prefixes[cache.common_segments :] += request["prefix_offset"]
+def text_of(cache, text, end):
+    prefixes = cache.prefixes[text["first_segment"] :][:end].copy()
+    prefixes[cache.common_segments :] += text["prefix_offset"]
     return prefixes.tolist()
 
 
 def check_tier(cache, tier, copies):
     """Returns the users of each prefix in it."""
-    segments = cache.segments
-    cached = [copy for copy in copies if segments["tier"][copy] == tier]
-    assert len(set(segments["prefix"][cached])) == len(cached)
-    idle = linked(cache.idle[tier]["oldest"], segments["newer"])
-    assert sorted(idle) == sorted(copy for copy in cached if not segments["users"][copy])
-    assert len(idle) == cache.idle[tier]["size"]
-    return Counter(dict(segments[cached][["prefix", "users"]].tolist()))
+    nodes, users = cache.nodes, Counter()
+    cached = [copy for copy in copies if nodes["tier"][copy] == tier]
+    for copy, node in zip(cached, nodes[cached], strict=True):
+        prefixes = text_of(cache, node, node["end"])[node["start"] :]
+        assert copy in linked(cache.first_copy[prefixes[0]], nodes["next_copy"])
+        assert not users.keys() & prefixes
+        users.update(dict.fromkeys(prefixes, node["users"]))
+    idle = linked(cache.idle[tier]["oldest"], nodes["newer"])
+    assert sorted(idle) == sorted(copy for copy in cached if not nodes["users"][copy])
+    assert list(users.values()).count(0) == cache.idle[tier]["segments"]
+    return users
 
 
 def check_rank(pool, number):
     """Returns how many requests it holds."""
     state, engine = pool.state, pool.setup.engine
-    own, segments, segment_blocks = (
-        state.ranks[number],
-        state.cache.segments,
-        state.cache.segment_blocks,
-    )
+    own, segment_blocks = state.ranks[number], state.cache.segment_blocks
     running = state.requests[state.running[number, : own["running"]]]
     waiting = state.requests[linked(own["first_waiting"], state.requests["next_waiting"])]
     assert len(running) <= engine.max_seqs and len(waiting) == own["waiting"]
@@ -64,22 +64,23 @@ def check_rank(pool, number):
 
     cache, users = state.cache, Counter()
     for request in running:
-        users.update(text_of(cache, request)[: request["shared_segments"]])
+        users.update(text_of(cache, request, request["shared_segments"]))
     held = running["kv_blocks"].sum() - (users.total() - len(users)) * segment_blocks
     assert 0 <= own["free_blocks"] == engine.kv_blocks - held
     if segment_blocks:
         heads = cache.first_copy[cache.first_copy != NONE]
-        copies = [copy for head in heads for copy in linked(head, segments["next_copy"])]
-        dropped = linked(cache.spare[0], segments["next_copy"])
+        copies = [copy for head in heads for copy in linked(head, cache.nodes["next_copy"])]
+        dropped = linked(cache.spare[0], cache.nodes["next_copy"])
         assert sorted(copies + dropped) == list(range(cache.spare[1]))
         on_gpu, on_host = (check_tier(cache, 2 * number + level, copies) for level in (GPU, HOST))
         assert on_gpu == users and not on_host.total()
         assert len(on_gpu) - len(users) <= own["free_blocks"] // segment_blocks
         assert len(on_host) <= cache.host.segments
         assert cache.host.writes_through or not on_gpu.keys() & on_host.keys()
-        for request in waiting:  # bisection relies on this
-            for kept in (users, on_gpu, on_gpu.keys() | on_host.keys()):
-                found = [prefix in kept for prefix in text_of(cache, request)]
+        on_rank = on_host if cache.host.writes_through else on_gpu.keys() | on_host.keys()
+        for request in waiting:  # a rank has the beginning of a text
+            for kept in (users, on_gpu, on_rank):
+                found = [own in kept for own in text_of(cache, request, request["segments"])]
                 assert found == sorted(found, reverse=True)
     return len(running) + len(waiting)
 

@@ -44,6 +44,7 @@ class Request:
     finish_ns: int = -1
     preemptions: int = 0
     cached_tokens: int = 0
+    host_tokens: int = 0
 
     @property
     def row(self):
@@ -103,6 +104,7 @@ class Engine:
             self.slots = min(self.slots, max(1, self.budget // self.lookahead))
         self.pool = (run.kv_tokens or 10**9) // self.size
         self.waiting, self.running, self.plans, self.idle = [], [], [], []
+        self.host, self.writes_through = [], run.host_kv_policy == "write_through"
 
     def key(self, request, block):
         end = block + 1 + self.covers_next
@@ -123,25 +125,37 @@ class Engine:
         if more > self.free():
             return False
         request.blocks += [None] * more
-        del self.idle[: max(0, len(self.idle) - self.free())]
+        while len(self.idle) > self.free():
+            evicted = self.idle.pop(0)
+            self.keep_on_host([] if self.writes_through else [evicted])
         return True
+
+    def keep_on_host(self, keys):
+        """The first of them becomes the most recently used."""
+        self.host = [key for key in self.host if key not in keys] + keys[::-1]
+        del self.host[: max(0, len(self.host) - self.run.host_kv_tokens // self.size)]
 
     def cache(self, request, tokens):
         for block in range(tokens // self.size if self.run.prefix_cache else 0):
             request.blocks[block] = self.key(request, block)
         self.idle = [key for key in self.idle if key not in request.blocks]
+        self.host = [key for key in self.host if self.writes_through or key not in request.blocks]
 
     def hit(self, request):
+        """The keys on the GPU, those after them on the host, and the tokens of both."""
         if self.run.prefill == "none":
-            return [], 0 if request.generated else request.prompt - 1
+            return [], [], 0 if request.generated else request.prompt - 1
         keys = [self.key(request, block) for block in range((request.known - 1) // self.size)]
         cached = {*self.idle, *self.in_use()}
-        keys = list(takewhile(cached.__contains__, keys))
-        return keys, len(keys) * self.size
+        on_gpu = list(takewhile(cached.__contains__, keys))
+        on_host = list(takewhile(self.host.__contains__, keys[len(on_gpu) :]))
+        return on_gpu, on_host, len(on_gpu + on_host) * self.size
 
     def release(self, request):
         self.running.remove(request)
         self.idle += [key for key in request.blocks[::-1] if key and key not in self.in_use()]
+        if self.writes_through:
+            self.keep_on_host([key for key in request.blocks[: request.prompt // self.size] if key])
         request.computed, request.blocks, request.decoding = 0, [], False
 
     def promised(self, request):
@@ -177,7 +191,7 @@ class Engine:
         has_running, has_prefills = bool(plan), any(work.chunk for work in plan.values())
         while self.waiting and not preempted and left() > 0 and len(self.running) < self.slots:
             request = self.waiting[0]
-            keys, hit = self.hit(request)
+            keys, on_host, hit = self.hit(request)
             tokens, padding = min(request.known - hit, left()), 0
             is_last_token = request.known - hit == 1 and self.run.prefill != "none"
             if is_last_token and not has_prefills and (hit or has_running):
@@ -191,7 +205,10 @@ class Engine:
             request.blocks, request.computed = keys, hit
             self.idle = [key for key in self.idle if key not in keys]
             if not request.preemptions:
-                request.cached_tokens = len(keys) * self.size
+                request.host_tokens = len(on_host) * self.size
+                request.cached_tokens = len(keys) * self.size + request.host_tokens
+            if on_host:
+                self.keep_on_host(keys * self.writes_through + on_host)
             self.allocate(request, tokens)
             self.add(plan, request, tokens, padding)
         return plan
@@ -255,7 +272,8 @@ def assert_served_alike(run, texts=()):
         while len(engine.plans) <= run.profile.pipeline_steps and (plan := engine.plan()):
             engine.plans.append(plan)
         now_ns = engine.step(now_ns)
-    for name in ("first_token_ns", "longest_gap_ns", "finish_ns", "preemptions", "cached_tokens"):
+    times = ("first_token_ns", "longest_gap_ns", "finish_ns")
+    for name in (*times, "preemptions", "cached_tokens", "host_tokens"):
         assert records[~records["rejected"]][name].tolist() == [getattr(r, name) for r in requests]
 
 
@@ -269,10 +287,10 @@ def test_every_request_finishes_at_the_same_nanosecond(run):
 
 
 @st.composite
-def conversations(draw):
+def conversations(draw, fewest=4, tick_ms=10):
     """Requests whose prompts and outputs are blocks of 4 tokens, and some tokens more."""
     texts, arrivals = [], []
-    for tick in sorted(draw(st.lists(st.integers(0, 30), min_size=4, max_size=16))):
+    for tick in sorted(draw(st.lists(st.integers(0, 30), min_size=fewest, max_size=fewest + 12))):
         start = draw(st.sampled_from(["", *texts]))[:6]
         prompt = len(start) * 4 + draw(st.integers(0 if start else 1, 6))
         output = draw(st.integers(1, 16))
@@ -280,15 +298,30 @@ def conversations(draw):
         texts.append(
             start + draw(st.text("ab", min_size=blocks - len(start), max_size=blocks - len(start)))
         )
-        arrivals.append((10 * tick, prompt, output))
+        arrivals.append((tick_ms * tick, prompt, output))
     hashes = log_of([(0, text, 1) for text in texts]).hashes
     return replace(log_of(arrivals), hashes=hashes), texts
+
+
+def assert_cached_alike(run, conversation, kv_blocks, **changes):
+    log, texts = conversation
+    workload = Workload(None, None, 1, 1, len(log), arrivals=log)
+    changes |= {"prefill": "chunked", "block_size": 4, "kv_tokens": 4 * kv_blocks}
+    assert_served_alike(replace(run, workload=workload, prefix_cache=True, **changes), texts)
 
 
 @settings(max_examples=300)
 @given(scenarios(replicas=(1, 1), delays=pipelines), conversations(), st.integers(12, 30))
 def test_and_with_a_prefix_cache(run, conversation, kv_blocks):
-    log, texts = conversation
-    workload = Workload(None, None, 1, 1, len(log), arrivals=log)
-    changes = {"prefill": "chunked", "block_size": 4, "kv_tokens": 4 * kv_blocks}
-    assert_served_alike(replace(run, workload=workload, prefix_cache=True, **changes), texts)
+    assert_cached_alike(run, conversation, kv_blocks)
+
+
+@settings(max_examples=150)
+@given(
+    scenarios(replicas=(1, 1), delays=pipelines),
+    conversations(fewest=16, tick_ms=50),
+    st.sampled_from([60, 100, 12, 40]),
+    st.sampled_from(["write_through", "write_back"]),
+)
+def test_and_with_a_host_tier_that_loads_at_once(run, conversation, tokens, policy):
+    assert_cached_alike(run, conversation, 10, host_kv_tokens=tokens, host_kv_policy=policy)
