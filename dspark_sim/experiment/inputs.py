@@ -23,8 +23,9 @@ from dspark_sim.traces.files import read_trace
 from dspark_sim.traces.survival import Figures
 from dspark_sim.traces.trace import DEFAULT_DOMAIN, Trace
 from dspark_sim.workloads.log import RequestLog
-from dspark_sim.workloads.log_reader import LogFile, Need, read_log
-from dspark_sim.workloads.session_reader import SessionFile, digest_of, read_sessions
+from dspark_sim.workloads.log_file import LogFile, SessionFile
+from dspark_sim.workloads.log_reader import Need, read_log
+from dspark_sim.workloads.session_reader import digest_of, read_sessions
 from dspark_sim.workloads.sessions import SessionLog
 
 Content = TypeVar("Content", Trace, Profile)

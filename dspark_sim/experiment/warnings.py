@@ -25,7 +25,7 @@ from dspark_sim.metrics.service import MIN_LIFETIMES, is_short
 from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.lengths import mean_length
-from dspark_sim.workloads.log_reader import LogFile
+from dspark_sim.workloads.log_file import LogFile
 
 _KIND_WARNINGS = {
     "synthetic": "is synthetic, not measured.",

@@ -36,7 +36,7 @@ from dspark_sim.report.style import (
     line_style,
     plain_numbers,
 )
-from dspark_sim.workloads.log_reader import LogFile
+from dspark_sim.workloads.log_file import LogFile
 
 OWNERS_PREFIX = "policies-"
 MAX_PANELS = 12

@@ -18,7 +18,7 @@ from dspark_sim.report.style import export
 from dspark_sim.report.tables import TextTable
 from dspark_sim.studies.planning.causes import describe_limit, describe_verdict
 from dspark_sim.studies.planning.results import PlanRun
-from dspark_sim.workloads.log_reader import LogFile
+from dspark_sim.workloads.log_file import LogFile
 
 
 def render_plan(run: PlanRun) -> dict[str, bytes]:

@@ -1,312 +1,50 @@
 """Reading a file of requests in parts, keeping only the rows that are wanted."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from dspark_sim.errors import InputError
-from dspark_sim.files.dates import NOT_A_TIME, DateOrder, epoch_ns
 from dspark_sim.files.nested import folded
 from dspark_sim.files.table import Table, as_numbers, column_name, stream_table
-from dspark_sim.limits import MAX_REQUESTS, MAX_SECONDS, MAX_TOKENS, REQUEST_LOG
-from dspark_sim.provenance import Provenance
+from dspark_sim.limits import MAX_REQUESTS, MAX_TOKENS, REQUEST_LOG
 from dspark_sim.workloads.buckets import Buckets
-from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog, positions_within
+from dspark_sim.workloads.log import NS_PER_S, BlockHashes, RequestLog
+from dspark_sim.workloads.log_file import (
+    FILTERED,
+    IDLE,
+    NO_LENGTHS,
+    OUTSIDE_WINDOW,
+    ZERO_TOKENS,
+    LogFile,
+)
 from dspark_sim.workloads.log_formats import (
-    NOT_A_CALL,
     PAUSE_COLUMNS,
     SESSION_COLUMNS,
     Format,
     ReadOptions,
-    TimeUnit,
     detect,
     known_columns,
     refuse_sessions,
 )
+from dspark_sim.workloads.log_hashes import read_prefixes
+from dspark_sim.workloads.log_times import TimeReader
 
-OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS = "outside the window", "not matching", "with zero tokens"
-_IDLE, _NO_LENGTHS = "idle", "without token counts"
-_MAX_TIED_SHARE = 0.2
-_EPOCH_NS = (1.42e18, 2.2e18)  # the years 2015 to 2039
 _MAX_BUCKET_REQUESTS = 10**9
 _COUNT_COLUMNS = r"(num|n|api|total)?requests|requests?count"  # folded
-_UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1.0), strict=True))
-_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
 _NEVER_NS = 2**62
 
 Need = Literal["required", "optional", "unused"]
-
-
-@dataclass(frozen=True, eq=False)
-class LogFile:
-    log: RequestLog
-    format: str
-    time_unit: str | None  # None for dates
-    rows: int
-    skipped: dict[str, int]  # by reason
-    out_of_order: int
-    has_hashes: bool
-    models: tuple[str, ...]
-    doubts: tuple[str, ...] = ()  # warnings from reading
-    time_column: str | None = None
-    rounding: str = ""  # a sentence, if the times have lost most of their digits
-    cells: Table | None = None  # by request: the further columns that were asked for
-    session_column: str | None = None
-
-    @cached_property
-    def facts(self) -> dict[str, Any]:
-        log = self.log
-        return {
-            "format": self.format,
-            "rows": self.rows,
-            "requests": len(log),
-            "skipped": self.skipped,
-            "out_of_order": self.out_of_order,
-            "duration_s": None if log.time_ns is None else log.duration_s(),
-            "input_tokens": int(log.input_tokens.sum(dtype=np.int64)),
-            "output_tokens": int(log.output_tokens.sum(dtype=np.int64)),
-        }
-
-    @cached_property
-    def provenance(self) -> Provenance:
-        """A file does not say whether it was measured."""
-        return Provenance(source=self.describe(), details=self.facts)
-
-    def describe(self) -> str:
-        log, duration_s = self.log, self.log.duration_s()
-        unit = f", times in {self.time_unit}" if self.time_unit else ""
-        span = "" if log.time_ns is None else f" over {duration_s:,.6g} s"
-        rate = f" ({len(log) / duration_s:,.4g} a second)" if duration_s else ""
-        lengths = [
-            f"{name} tokens: mean {tokens.mean():,.0f}, p99 {np.percentile(tokens, 99):,.0f}, "
-            f"total {tokens.sum(dtype=np.int64):,}."
-            for name, tokens in (("Input", log.input_tokens), ("Output", log.output_tokens))
-        ]
-        skipped = ", ".join(f"{count:,} {why}" for why, count in self.skipped.items())
-        return (
-            f"{self.format} format{unit}: {len(log):,} requests{span}{rate}. {' '.join(lengths)} "
-            f"Rows skipped: {skipped or 'none'}."
-        )
-
-    def warnings(self, jittered: bool) -> Iterator[str]:
-        yield from self.doubts
-        usual = (OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS, NOT_A_CALL, _IDLE)
-        if lost := [f"{count:,} {why}" for why, count in self.skipped.items() if why not in usual]:
-            yield f"has requests that were skipped, and so add no load: {', '.join(lost)}."
-        if zeros := self.skipped.get(ZERO_TOKENS):
-            yield f"has rows with zero input or output tokens: {zeros:,}, which were skipped."
-        if self.out_of_order:
-            yield (
-                f"is not in order of time: {self.out_of_order:,} rows are earlier than the row "
-                "before. They were sorted."
-            )
-        if len(self.models) > 1:
-            yield (
-                f"mixes requests to {' and '.join(self.models[:5])}. To keep one, set "
-                "`where: {Model: NAME}`."
-            )
-        if self.log.bucket_ns is not None:
-            yield (
-                "has only totals for buckets of time, so times and lengths within a bucket are "
-                "assumed: arrivals at random, all of its mean lengths. Real bursts and long "
-                "requests need more capacity."
-            )
-        elif self.log.time_ns is not None and not jittered:
-            gaps_ns = np.diff(self.log.time_ns)
-            if len(gaps_ns) and not gaps_ns.any():
-                yield (
-                    f"has the same `{self.time_column}` for all {len(self.log):,} requests, so "
-                    f"they arrive at once.{self.rounding}"
-                )
-            elif gaps_ns.any() and (ties := (gaps_ns == 0).mean()) > _MAX_TIED_SHARE:
-                grid_s = np.median(gaps_ns[gaps_ns > 0]) / NS_PER_S
-                yield (
-                    f"gives {ties:.0%} of its requests the time of the one before. If that is "
-                    f"rounding, the bursts inflate queueing: set `jitter_s: {grid_s:.3g}`."
-                    f"{self.rounding}"
-                )
-
-
-class TimeReader:
-    """Reads the parts of one file, in order, as nanoseconds after its first row."""
-
-    def __init__(self, unit: TimeUnit | None, options: ReadOptions) -> None:
-        self.unit = unit  # None once the times have turned out to be dates
-        self.doubts: list[str] = []
-        self.rounding = ""
-        self._is_stated, order = options.time_unit is not None, options.date_order
-        self._orders: list[DateOrder] = [order] if order else list(get_args(DateOrder))
-        self._first_number: float | None = None
-        self._first_date_ns: dict[DateOrder, int] = {}
-
-    def read(self, table: Table, column: str) -> NDArray[np.int64]:
-        times: NDArray[Any]
-        self._column = column
-        first = str(table.cells[self._column].iloc[0])
-        if self._first_date_ns or (self._first_number is None and _looks_like_a_date(first)):
-            self.unit, times = None, self._from_dates(table)
-        else:
-            times = self._from_numbers(table)
-        return times.astype(np.int64)
-
-    def _require_near(self, table: Table, offsets_ns: NDArray[np.float64]) -> None:
-        near = np.abs(offsets_ns) <= MAX_SECONDS * NS_PER_S
-        table.require(near, self._column, "within twelve years of the first row")
-
-    def _from_numbers(self, table: Table) -> NDArray[np.float64]:
-        values = table.numbers(self._column)
-        if self._first_number is None:
-            self._settle_unit(table, values)
-        if self.unit is None:
-            raise table.error(
-                None,
-                f"`{self._column}` holds numbers, and nothing says their unit. Set `time_unit` "
-                f"beside `file` to one of {', '.join(_UNIT_NS)}.",
-            )
-        if self._first_number is None:
-            self._first_number = values[0]
-        with np.errstate(over="ignore"):
-            offsets_ns = np.rint((values - self._first_number) * _UNIT_NS[self.unit])
-        self._require_near(table, offsets_ns)
-        return np.asarray(offsets_ns)
-
-    def _settle_unit(self, table: Table, values: NDArray[np.float64]) -> None:
-        """`time_unit` decides, then the column's name, then the times' size, then the format."""
-        suffix = re.search(r"_(s|ms|us|ns)$", self._column)
-        named = cast(TimeUnit, suffix[1]) if suffix and not self._is_stated else None
-        self.unit, since_1970 = named or self.unit, _epoch_unit(values)
-        if since_1970 is None:
-            return
-        if self.unit not in (None, since_1970):
-            found = f"times in `{self._column}` that look like {since_1970} since 1970"
-            if named:
-                cause = f"has {found}, but its name says {named}. Set `time_unit` beside `file`."
-                raise table.error(None, cause)
-            if self._is_stated:
-                self.doubts.append(f"has {found}, but `time_unit` reads them as {self.unit}.")
-                return
-            self.doubts.append(
-                f"has {found}, and they are read so, though its format has {self.unit}. "
-                "`time_unit` overrides that."
-            )
-        self.unit, whole = since_1970, values.astype(np.int64)
-        grid = max(10**power for power in range(19) if not (whole % 10**power).any())
-        if (grid_s := grid * _UNIT_NS[since_1970] / NS_PER_S) >= 100:
-            span = f"{grid_s / 3600:,.1f} hours" if grid_s > 3600 else f"{grid_s:,.0f} s"
-            self.rounding = (
-                f" `{self._column}` has {len(str(whole[0] // grid))} digits, which resolve only "
-                f"{span}. A spreadsheet rounds so: export the log again without one."
-            )
-
-    def _from_dates(self, table: Table) -> NDArray[np.int64]:
-        """Only the gaps matter, so 01/02/2024 is ambiguous only if its readings differ in them."""
-        readings = epoch_ns(table.cells[self._column], self._orders)
-        valid = [times != NOT_A_TIME for times in readings]
-        rule = "a date and a time of day, such as 2024-05-12 18:15:46.68"
-        table.require(max(valid, key=np.sum), self._column, rule)
-        offsets = {
-            order: times - self._first_date_ns.setdefault(order, int(times[0]))
-            for order, times, known in zip(self._orders, readings, valid, strict=True)
-            if known.all()
-        }
-        self._orders = list(offsets)
-        one, other = offsets[self._orders[0]], offsets[self._orders[-1]]
-        if (one != other).any():
-            row = int(np.argmax(one != other))
-            raise table.error(
-                row,
-                f"'{table.cells[self._column].iloc[row]}' could start with the day or the month. "
-                "Set `date_order` beside `file` to day-first or month-first.",
-            )
-        # In floats: the difference of two dates can overflow, and then look small.
-        first_ns = self._first_date_ns[self._orders[0]]
-        self._require_near(table, (one + first_ns).astype(np.float64) - first_ns)
-        return one
-
-
-def _epoch_unit(values: NDArray[np.float64]) -> TimeUnit | None:
-    """The unit in which all are dates of our time."""
-    for unit in ("s", "ms", "us", "ns"):
-        low, high = (limit_ns / _UNIT_NS[unit] for limit_ns in _EPOCH_NS)
-        if low <= values.min() and values.max() <= high:
-            return unit
-    return None
-
-
-def _looks_like_a_date(cell: str) -> bool:
-    return re.search(r"\d[:/-]\d", cell) is not None
-
-
-def read_prefixes(
-    table: Table, columns: tuple[str, str], lengths: tuple[Any, Any], block_tokens: int
-) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.bool_]]:
-    """A hash for each full block of each row, of that block and all before it.
-
-    `columns` and `lengths` are those of the prompt, and of the output. It also returns each row's
-    number of blocks, and whether its output has hashes.
-    """
-    (column, output_column), (input_tokens, output_tokens) = columns, lengths
-    lists = [_as_list(cell) for cell in table.cells[column]]
-    table.require(np.array([ids is not None for ids in lists]), column, "a list of block hashes")
-    full, listed = input_tokens // block_tokens, np.array([len(ids) for ids in lists])
-    if (wrong := (listed < full) | (listed > -(-input_tokens // block_tokens))).any():
-        row = int(wrong.argmax())
-        raise table.error(
-            row,
-            f"has {listed[row]} hashes for {input_tokens[row]} tokens, which does not fit blocks "
-            f"of {block_tokens}. Set `hash_block_tokens` beside `file`.",
-        )
-    is_continued = table.cells[output_column].notna().to_numpy(dtype=np.bool_, copy=True)
-    for row in np.flatnonzero(is_continued).tolist():
-        if isinstance(cell := table.cells[output_column].iloc[row], str) and not cell.strip():
-            is_continued[row] = False
-            continue
-        more, total = _as_list(cell), (input_tokens[row] + output_tokens[row]) // block_tokens
-        if more is None or not total - full[row] <= len(more) <= total - full[row] + 1:
-            raise table.error(
-                row,
-                f"`{output_column}` must list the {total - full[row]} further blocks of "
-                f"{block_tokens} tokens that the output completes. Correct it, or leave it out.",
-            )
-        if parts := [ids for ids in (lists[row][: full[row]], more) if len(ids)]:
-            lists[row], full[row] = np.concatenate(parts), total
-    if not full.any():
-        return np.zeros(0, dtype=np.uint64), full, is_continued
-    ids = np.concatenate([ids[:count] for ids, count in zip(lists, full, strict=True) if count])
-    return chained_hashes(ids, full), full, is_continued
-
-
-def chained_hashes(ids: NDArray[Any], blocks: NDArray[Any]) -> NDArray[np.uint64]:
-    """Equal blocks after different beginnings have different KV, so each sums its row so far."""
-    place = positions_within(blocks)
-    if ids.dtype.kind not in "iuf":
-        ids = np.array([ascii(str(one)) for one in ids], dtype=object)
-    salted = pd.util.hash_array(ids)
-    mixed = pd.util.hash_array(salted + place.astype(np.uint64) * _HASH_MULTIPLIER)
-    sums = np.cumsum(mixed)
-    return np.asarray(sums - (sums - mixed)[np.arange(len(place)) - place])
-
-
-def _as_list(cell: Any) -> Any:
-    """None if it is not a flat list. In CSV, a list is written as in JSON."""
-    try:
-        ids = json.loads(cell) if isinstance(cell, str) else cell
-        # NumPy would pad every text to the length of the longest.
-        has_text = isinstance(ids, list) and not {int, float}.issuperset(map(type, ids))
-        ids = np.asarray(ids, dtype=object if has_text else None)
-    except (ValueError, RecursionError):
-        return None
-    return ids if ids.ndim == 1 else None
 
 
 def read_log(
@@ -341,7 +79,7 @@ def read_log(
         out_of_order,
         has_hashes=scan.format.hash_ids is not None,
         models=tuple(sorted(scan.models)),
-        doubts=tuple(scan.list_doubts()),
+        read_warnings=tuple(scan.list_read_warnings()),
         time_column=scan.format.time,
         rounding=scan.times.rounding if scan.times else "",
         cells=scan.cells,
@@ -456,8 +194,8 @@ class _Scan:
         log = rows.as_log(first, counts) if counts.any() else None
         return log if log is None or self.times else replace(log, time_ns=None)
 
-    def list_doubts(self) -> Iterator[str]:
-        yield from self.times.doubts if self.times else ()
+    def list_read_warnings(self) -> Iterator[str]:
+        yield from self.times.read_warnings if self.times else ()
         if self.uncounted_tokens:
             yield (
                 f"has {self.uncounted_tokens:,} tokens in `{self.format.total_tokens}` that are in "
@@ -477,7 +215,7 @@ class _Scan:
                 table = self._skip(table, _text(table, column).map(matching).notna(), why)
         if layout.may_lack_lengths:
             inputs, outputs = (_text(table, c) for c in (layout.input_tokens, layout.output_tokens))
-            table = self._skip(table, (inputs == "") | (outputs == ""), _NO_LENGTHS)
+            table = self._skip(table, (inputs == "") | (outputs == ""), NO_LENGTHS)
         return table
 
     def _skip(self, table: Table, unwanted: Any, why: str) -> Table:
@@ -489,7 +227,7 @@ class _Scan:
         layout, lengths = self.format, (self.format.input_tokens, self.format.output_tokens)
         self._in_window(self._times_in(table, layout.time))  # idle buckets set its origin too
         is_blank = [_text(table, c).str.fullmatch(r"0*([.,]0*)?") for c in (count_column, *lengths)]
-        table = self._skip(table, np.all(is_blank, axis=0), _IDLE)
+        table = self._skip(table, np.all(is_blank, axis=0), IDLE)
         table = self._skip(table, ~self._matches(table), FILTERED)
         if table.cells.empty:
             return

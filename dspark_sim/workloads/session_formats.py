@@ -18,8 +18,10 @@ from dspark_sim.files.table import Table, as_numbers, column_name
 from dspark_sim.limits import MAX_PAUSE_S, MAX_SUBAGENT_LEVELS, MAX_TOKENS
 from dspark_sim.schema import WHOLE
 from dspark_sim.workloads.log import NS_PER_S, positions_within
+from dspark_sim.workloads.log_file import LogFile
 from dspark_sim.workloads.log_formats import PAUSE_COLUMNS, SESSION_COLUMNS, ReadOptions
-from dspark_sim.workloads.log_reader import LogFile, chained_hashes, read_log
+from dspark_sim.workloads.log_hashes import chained_hashes
+from dspark_sim.workloads.log_reader import read_log
 
 # By column, with the seconds in its unit.
 _DURATIONS = {
@@ -53,7 +55,7 @@ class Reading:
     formats: set[str] = field(default_factory=set)
     block_tokens: set[int | None] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
-    doubts: Counter[str] = field(default_factory=Counter)  # a count takes the place of `{}`
+    read_warnings: Counter[str] = field(default_factory=Counter)  # a count takes the place of `{}`
 
 
 _Seconds = Annotated[float, Field(ge=0, le=MAX_PAUSE_S)]
@@ -100,7 +102,7 @@ def read_weka(path: Path, reading: Reading) -> Iterator[Session]:
         reading.rows += len(calls)
         reading.formats.add("WEKA")
         reading.block_tokens.add(top.block_size)
-        reading.doubts += Counter(
+        reading.read_warnings += Counter(
             {
                 "has {} calls without output. Each is given one token.": int((outputs == 0).sum()),
                 "has {} calls with fewer hashes than blocks. The rest match no other prompt.": int(
@@ -183,7 +185,7 @@ def read_table(path: Path, reading: Reading) -> Iterator[Session]:
     else:
         pause_s = _pauses_s(table, file, order, place, reading)
         shared = np.select([inputs >= before_in_all, inputs >= before], [before_in_all, before])
-        reading.doubts[
+        reading.read_warnings[
             "has no block hashes, so a prompt is taken to begin with the call before it, unless "
             "it is shorter. Sessions share nothing."
         ] += log.hashes is None
@@ -191,7 +193,7 @@ def read_table(path: Path, reading: Reading) -> Iterator[Session]:
     reading.formats.add(file.format)
     reading.block_tokens.add(log.hashes.block_tokens if log.hashes else None)
     reading.skipped.update(file.skipped)
-    reading.doubts.update(replace(file, out_of_order=0).warnings(jittered=True))
+    reading.read_warnings.update(replace(file, out_of_order=0).warnings(jittered=True))
 
     by_call = (place - 1, pause_s * (place > 0), inputs, outputs, shared * (place > 0))
     for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
@@ -259,7 +261,7 @@ def _pauses_s(
         unit_s = 1 if columns.duration_s else _DURATIONS[name]
         end_s = start_s + _seconds(table, name, unit_s, needed=np.roll(place, -1) > 0)
     else:
-        reading.doubts[
+        reading.read_warnings[
             "does not say how long calls took, so each pause includes the call before it, and the "
             "load is too low. Set `columns.duration_s` or `columns.think_s`."
         ] += 1
@@ -276,7 +278,7 @@ def _seconds(table: Table, name: str, unit_s: float, needed: NDArray[Any]) -> ND
 
 def _gaps_s(start_s: Any, end_s: Any, place: Any, reading: Reading) -> NDArray[np.float64]:
     gaps_s = (start_s - np.roll(end_s, 1)) * (place > 0)
-    reading.doubts[_OVERLAPS] += int((gaps_s < 0).sum())
+    reading.read_warnings[_OVERLAPS] += int((gaps_s < 0).sum())
     return np.asarray(gaps_s.clip(min=0))
 
 

@@ -2,10 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,8 +16,9 @@ from dspark_sim.files.disk import sha256
 from dspark_sim.files.document import Document
 from dspark_sim.limits import MAX_PAUSE_S, MAX_REQUESTS
 from dspark_sim.workloads.log import NS_PER_S, BlockHashes
+from dspark_sim.workloads.log_file import LogFile, SessionFile
 from dspark_sim.workloads.log_formats import ReadOptions, SessionTraceError, session_format
-from dspark_sim.workloads.log_reader import LogFile, read_log
+from dspark_sim.workloads.log_reader import read_log
 from dspark_sim.workloads.session_formats import Reading, Session, read_table, read_weka
 from dspark_sim.workloads.sessions import SessionLog
 
@@ -29,47 +28,6 @@ _DATA_FILE = re.compile(r"[^.].*\.(json|jsonl|ndjson|csv|tsv|parquet)(\.gz)?", r
 class SessionOptions(ReadOptions):
     max_think_s: Annotated[float, Field(ge=0, le=MAX_PAUSE_S)] | None = None
     """Longer pauses are cut to this, such as those of a user who left for the night."""
-
-
-@dataclass(frozen=True, eq=False)
-class SessionFile(LogFile):
-    log: SessionLog
-
-    @cached_property
-    def facts(self) -> dict[str, Any]:
-        log = self.log
-        return {
-            "format": self.format,
-            "rows": self.rows,
-            "sessions": log.sessions,
-            "requests": len(log),
-            "skipped": self.skipped,
-            "think_s": float(log.pause_ns.sum(dtype=np.float64) / NS_PER_S),
-            "input_tokens": int(log.input_tokens.sum(dtype=np.int64)),
-            "output_tokens": int(log.output_tokens.sum(dtype=np.int64)),
-        }
-
-    def describe(self) -> str:
-        log, pauses_s = self.log, self.log.pause_ns[self.log.waits_for >= 0] / NS_PER_S
-        figures = {
-            "Calls in a session": np.diff(log.bounds),
-            "Seconds between calls": pauses_s,
-            "Input tokens": log.input_tokens,
-            "Output tokens": log.output_tokens,
-        }
-        spreads = (
-            f"{name}: median {np.median(own):,.6g}, mean {own.mean():,.1f}, most {own.max():,.6g}."
-            for name, own in figures.items()
-            if len(own)
-        )
-        skipped = ", ".join(f"{count:,} {why}" for why, count in self.skipped.items())
-        return (
-            f"{self.format} format: {log.sessions:,} session{'s' * (log.sessions > 1)} of "
-            f"{len(log):,} calls in all. {' '.join(spreads)} Rows skipped: {skipped or 'none'}."
-        )
-
-    def warnings(self, jittered: bool) -> Iterator[str]:
-        yield from self.doubts
 
 
 def session_files(path: Path) -> list[Path]:
@@ -103,7 +61,7 @@ def read_sessions(path: Path, options: SessionOptions) -> SessionFile:
     log = _joined(sessions, reading.block_tokens.pop())
     if options.max_think_s is not None:
         log = replace(log, pause_ns=log.pause_ns.clip(max=round(options.max_think_s * NS_PER_S)))
-    doubts = +reading.doubts
+    read_warnings = +reading.read_warnings
     return SessionFile(
         log,
         " and ".join(sorted(reading.formats)),
@@ -113,7 +71,9 @@ def read_sessions(path: Path, options: SessionOptions) -> SessionFile:
         out_of_order=0,
         has_hashes=log.hashes is not None,
         models=(),
-        doubts=tuple(text.replace("{}", f"{count:,}", 1) for text, count in doubts.items()),
+        read_warnings=tuple(
+            text.replace("{}", f"{count:,}", 1) for text, count in read_warnings.items()
+        ),
     )
 
 

@@ -101,7 +101,7 @@ def test_any_log_with_a_session_column(columns, pauses_s):
     file = read(table(LOG), columns={"time": "time_s", "session": "user"} | columns)
     assert file.log.bounds.tolist() == [0, 3, 4] and (file.log.pause_ns / 1e9).tolist() == pauses_s
     assert file.log.shared_tokens.tolist() == [0, 25, 30, 0]
-    assert any("load is too low" in doubt for doubt in file.doubts) == (not columns)
+    assert any("load is too low" in text for text in file.read_warnings) == (not columns)
 
 
 def test_bailian_names_the_turn_before():
