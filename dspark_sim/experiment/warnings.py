@@ -26,6 +26,8 @@ from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.log_file import LogFile
+from dspark_sim.workloads.sessions import GeneratedSessions
+from dspark_sim.workloads.traffic import Workload
 
 _KIND_WARNINGS = {
     "synthetic": "is synthetic, not measured.",
@@ -206,6 +208,12 @@ def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
                 "The router sends a session's calls to any replica, so many miss their cache. To "
                 "keep them together, set `cluster.router: session-affine`."
             )
+        if any(_pauses_alike(own.workload) for own in scenarios):
+            yield major(
+                "Every pause is equally long, so calls that finish together come back together, "
+                "which can double TTFT. Give `think_s` a distribution, such as "
+                "`{type: exponential, mean: 10}`."
+            )
     tiered = [own for own in scenarios if own.host_kv_tokens]
     if engine.host_kv_ms_per_token is None and any(not own.host_kv_ms_per_token for own in tiered):
         yield major("Loading KV from the host is free. Set `engine.host_kv_ms_per_token`.")
@@ -217,6 +225,13 @@ def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
             "The host tier is no larger than the KV pool that it copies, so it adds little. Raise "
             "`host_kv_tokens`, or set `host_kv_policy: write_back`."
         )
+
+
+def _pauses_alike(workload: Workload) -> bool:
+    sessions = workload.sessions
+    if not isinstance(sessions, GeneratedSessions) or workload.concurrency == 1:
+        return False
+    return isinstance(sessions.think_s, float) and sessions.think_s > 0 and sessions.turns != 1
 
 
 def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterator[str]:

@@ -73,6 +73,12 @@ def test_a_rate_counts_sessions_and_too_high_a_one_is_overload():
     assert summary["output_tok_s"][1] == pytest.approx(25 * 16, rel=0.01)
 
 
+@pytest.mark.parametrize(("think_s", "warns"), [(2, True), (0, False), (VARIED["think_s"], False)])
+def test_equal_pauses_are_warned_of(think_s, warns):
+    results = simulate(workload=with_sessions(think_s=think_s, count=8) | {"concurrency": 4})
+    assert any("equally long" in warning for warning in results.warnings) == warns
+
+
 def test_a_session_depends_on_no_load():
     some = Uniform(type="uniform", min=1, max=9)
     pause = ExponentialPause(type="exponential", mean=1)
