@@ -114,7 +114,20 @@ def _within_limits(text: str, place: str) -> Iterator[None]:
         yield
         if not is_too_deep(text):  # what Python's parser can just build, other code cannot walk
             return
-    raise InputError(f"{place}: is over the limit of {levels} levels of JSON. Flatten it.")
+    raise InputError(
+        f"{place}: is over the limit of {levels} levels of JSON{_where_too_deep(text)}. Flatten it."
+    )
+
+
+def _where_too_deep(text: str) -> str:
+    level = 0
+    for mark in re.finditer(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', text):
+        level += (mark[0] in "[{") - (mark[0] in "]}")
+        if level > limits.MAX_JSON_LEVELS:
+            line = text.count("\n", 0, mark.end())
+            column = mark.start() - text.rfind("\n", 0, mark.end())
+            return f" at line {line + 1}, column {column}" if line else f" at column {column}"
+    return ""
 
 
 def _not_json(error: ValueError, place: str, fix: str) -> InputError:

@@ -168,7 +168,10 @@ def known_columns(options: ReadOptions) -> list[str]:
 def session_format(path: Path, keys: Collection[str] | None = None) -> str | None:
     """If it can only be read as sessions. The keys are by default those at the start of a text."""
     if keys is None:
-        keys = () if is_parquet(path) else set(re.findall(r'"(\w+)"\s*:', first_text(path)))
+        text = "" if is_parquet(path) else first_text(path)
+        keys = set(re.findall(r'"(\w+)"\s*:', text))
+        if re.search(r'"requests"\s*:\s*\[\s*\{', text) and keys & {"in", "out", "t"}:
+            return "WEKA"  # with only the keys that it needs
     for name, marks in _SESSION_KEYS.items():
         if all(any(option in keys for option in mark.split("|")) for mark in marks):
             return name

@@ -293,10 +293,11 @@ def _scan(
         refuse_sessions(path, list(first.cells.columns))
     layout, times = detect(first, options), None
     session_column = next((name for name in SESSION_COLUMNS if name in first.cells), None)
-    has_pauses = (with_cells or session_column) and first.cells.columns.isin(PAUSE_COLUMNS).any()
-    if need == "optional" and (options.columns.think_s or has_pauses):
-        need = "unused"  # only a session's first call may have a time
+    has_pauses = options.columns.think_s or first.cells.columns.isin(PAUSE_COLUMNS).any()
     windowed = options.start_s or options.duration_s
+    only_orders = bool(with_cells and has_pauses and not windowed)
+    if only_orders and layout.time and (_text(first, layout.time).str.strip() == "").any():
+        need = "unused"  # only a session's first call may have a time
     if need == "required" or windowed or (need == "optional" and layout.time):
         if layout.time is None:
             raise first.error(
@@ -304,7 +305,7 @@ def _scan(
                 "has lengths, but no column of times. Name one with `columns: {time: ...}`, or "
                 "use the file as `workload.lengths`, whole, with a `rate`.",
             )
-        times = TimeReader(layout.time_unit, options)
+        times = TimeReader(layout.time_unit, options, only_orders)
     if hashes == "required" and not (layout.hash_ids and layout.hash_block_tokens):
         fix = "Set `hash_block_tokens`." if layout.hash_ids else "State `prefix_hit_rate` instead."
         raise first.error(None, f"`prefix_cache` needs block hashes of a known size. {fix}")

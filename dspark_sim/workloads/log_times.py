@@ -22,7 +22,8 @@ _UNIT_NS = dict(zip(get_args(TimeUnit), (86400e9, 3600e9, 60e9, 1e9, 1e6, 1e3, 1
 class TimeReader:
     """Reads the parts of one file, in order, as nanoseconds after its first row."""
 
-    def __init__(self, unit: TimeUnit | None, options: ReadOptions) -> None:
+    def __init__(self, unit: TimeUnit | None, options: ReadOptions, only_orders: bool) -> None:
+        self._only_orders = only_orders  # the gaps do not matter, so neither does their unit
         self.unit = unit  # None once the times have turned out to be dates
         self.read_warnings: list[str] = []
         self.rounding = ""
@@ -49,6 +50,8 @@ class TimeReader:
         values = table.numbers(self._column)
         if self._first_number is None:
             self._settle_unit(table, values)
+        if self.unit is None and self._only_orders:
+            self.unit = "ms"
         if self.unit is None:
             raise table.error(
                 None,

@@ -33,6 +33,10 @@ _INPUT_EVENTS = ("user_message", "tool_result")
 _OVERLAPS = "has {} calls that began before the one before had ended. They follow it at once."
 
 
+class NegativePauseError(InputError):
+    """The file is at fault, and does not merely lack something that sessions need."""
+
+
 class Session(NamedTuple):
     """By call, as in `SessionLog`. The last three are for its block hashes."""
 
@@ -247,6 +251,9 @@ def _pauses_s(
     """As stated, or else from one call's end to the next one's start."""
     columns = reading.options.columns
     if name := _first_of(table, columns.think_s, PAUSE_COLUMNS):
+        if (is_negative := as_numbers(table.cells[name]) < 0).any():
+            cause = f"`{name}` is a negative pause. Make it 0 or more."
+            raise NegativePauseError(str(table.error(int(is_negative.argmax()), cause)))
         return _seconds(
             table, name, 1 if columns.think_s else PAUSE_COLUMNS[name], needed=place > 0
         )

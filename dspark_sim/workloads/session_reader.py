@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +18,13 @@ from dspark_sim.workloads.log import NS_PER_S, BlockHashes
 from dspark_sim.workloads.log_file import LogFile, SessionFile
 from dspark_sim.workloads.log_formats import ReadOptions, SessionTraceError, session_format
 from dspark_sim.workloads.log_reader import read_log
-from dspark_sim.workloads.session_formats import Reading, Session, read_table, read_weka
+from dspark_sim.workloads.session_formats import (
+    NegativePauseError,
+    Reading,
+    Session,
+    read_table,
+    read_weka,
+)
 from dspark_sim.workloads.sessions import SessionLog
 
 _DATA_FILE = re.compile(r"[^.].*\.(json|jsonl|ndjson|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
@@ -80,13 +85,32 @@ def read_sessions(path: Path, options: SessionOptions) -> SessionFile:
 def read_any(path: Path, settings: Document) -> list[LogFile]:
     """As arrivals, as sessions, or both if the file can be either."""
     options = settings.validate(SessionOptions)
-    if not (path.is_dir() or options.columns.session or options.max_think_s is not None):
-        with suppress(SessionTraceError):
-            file = read_log(path, options, times="optional")
-            with suppress(InputError):  # it is good as arrivals, whatever it lacks for sessions
-                return [file, read_sessions(path, options)] if file.session_column else [file]
-            return [file]
-    return [read_sessions(path, options)]
+    columns = options.columns
+    if path.is_dir() or columns.session or columns.think_s or options.max_think_s is not None:
+        return [read_sessions(path, options)]
+    try:
+        file = read_log(path, options, times="optional")
+    except SessionTraceError:
+        return [read_sessions(path, options)]
+    except InputError:  # times that are missing or have no unit may not matter to sessions
+        if isinstance(sessions := _as_sessions(path, options), InputError):
+            raise
+        return [sessions]
+    if file.session_column is None:
+        return [file]
+    if isinstance(sessions := _as_sessions(path, options), InputError):
+        warning = f"has a column of sessions, but cannot be read as sessions. {sessions}"
+        return [replace(file, read_warnings=(*file.read_warnings, warning))]
+    return [file, sessions]
+
+
+def _as_sessions(path: Path, options: SessionOptions) -> SessionFile | InputError:
+    try:
+        return read_sessions(path, options)
+    except NegativePauseError:
+        raise
+    except InputError as error:
+        return error
 
 
 def _joined(sessions: list[Session], block_tokens: int | None) -> SessionLog:

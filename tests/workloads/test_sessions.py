@@ -136,6 +136,41 @@ def test_a_bad_row_is_refused_with_its_line(row, cause):
         read(table(f"session_id,input_tokens,output_tokens,think_s\na,5,1,0\n{row}\n"))
 
 
+def test_nesting_that_is_too_deep_to_parse_is_refused_with_its_place():
+    table('{"block_size": 16,\n"requests": [' + '{"requests":[' * 5000, "weka.json")
+    with pytest.raises(InputError, match=f"levels of JSON at line 2, column {14 + 13 * 49}"):
+        read("weka.json")
+
+
+def test_weka_needs_only_times_and_lengths():
+    calls = [{"t": t, "in": 20, "out": 5} for t in (0, 3)]
+    file = read(table(json.dumps({"requests": calls}), "bare.json"))
+    assert (file.format, file.log.pause_ns.tolist()) == ("WEKA", [0, 3e9])
+
+
+TIMED = "session_id,timestamp,input_tokens,output_tokens,think_s\n"
+
+
+@pytest.mark.parametrize("rows", ["a,9,30,5,7\na,1,20,5,\n", "a,1,20,5,\na,,30,5,7\n"])
+def test_times_put_stated_pauses_in_order_if_every_call_has_one(cli, rows):
+    log = read(table(TIMED + rows)).log
+    assert (log.input_tokens.tolist(), log.pause_ns.tolist()) == ([20, 30], [0, 7e9])
+    assert "1 session of 2 calls" in cli("arrivals", "log.csv").out
+
+
+@pytest.mark.parametrize("time", ["2026-01-01 10:00:00", "5", ""])
+def test_arrivals_refuses_a_negative_pause(cli, time):
+    result = cli("arrivals", table(f"{TIMED}a,{time},20,5,0\na,{time},30,5,-7\n"))
+    assert result.status == 2 and "log.csv, line 3: `think_s` is a negative pause" in result.err
+
+
+def test_arrivals_says_why_a_log_is_good_only_as_arrivals(cli):
+    rows = "a,2026-01-01 10:00:00,20,5,0\na,2026-01-01 10:00:08,30,5,\n"
+    result = cli("arrivals", table(TIMED + rows))
+    assert result.status == 0 and "2 requests over 8 s" in result.out
+    assert "cannot be read as sessions. log.csv, line 3" in " ".join(result.err.split())
+
+
 def test_the_keys_of_generated_sessions_may_stand_under_generated():
     nested = {"generated": {"turns": 3, "think_s": 2}, "count": 4}
     assert SessionSettings.model_validate(nested) == SessionSettings(turns=3, think_s=2, count=4)
