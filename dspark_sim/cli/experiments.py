@@ -55,7 +55,7 @@ def run(
     from dspark_sim import workflows
     from dspark_sim.experiment.inputs import open_experiment
     from dspark_sim.experiment.sweep import expand
-    from dspark_sim.report.tables import class_table, difference_table, short_table
+    from dspark_sim.report.tables import class_table, difference_table, short_tables
 
     sweep = expand(open_experiment(experiment, overrides or ()))
     folder = out or Path("results") / sweep.inputs.name
@@ -74,7 +74,8 @@ def run(
     main_file = folder / ("summary.csv" if no_report else "report.html")
     show_opening(sweep.inputs, results.warnings, main_file)
     for panel in sweep_run.panels[:_MAX_PANELS_PRINTED]:
-        show_table(*short_table(panel, sweep.load_axis))
+        for table in short_tables(panel, sweep.load_axis):
+            show_table(*table)
     if len(sweep_run.panels) == 1 and (table := difference_table(sweep_run.panels[0])).rows:
         show_table(*table)
     if 0 < len((table := class_table(sweep_run)).rows) <= _MAX_CLASS_ROWS_PRINTED:

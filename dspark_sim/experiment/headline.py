@@ -44,10 +44,11 @@ def _about_panel(
 def _about_gains(panel: Panel, load_axis: str) -> list[str]:
     featured = panel.featured
     if featured is None:
-        return [_best_point(panel.baseline, load_axis)]
+        return [_best_point(panel.baseline, load_axis), *_about_cache(panel, panel.baseline)]
     lines = [_at_sla(panel, featured, index) for index in range(len(featured.gains))]
     return [
         *_about_sessions(panel, featured),
+        *_about_cache(panel, featured),
         *filter(None, lines),
         _at_equal_load(panel, featured),
         *_about_drafters(panel, featured),
@@ -144,6 +145,22 @@ def _about_sessions(panel: Panel, featured: Curve) -> Iterator[str]:
         yield (
             f"At equal load, {featured.variant.label} changes the time to complete a session by "
             f"{_span(changes)} against {panel.baseline.variant.label}."
+        )
+
+
+def _about_cache(panel: Panel, curve: Curve) -> Iterator[str]:
+    """At the highest load, where the most is evicted."""
+    if "recomputed_fraction" not in curve.rows:
+        return
+    rows = curve.rows.dropna(subset="recomputed_fraction").sort_values(panel.load_axis)
+    for row in rows.tail(1).to_dict("records"):
+        on_host = f" and {row['host_hit_fraction']:.0%} on the host" * (
+            row["host_hit_fraction"] > 0
+        )
+        yield (
+            f"At {panel.load_axis} {row[panel.load_axis]:g} under {curve.variant.label}, "
+            f"{row['gpu_hit_fraction']:.0%} of prompt tokens are hit on the GPU{on_host}, and "
+            f"{row['recomputed_fraction']:.0%} are recomputed."
         )
 
 

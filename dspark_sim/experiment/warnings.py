@@ -1,5 +1,6 @@
 """A sweep's warnings: its assumptions, and where its loads or gains mislead."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -37,6 +38,7 @@ _KIND_WARNINGS = {
 }
 _WIDE_BAND = 0.2
 _LONGEST_VALIDATED = 33_000  # mean tokens of a request, in the corpus
+_LONG_CONTEXT = 16_000  # mean tokens of a prompt
 _MAX_SPEED_UP = 2
 _FAR_BEYOND = 2  # times a profile's last size
 _MAX_LOAD_RATIO = 1.5
@@ -72,7 +74,7 @@ def list_assumptions(
     texts += [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
     texts += about_ranges(inputs, points, outcomes)
     texts += [*_about_settings(inputs, points), *_about_caching(inputs, points)]
-    texts += _about_estimates(inputs, points)
+    texts += [*_about_estimates(inputs, points), *_about_long_contexts(inputs, points)]
     # In turns, so that one file's many caveats do not bury another's first.
     files = sorted(inputs.files.values(), key=lambda file: not isinstance(file.content, LogFile))
     by_file = (_about_file(inputs, file) for file in files)
@@ -166,6 +168,20 @@ def _about_estimates(inputs: Inputs, points: list[Point]) -> Iterator[str]:
             yield major("The estimate {} takes the draft model to be like Qwen3-1.7B.", name)
         if scenario.preset and (scenario.preset == "sglang") != (profile.prefill == "first"):
             yield f"The profile {name} was estimated for another engine than {scenario.preset}."
+
+
+def _about_long_contexts(inputs: Inputs, points: list[Point]) -> Iterator[str]:
+    for scenario in (point.scenario for point in points):
+        profile, drafter = scenario.profile, scenario.policy.drafter
+        curve = drafter.curve(profile) if drafter and drafter.has_model else None
+        if not curve or curve.kv_read_ms_per_token or not profile.kv_read_ms_per_token:
+            continue
+        if mean_length(scenario.workload.overall_lengths()[0]) > _LONG_CONTEXT:
+            yield major(
+                "The profile {} lets only the target's cost grow with context, which is long here. "
+                "That favours speculation. An estimated profile has the drafter's too.",
+                f"'{inputs.name_of(profile)}'",
+            )
 
 
 def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
@@ -333,17 +349,25 @@ def _about_absences(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             yield major(text, _places(sweep, empty))
 
 
+def _tightest_limit(sweep: Sweep) -> str:
+    scenarios = [point.scenario for point in sweep.points]
+    context = min(own.profile.max_context or math.inf for own in scenarios)
+    if context < min(own.kv_tokens or math.inf for own in scenarios):
+        return f"the model's context of {context:,} tokens"
+    return "the KV pool" if context == math.inf else "the KV pool or the model's context"
+
+
 def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
     where = partial(_places, sweep)
     limits = summary.reindex(columns=["queue_full", "timed_out"], fill_value=0)
     too_long = (summary["rejected"] - limits.sum(axis=1)).round(6)
     for counts, cause in (
-        (too_long, "prompt and output together can never fit the KV pool or the model's context"),
+        (too_long, f"prompt and output together can never fit {_tightest_limit(sweep)}"),
         (limits["queue_full"], "a queue was full. Latencies leave them out"),
         (limits["timed_out"], "they timed out. Latencies leave them out"),
     ):
         if (counts > 0).any():
-            yield (
+            yield (major if (counts > summary["completed"]).any() else plain)(
                 f"Up to {counts.max():g} requests per repeat were rejected, because {cause}: "
                 f"{where(counts > 0)}."
             )
@@ -382,7 +406,7 @@ def _about_unread_gains(panels: list[Panel]) -> Iterator[str]:
             spans = " and ".join(_speed_span(curve) for curve in (panel.baseline, featured))
             yield minor(
                 "No throughput gain can be read at {}. Widen the loads, or change `sla`.",
-                f"{listed(unread)} tok/s/user: {spans}",
+                f"{listed(unread)} tok/s/user ({spans})",
             )
 
 

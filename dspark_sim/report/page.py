@@ -49,10 +49,12 @@ from dspark_sim.report.result_figures import (
 )
 from dspark_sim.report.style import Style, Styles, export, fix_layout, house_style
 from dspark_sim.report.tables import (
+    cache_table,
     class_table,
     difference_table,
     gain_table,
     points_table,
+    session_table,
     step_table,
 )
 
@@ -239,6 +241,8 @@ def _page(run: SweepRun, images: dict[str, Any]) -> str:
         explanation=run.explanation,
         step_table=run.explanation and step_table(run.explanation),
         first_warnings=MOST_SHOWN,
+        session_tables=[session_table(panel, run.sweep.load_axis) for panel in run.panels],
+        cache_tables=[cache_table(panel, run.sweep.load_axis) for panel in run.panels],
         class_table=class_table(run),
         point_tables=_point_tables(run),
         script=Markup(script),

@@ -1,7 +1,7 @@
 """A sweep's results as tables of text, for the terminal and the page."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -27,6 +27,18 @@ _METRICS = (
     ("preemptions", "preempted", ",.0f"),
     ("rejected", "rejected", ",.0f"),
 )
+_SESSION_METRICS = (
+    ("mean_session_s", "mean time (s)", ",.1f"),
+    ("p99_session_s", "p99 time (s)", ",.1f"),
+    ("model_wait_fraction", "waiting for the model", ".1%"),
+    ("session_attainment", "SLO met throughout", ".1%"),
+    ("failed_sessions", "failed", ",.0f"),
+)
+_CACHE_METRICS = (
+    ("gpu_hit_fraction", "hit on the GPU", ".1%"),
+    ("host_hit_fraction", "hit on the host", ".1%"),
+    ("recomputed_fraction", "recomputed", ".1%"),
+)
 _CLASS_INTERVALS = ("user_tok_s", "mean_ttft_ms", "slo_attainment")  # more would not fit a terminal
 _SHORT_TABLE_LOADS = 3
 PART_NAMES = {
@@ -45,16 +57,30 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
 
 
-def short_table(panel: Panel, load_axis: str) -> TextTable:
-    """A row per policy: both axes of the frontier at the lowest, a middle and the highest load."""
+def short_tables(panel: Panel, load_axis: str) -> list[TextTable]:
+    """Both axes of the frontier, and any sessions' times."""
+    tables = [_short_table(panel, load_axis, "tok/s/GPU at tok/s/user", _both_axes)]
+    if "mean_session_s" in panel.baseline.rows:
+        subject = "seconds a session (share spent waiting for the model)"
+        tables.append(_short_table(panel, load_axis, subject, _session_time))
+    return tables
+
+
+def _short_table(
+    panel: Panel, load_axis: str, subject: str, cell: Callable[[Any], str]
+) -> TextTable:
+    """A row per policy, at the lowest, a middle and the highest load."""
     count = len(panel.baseline.rows)
     picks = range(count) if count <= _SHORT_TABLE_LOADS else (0, count // 2, count - 1)
     loads = [f"{load_axis} {panel.baseline.rows[load_axis].iloc[pick]:g}" for pick in picks]
     rows = [
-        [curve.variant.label, *(_both_axes(curve.rows.iloc[pick]) for pick in picks)]
+        [
+            curve.variant.label,
+            *(_flaw(row) or cell(row) for _, row in curve.rows.iloc[list(picks)].iterrows()),
+        ]
         for curve in panel.curves
     ]
-    title = ": ".join(filter(None, [panel.title, "tok/s/GPU at tok/s/user"]))
+    title = ": ".join(filter(None, [panel.title, subject]))
     return TextTable(title, ["policy", *loads], rows)
 
 
@@ -74,6 +100,29 @@ def points_table(panel: Panel, load_axis: str, warnings: list[list[str]]) -> Tex
     ]
     headings = [heading for _, heading, _ in metrics]
     return TextTable(panel.title, ["policy", load_axis, *headings, "on frontier", "warnings"], rows)
+
+
+def session_table(panel: Panel, load_axis: str) -> TextTable:
+    return _table_of(panel, load_axis, _SESSION_METRICS)
+
+
+def cache_table(panel: Panel, load_axis: str) -> TextTable:
+    return _table_of(panel, load_axis, _CACHE_METRICS)
+
+
+def _table_of(panel: Panel, load_axis: str, wanted: Sequence[tuple[str, str, str]]) -> TextTable:
+    """It has no rows if the run has none of those metrics."""
+    metrics = [metric for metric in wanted if metric[0] in panel.baseline.rows]
+    rows = [
+        [
+            curve.variant.label,
+            f"{row[load_axis]:g}{' (overloaded)' * bool(row['overloaded'])}",
+            *(_cell(row, column, spec, with_interval=True) for column, _, spec in metrics),
+        ]
+        for curve in (panel.curves if metrics else ())
+        for row in curve.rows.to_dict("records")
+    ]
+    return TextTable(panel.title, ["policy", load_axis, *(own[1] for own in metrics)], rows)
 
 
 def class_table(run: SweepRun) -> TextTable:
@@ -153,11 +202,18 @@ def _gain_cell(gain: float, ci95: float) -> str:
     return UNDEFINED if math.isnan(gain) else percent(gain, ci95)
 
 
-def _both_axes(row: "pd.Series[float]") -> str:
+def _flaw(row: "pd.Series[float]") -> str:
     if row["overloaded"]:
         return "overloaded"
-    if mostly_rejected(row.to_frame().T).item():
-        return "mostly rejected"
+    return "mostly rejected" if mostly_rejected(row.to_frame().T).item() else ""
+
+
+def _session_time(row: "pd.Series[float]") -> str:
+    seconds, share = row["mean_session_s"], row["model_wait_fraction"]
+    return f"{number(seconds, ',.0f' if seconds >= 10 else '.2f')} ({number(share, '3.0%')})"
+
+
+def _both_axes(row: "pd.Series[float]") -> str:
     throughput, speed = row["output_tok_s_per_gpu"], row["user_tok_s"]
     cells = [number(value, ",.0f" if value >= 10 else ".2f") for value in (throughput, speed)]
     return f"{cells[0]} at {cells[1]:>5}"

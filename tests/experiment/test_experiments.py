@@ -146,7 +146,7 @@ def test_an_sla_out_of_reach_and_a_short_whole_run_warn():
     policies = [{"type": "none"}, {"type": "mtp"}]
     results = simulate(workload=workload, policies=policies, sla=999, measure="whole-run")
     warnings = " ".join(results.warnings)
-    assert "at 999 tok/s/user: mtp-1 spans 200 to 200" in warnings and "too short" in warnings
+    assert "at 999 tok/s/user (mtp-1 spans 200 to 200" in warnings and "too short" in warnings
 
 
 def test_a_policy_that_is_always_above_the_sla_is_not_overlooked():

@@ -1,5 +1,8 @@
 """Sessions and the host tier against arithmetic, on steps of 10 ms."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -77,6 +80,30 @@ def test_a_rate_counts_sessions_and_too_high_a_one_is_overload():
 def test_equal_pauses_are_warned_of(think_s, warns):
     results = simulate(workload=with_sessions(think_s=think_s, count=8) | {"concurrency": 4})
     assert any("equally long" in warning for warning in results.warnings) == warns
+
+
+@pytest.mark.parametrize(("read_ms", "warns"), [(0, True), (1e-6, False)])
+def test_a_drafter_that_reads_long_contexts_for_free_is_warned_of(read_ms, warns):
+    block = {"requests": [1], "ms": [1], "kv_read_ms_per_token": read_ms}
+    profile = FLAT | {"kv_read_ms_per_token": 1e-5, "draft": {"block": block}}
+    workload, policies = with_sessions(system_tokens=20_000), [{"type": "fixed", "k": 2}]
+    results = simulate(profile, workload=workload, policies=policies, measure="whole-run")
+    assert any("favours speculation" in warning for warning in results.warnings) == warns
+
+
+def test_sessions_that_outgrow_the_model_are_told_its_context_first():
+    results = simulate(FLAT | {"max_context": 70}, workload=THREE_TURNS, measure="whole-run")
+    assert "the model's context of 70 tokens" in " ".join(results.warnings[:3])
+
+
+def test_the_terminal_and_the_page_give_session_times_and_hits(cli):
+    """Of 240 prompt tokens, 48 + 80 are hits."""
+    settings = experiment(workload=THREE_TURNS, measure="whole-run", engine={"prefix_cache": True})
+    Path("agents.yaml").write_text(json.dumps(settings))
+    out = " ".join(cli("run", "agents.yaml", "--out", "out", "--workers", 1).out.split())
+    assert "4.48 (11%)" in out and "53% of prompt tokens are hit on the GPU, and 0% are" in out
+    page = Path("out/report.html").read_text()
+    assert "<td>10.7%</td>" in page and "<td>53.3%</td><td>0.0%</td><td>0.0%</td>" in page
 
 
 def test_a_session_depends_on_no_load():
