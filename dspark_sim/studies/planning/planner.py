@@ -68,7 +68,11 @@ class Verdict:
 
 
 def solve(case: Case) -> Search[Verdict]:
-    chosen = yield from _find(case, case.stated)
+    guess = case.stated
+    if case.by_fleet and case.inputs.settings.workload.sessions and not guess.prefill_replicas:
+        likely = min(case.max_replicas, math.ceil(case.bound.likely))  # each wrong guess is slow
+        guess = guess._replace(replicas=max(guess.replicas, likely))
+    chosen = yield from _find(case, guess)
     return Verdict(case, chosen, failing=None if chosen else nearest_failure(case))
 
 

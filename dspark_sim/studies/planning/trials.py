@@ -39,9 +39,10 @@ _MAX_DOUBLINGS = 2  # of the repeats, while the verdict is open
 _HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
 _HOPELESS_OVERLOAD = 5
 _FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
-# Below and above the target, in shares of the misses that it allows. By whether it is a replay.
+# Below and above the target, in shares of the misses that it allows. By `repeats_agree`.
 _CLEAR_MARGINS = {False: (2.0, 0.75), True: (0.3, 0.3)}
 _LEAST_CLEAR_MARGIN = 0.005
+_MANY_SESSIONS = 1000  # measured in one repeat
 T = TypeVar("T")
 Search = Generator[list[Job], list[JobResult], T]
 
@@ -122,10 +123,21 @@ class Trial:
         return max(own.common_factor for o in self.outcomes for own in o.shortfalls)
 
     @property
+    def has_many_sessions(self) -> bool:
+        """One repeat then takes seconds, and holds as much as twenty of the smallest."""
+        workload = self.point.scenario.workload
+        return workload.sessions is not None and workload.requests >= _MANY_SESSIONS
+
+    @property
+    def repeats_agree(self) -> bool:
+        """A replay's repeats differ only in their drafts."""
+        return self.settings.workload.arrivals is not None or self.has_many_sessions
+
+    @property
     def is_clear(self) -> bool:
-        """Whether one repeat settles it. A replay's repeats differ only in their drafts."""
+        """Whether one repeat settles it."""
         allowed = 1 - max(slo.attainment for slo in self.settings.slos if slo)
-        below, above = _CLEAR_MARGINS[self.settings.workload.arrivals is not None]
+        below, above = _CLEAR_MARGINS[self.repeats_agree]
         margin, overload = self.margins[1], self.outcomes[0].overload_score
         fails = margin < -max(below * allowed, _LEAST_CLEAR_MARGIN) or overload > 2
         return bool(fails or (margin > above * allowed and overload < 0.5))
@@ -287,11 +299,16 @@ class Case:
         )
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
-        prunes, is_replay = trial.settings.prunes, trial.settings.workload.arrivals is not None
-        is_aside = self.is_rough or (prunes and candidate.load != self.stated.load)
-        is_settled = (is_aside and is_replay) or ((is_aside or prunes) and trial.is_clear)
+        prunes, is_large = trial.settings.prunes, trial.has_many_sessions
+        is_headroom = candidate.load != self.stated.load and (
+            prunes or (is_large and self.by_fleet)
+        )
+        is_aside = self.is_rough or is_headroom
+        is_settled = (is_aside and trial.repeats_agree) or (
+            (is_aside or prunes or is_large) and trial.is_clear
+        )
         if not (is_settled or hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
-            for doublings in range(1 if is_aside else _MAX_DOUBLINGS + 1):
+            for doublings in range(1 if is_aside or is_large else _MAX_DOUBLINGS + 1):
                 more = range(len(trial.outcomes), repeats << doublings)
                 trial = yield from self._extended(trial, more)
                 if trial.passes or trial.margins[2] < 0 or not trial.keeps_up:
@@ -308,7 +325,8 @@ class Case:
         if self.is_rough:
             return searched
         settings = self.inputs.settings
-        times = 1 if settings.prunes and settings.workload.arrivals else 2
+        is_replay = settings.prunes and settings.workload.arrivals
+        times = 1 if is_replay or searched.has_many_sessions else 2
         repeats = max(times * MIN_REPEATS, times * settings.repeats, len(searched.outcomes))
         first = (len(self.confirmations) + 1) * _FRESH_REPEATS
         blank = replace(searched, outcomes=[])
