@@ -227,7 +227,7 @@ def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         if any(_pauses_alike(own.workload) for own in scenarios):
             yield major(
                 "Every pause is equally long, so calls that finish together come back together, "
-                "which can double TTFT. Give `think_s` a distribution, such as "
+                "which inflates TTFT. Give `think_s` a distribution, such as "
                 "`{type: exponential, mean: 10}`."
             )
     tiered = [own for own in scenarios if own.host_kv_tokens]
