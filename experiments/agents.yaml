@@ -22,6 +22,7 @@ engine:
   prefix_cache: true
   block_size: 64
   host_kv_tokens: [0, 4000000]
+  host_kv_policy: write_through # as both engines do by default
 cluster:
   router: session-affine # for `plan`, which adds replicas
 policies:

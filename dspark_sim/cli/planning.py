@@ -1,6 +1,6 @@
 """`plan`, on an experiment or on a model, GPUs, traffic and an SLO."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from dspark_sim.cli.options import NoReport, Overrides, Scheduler, Workers, show
 from dspark_sim.errors import InputError
 
 _INFEASIBLE = 1  # an exit status
+_FIRST_SESSIONS = 16  # a replica: where the search for the highest load starts
 
 
 def _text(metavar: str, meaning: str) -> Any:
@@ -93,6 +94,8 @@ def plan(
     from dspark_sim.studies.planning.results import raise_if_any_failed
 
     question = Question(**{field.name: arguments[field.name] for field in fields(Question)})
+    if sessions and replicas and concurrency is None and rate is None:
+        question = replace(question, concurrency=_FIRST_SESSIONS * replicas)
     assignments = [*(overrides or ())]
     assignments += [] if replicas is None else ["plan.find=load", f"cluster.replicas={replicas}"]
     assignments += [] if busiest_s is None else [f"plan.busiest_s={busiest_s}"]

@@ -140,8 +140,12 @@ def arrivals(
     content, *as_sessions = read_any(file, options)
     for warning in options.warnings():
         warn(warning)
-    for warning in content.warnings(jittered=False):
+    of_arrivals = list(content.warnings(jittered=False))
+    for warning in of_arrivals:
         warn(f"The file {warning}")
+    for own in as_sessions:
+        for warning in (text for text in own.warnings(False) if text not in of_arrivals):
+            warn(f"As sessions, the file {warning}")
     if as_json:
         say(
             json.dumps(

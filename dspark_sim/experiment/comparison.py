@@ -20,6 +20,7 @@ from dspark_sim.metrics.summary import SPEED, THROUGHPUT, Metrics, by_repeat, ov
 from dspark_sim.policies.fixed import Fixed, NoSpeculation
 
 HELD_BACK_SHARE = 0.1
+MAX_FAILED_SHARE = 0.02  # of sessions, for their mean time to stand
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,13 @@ def held_back(rows: pd.DataFrame) -> "pd.Series[bool]":
 def mostly_rejected(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Where the speed is that of a lucky few, and most of the throughput reaches nobody."""
     return rows["rejected"] > rows["completed"]
+
+
+def many_sessions_failed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Where sessions' times are those of the survivors, which are the short ones."""
+    if "sessions" not in rows:
+        return pd.Series(False, index=rows.index)
+    return rows["failed_sessions"] > MAX_FAILED_SHARE * measured_count(rows)
 
 
 def is_steady(rows: pd.DataFrame) -> "pd.Series[bool]":

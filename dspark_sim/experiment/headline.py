@@ -7,7 +7,14 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Curve, Panel, held_back, percent, slo_goal
+from dspark_sim.experiment.comparison import (
+    Curve,
+    Panel,
+    held_back,
+    many_sessions_failed,
+    percent,
+    slo_goal,
+)
 from dspark_sim.experiment.differences import GAIN_COLUMNS, differences
 from dspark_sim.experiment.ranking import listed
 from dspark_sim.metrics.frontier import Gain
@@ -138,10 +145,10 @@ def _about_sessions(panel: Panel, featured: Curve) -> Iterator[str]:
     if "mean_session_s" not in featured.rows:
         return
     ours, theirs = (
-        curve.rows[~curve.rows["overloaded"]].set_index(panel.load_axis)["mean_session_s"]
-        for curve in (featured, panel.baseline)
+        rows[~(rows["overloaded"] | many_sessions_failed(rows))].set_index(panel.load_axis)
+        for rows in (featured.rows, panel.baseline.rows)
     )
-    if len(changes := (ours / theirs - 1).dropna()):
+    if len(changes := (ours["mean_session_s"] / theirs["mean_session_s"] - 1).dropna()):
         yield (
             f"At equal load, {featured.variant.label} changes the time to complete a session by "
             f"{_span(changes)} against {panel.baseline.variant.label}."

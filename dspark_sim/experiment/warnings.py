@@ -13,6 +13,7 @@ from dspark_sim.experiment.comparison import (
     Curve,
     Panel,
     held_back,
+    many_sessions_failed,
     measured_count,
     mostly_rejected,
     too_few_requests,
@@ -27,7 +28,6 @@ from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.log_file import LogFile
-from dspark_sim.workloads.sessions import GeneratedSessions
 from dspark_sim.workloads.traffic import Workload
 
 _KIND_WARNINGS = {
@@ -244,10 +244,11 @@ def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
 
 
 def _pauses_alike(workload: Workload) -> bool:
-    sessions = workload.sessions
-    if not isinstance(sessions, GeneratedSessions) or workload.concurrency == 1:
+    if workload.sessions is None or workload.concurrency == 1:
         return False
-    return isinstance(sessions.think_s, float) and sessions.think_s > 0 and sessions.turns != 1
+    calls = workload.sessions.sample
+    pauses_ns = calls.pause_ns[calls.waits_for >= 0]
+    return len(pauses_ns) > 1 and bool(0 < pauses_ns.min() == pauses_ns.max())
 
 
 def _about_spans(points: list[Point], outcomes: list[list[JobResult]]) -> Iterator[str]:
@@ -373,6 +374,12 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
             )
     if (lost := mostly_rejected(summary)).any():
         yield major("Mostly rejected, so left off the frontier and all gains: {}.", where(lost))
+    if (failing := many_sessions_failed(summary) & ~lost).any():
+        yield major(
+            f"Up to {(summary['failed_sessions'] / measured_count(summary)).max():.0%} of sessions "
+            f"lost a call: {where(failing)}. Their times there are those of the rest, which are "
+            "the shorter ones, and so are not compared."
+        )
     if summary["overloaded"].any():
         yield (
             "Overloaded, and left off the frontier, because the backlog kept growing: "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dspark_sim.experiment.comparison import Panel, mostly_rejected, percent
+from dspark_sim.experiment.comparison import Panel, many_sessions_failed, mostly_rejected, percent
 from dspark_sim.experiment.differences import GAIN_COLUMNS, differences
 from dspark_sim.experiment.explanation import Explanation
 from dspark_sim.experiment.results import SweepRun
@@ -209,6 +209,8 @@ def _flaw(row: "pd.Series[float]") -> str:
 
 
 def _session_time(row: "pd.Series[float]") -> str:
+    if many_sessions_failed(row.to_frame().T).item():
+        return f"{row['failed_sessions'] / (row['sessions'] + row['failed_sessions']):.0%} failed"
     seconds, share = row["mean_session_s"], row["model_wait_fraction"]
     return f"{number(seconds, ',.0f' if seconds >= 10 else '.2f')} ({number(share, '3.0%')})"
 

@@ -43,7 +43,7 @@ class Columns(Section):
     session: Label | None = None
     """These three are for `workload.sessions`."""
     think_s: Label | None = None
-    """The pause before a call."""
+    """The pause before a call. Like the next, it is in ms if its name ends in `_ms`."""
     duration_s: Label | None = None
     """Of a call. It is taken off the gap to the next."""
 
@@ -147,8 +147,8 @@ _FORMATS = (
     Format(_GENERIC, "created", "usage.prompt_tokens", "usage.completion_tokens"),
 )
 SESSION_COLUMNS = ("session_id", "session", "sessionid", "conversation_id", "parent_chat_id")
-# With the seconds in their units.
-PAUSE_COLUMNS = {"think_s": 1, "think_time": 1, "think_time_s": 1, "think_ms": 1e-3, "delay": 1e-3}
+DELAY = "delay"  # AIPerf's pause, in ms
+PAUSE_COLUMNS = ("think_s", "think_time", "think_time_s", "think_ms", DELAY)
 _SESSION_KEYS = {
     "WEKA": ("hash_id_scope|think_time|api_time|block_size", "requests"),
     "TraceLab": ("round_index", "session_id"),

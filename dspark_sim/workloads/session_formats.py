@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -19,27 +19,42 @@ from dspark_sim.limits import MAX_PAUSE_S, MAX_SUBAGENT_LEVELS, MAX_TOKENS
 from dspark_sim.schema import WHOLE
 from dspark_sim.workloads.log import NS_PER_S, positions_within
 from dspark_sim.workloads.log_file import LogFile
-from dspark_sim.workloads.log_formats import PAUSE_COLUMNS, SESSION_COLUMNS, ReadOptions
+from dspark_sim.workloads.log_formats import DELAY, PAUSE_COLUMNS, SESSION_COLUMNS, ReadOptions
 from dspark_sim.workloads.log_hashes import chained_hashes
 from dspark_sim.workloads.log_reader import read_log
+from dspark_sim.workloads.log_times import TimeReader
 
-# By column, with the seconds in its unit.
-_DURATIONS = {
-    **dict.fromkeys(("duration_s", "latency_s", "elapsed_time", "api_time"), 1),
-    **dict.fromkeys(("duration_ms", "latency_ms"), 1e-3),
-}
+_DURATIONS = ("duration_s", "latency_s", "elapsed_time", "api_time", "duration_ms", "latency_ms")
 _TRACELAB = ("round_index", "prefix_tokens", "timing_events")
+_TURNS = ("round_index", "turn", "turn_index")
+_SPANS = {"starttime": "endtime", "start_time": "end_time"}
 _INPUT_EVENTS = ("user_message", "tool_result")
+_UNKNOWN_BLOCKS = "has block hashes, which are not used unless you set `hash_block_tokens`"
+_GUESSED_PREFIXES = (
+    "so a prompt is taken to begin with the call before it, unless it is shorter. Sessions share "
+    "nothing."
+)
+_UNORDERED = (
+    "has {} prompts that are shorter than the one before. Its calls are taken in the file's order, "
+    "as not all have a time. If that is wrong, sort them or add a column `turn`."
+)
+_REPEATED = (
+    "has {} sessions whose name is in an earlier file too. They are taken as new ones. If they go "
+    "on from there, join the files."
+)
 _OVERLAPS = "has {} calls that began before the one before had ended. They follow it at once."
 
 
 class NegativePauseError(InputError):
     """The file is at fault, and does not merely lack something that sessions need."""
 
+    column = ""
 
-class Session(NamedTuple):
-    """By call, as in `SessionLog`. The last three are for its block hashes."""
 
+class SessionPart(NamedTuple):
+    """Whole sessions, by call as in `SessionLog`. The last three are for their block hashes."""
+
+    sizes: NDArray[Any]  # by session
     waits_for: NDArray[Any]
     pause_s: NDArray[Any]
     input_tokens: NDArray[Any]
@@ -58,6 +73,7 @@ class Reading:
     rows: int = 0
     formats: set[str] = field(default_factory=set)
     block_tokens: set[int | None] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)  # of the sessions in tables
     skipped: Counter[str] = field(default_factory=Counter)
     read_warnings: Counter[str] = field(default_factory=Counter)  # a count takes the place of `{}`
 
@@ -91,7 +107,7 @@ class _Placed(NamedTuple):
     end_s: float  # on its session's clock
 
 
-def read_weka(path: Path, reading: Reading) -> Iterator[Session]:
+def read_weka(path: Path, reading: Reading) -> Iterator[SessionPart]:
     if unused := sorted(reading.options.model_fields_set & ReadOptions.model_fields.keys()):
         raise InputError(f"{path}: is in WEKA's format, so `{unused[0]}` has no effect. Remove it.")
     for record in read_records(path):
@@ -116,7 +132,8 @@ def read_weka(path: Path, reading: Reading) -> Iterator[Session]:
                 "them all.": sum(call.model != calls[0].model for call in calls),
             }
         )
-        yield Session(
+        yield SessionPart(
+            np.array([len(calls)]),
             np.array(waits_for),
             np.array(pause_s),
             inputs,
@@ -160,19 +177,20 @@ def _place_calls(
         placed.append(_Placed(item, waits_for, pause_s, clock_s + item.t + (item.api_time or 0)))
 
 
-def read_table(path: Path, reading: Reading) -> Iterator[Session]:
+def read_table(path: Path, reading: Reading) -> Iterator[SessionPart]:
     columns = reading.options.columns
     named = [column_name(n) for n in (columns.session, columns.think_s, columns.duration_s) if n]
     wanted = [*named, *SESSION_COLUMNS, "chat_id", *PAUSE_COLUMNS, *_DURATIONS, *_TRACELAB]
+    wanted += [*_TURNS, *_SPANS, *_SPANS.values()]
     file = read_log(path, reading.options, "optional", "optional", with_cells=wanted)
     log, table = file.log, file.cells
     assert table is not None
     if log.bucket_ns is not None:
         raise table.error(None, "has only totals, and no sessions. Give it as `workload.arrivals`.")
-    session = _session_numbers(table, columns.session)
+    session = _session_numbers(table, columns.session, reading)
     is_tracelab = all(name in table.cells for name in _TRACELAB)
-    rounds = table.integers("round_index", 10**9) if is_tracelab else 0 * session
-    order = np.lexsort((rounds, session))
+    turn = _first_of(table, None, _TURNS) if is_tracelab or log.time_ns is None else None
+    order = np.lexsort((table.integers(turn, 10**9) if turn else 0 * session, session))
     table, sizes = replace(table, cells=table.cells.iloc[order]), np.bincount(session)
     inputs, outputs, place = (
         log.input_tokens[order],
@@ -189,28 +207,34 @@ def read_table(path: Path, reading: Reading) -> Iterator[Session]:
     else:
         pause_s = _pauses_s(table, file, order, place, reading)
         shared = np.select([inputs >= before_in_all, inputs >= before], [before_in_all, before])
-        reading.read_warnings[
-            "has no block hashes, so a prompt is taken to begin with the call before it, unless "
-            "it is shorter. Sessions share nothing."
-        ] += log.hashes is None
+        lack = _UNKNOWN_BLOCKS if file.has_hashes else "has no block hashes"
+        reading.read_warnings[f"{lack}, {_GUESSED_PREFIXES}"] += log.hashes is None
+        if log.time_ns is None and not turn:
+            reading.read_warnings[_UNORDERED] += int(((inputs < before) & (place > 0)).sum())
     reading.rows += file.rows
     reading.formats.add(file.format)
     reading.block_tokens.add(log.hashes.block_tokens if log.hashes else None)
     reading.skipped.update(file.skipped)
     reading.read_warnings.update(replace(file, out_of_order=0).warnings(jittered=True))
 
-    by_call = (place - 1, pause_s * (place > 0), inputs, outputs, shared * (place > 0))
-    for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
-        one, rows = Session(*(own[end - size : end] for own in by_call)), order[end - size : end]
-        if hashes := log.hashes:
-            blocks = hashes.blocks[rows]
-            own = hashes.prefixes[np.repeat(hashes.first[rows], blocks) + positions_within(blocks)]
-            prefixes, is_continued = (
-                pd.factorize(own)[0].astype(np.int32),
-                hashes.is_continued[rows],
-            )
-            one = one._replace(prefixes=prefixes, blocks=blocks, is_continued=is_continued)
-        yield one
+    part = SessionPart(
+        sizes, place - 1, pause_s * (place > 0), inputs, outputs, shared * (place > 0)
+    )
+    if hashes := log.hashes:
+        blocks = hashes.blocks[order]
+        own = hashes.prefixes[np.repeat(hashes.first[order], blocks) + positions_within(blocks)]
+        prefixes = _numbered_apart(own, np.repeat(session[order], blocks))
+        part = part._replace(
+            prefixes=prefixes, blocks=blocks, is_continued=hashes.is_continued[order]
+        )
+    yield part
+
+
+def _numbered_apart(prefixes: NDArray[Any], session: NDArray[np.int64]) -> NDArray[np.int32]:
+    """From 0 in each session. Sessions come one after another."""
+    numbers = pd.factorize(session << 32 | prefixes)[0]
+    first = np.maximum.accumulate(numbers * (np.diff(session, prepend=-1) > 0))
+    return np.asarray(numbers - first, np.int32)
 
 
 def _first_of(table: Table, named: str | None, usual: Any) -> str | None:
@@ -218,7 +242,7 @@ def _first_of(table: Table, named: str | None, usual: Any) -> str | None:
     return next((name for name in names if name in table.cells), None)
 
 
-def _session_numbers(table: Table, named: str | None) -> NDArray[np.int64]:
+def _session_numbers(table: Table, named: str | None, reading: Reading) -> NDArray[np.int64]:
     """From 0, in the order of their first calls. A row without a session is one of its own."""
     column = _first_of(table, named, SESSION_COLUMNS)
     if column is None:
@@ -228,6 +252,9 @@ def _session_numbers(table: Table, named: str | None) -> NDArray[np.int64]:
             "give the file as `workload.arrivals`.",
         )
     labels = _labels(table, column)
+    if table.cells[column].dtype.kind == "f":  # gaps make integers floats
+        rule = "text or a number of up to 15 digits, as long as some rows lack it"
+        table.require(~(np.abs(table.cells[column].to_numpy()) >= 2**53), column, rule)
     if sums := [row for row, label in enumerate(labels) if label.casefold() in ("total", "sum")]:
         raise table.error(sums[0], "looks like a row of totals. Remove it, or rename its session.")
     if column == "parent_chat_id" and "chat_id" in table.cells:  # Bailian names the turn before
@@ -235,6 +262,8 @@ def _session_numbers(table: Table, named: str | None) -> NDArray[np.int64]:
         for chat, parent in zip(chats := _labels(table, "chat_id"), labels, strict=True):
             roots[chat] = roots.get(parent, chat)
         labels = [roots[chat] for chat in chats]
+    reading.read_warnings[_REPEATED] += len(reading.names.intersection(labels))
+    reading.names.update(filter(None, labels))
     keys = np.array([label or row for row, label in enumerate(labels)], dtype=object)
     return np.asarray(pd.factorize(keys)[0], np.int64)
 
@@ -253,10 +282,10 @@ def _pauses_s(
     if name := _first_of(table, columns.think_s, PAUSE_COLUMNS):
         if (is_negative := as_numbers(table.cells[name]) < 0).any():
             cause = f"`{name}` is a negative pause. Make it 0 or more."
-            raise NegativePauseError(str(table.error(int(is_negative.argmax()), cause)))
-        return _seconds(
-            table, name, 1 if columns.think_s else PAUSE_COLUMNS[name], needed=place > 0
-        )
+            error = NegativePauseError(str(table.error(int(is_negative.argmax()), cause)))
+            error.column = name
+            raise error
+        return _seconds(table, name, place > 0, in_ms=name == DELAY and not columns.think_s)
     if file.log.time_ns is None:
         raise table.error(
             None,
@@ -265,8 +294,10 @@ def _pauses_s(
         )
     start_s = end_s = file.log.time_ns[order] / NS_PER_S
     if name := _first_of(table, columns.duration_s, _DURATIONS):
-        unit_s = 1 if columns.duration_s else _DURATIONS[name]
-        end_s = start_s + _seconds(table, name, unit_s, needed=np.roll(place, -1) > 0)
+        end_s = start_s + _seconds(table, name, needed=np.roll(place, -1) > 0)
+    elif (start := file.time_column or "") in _SPANS and _SPANS[start] in table.cells:
+        times = TimeReader(cast(Any, file.time_unit), reading.options, only_orders=False)
+        start_s, end_s = (times.read(table, own) / NS_PER_S for own in (start, _SPANS[start]))
     else:
         reading.read_warnings[
             "does not say how long calls took, so each pause includes the call before it, and the "
@@ -275,8 +306,10 @@ def _pauses_s(
     return _gaps_s(start_s, end_s, place, reading)
 
 
-def _seconds(table: Table, name: str, unit_s: float, needed: NDArray[Any]) -> NDArray[np.float64]:
-    seconds = as_numbers(table.cells[name]) * unit_s
+def _seconds(
+    table: Table, name: str, needed: NDArray[Any], in_ms: bool = False
+) -> NDArray[np.float64]:
+    seconds = as_numbers(table.cells[name]) / (1000 if in_ms or name.endswith("_ms") else 1)
     is_left_out = ~needed & (np.array(_labels(table, name), dtype=object) == "")
     valid = is_left_out | ((seconds >= 0) & (seconds <= MAX_PAUSE_S))
     table.require(valid, name, f"a time from 0 to {MAX_PAUSE_S:,} s")

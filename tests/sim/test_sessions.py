@@ -126,6 +126,17 @@ def test_a_session_goes_on_after_a_lost_call_and_counts_as_failed():
     assert np.isnan(row["mean_session_s"]) and row["session_attainment"] == 0
 
 
+def test_the_times_of_survivors_are_not_compared():
+    """Without drafts, calls of 30 tokens time out, and only sessions of short calls are left."""
+    workload = THREE_TURNS | {"sessions": VARIED | {"count": 40}, "timeout_s": 0.2}
+    workload["output_tokens"] = {"type": "choice", "values": [5, 5, 5, 30]}
+    policies = [{"type": "none"}, {"type": "fixed", "k": 4}]
+    results = simulate(workload=workload, policies=policies, measure="whole-run")
+    assert (results.summary["failed_sessions"] > 0).tolist() == [True, False]
+    assert "time to complete" not in " ".join(results.answer)
+    assert "of sessions lost a call" in " ".join(results.warnings[:3])
+
+
 @pytest.mark.parametrize("router", ["session-affine", "prefix-affine", "round-robin"])
 def test_affine_routers_keep_a_session_on_its_replica(router):
     sessions = GeneratedSessions(4, 0.1, 0, 32, 32, 8)
@@ -198,3 +209,11 @@ def test_plan_finds_the_replicas_for_agents_and_the_agents_for_a_replica(prune):
     settings["plan"] = {"find": "load", "sensitivity": 0}
     found = dspark_sim.plan(experiment(**settings), workers=1)
     assert "up to 4 sessions in progress" in " ".join(found.answer)
+
+
+def test_tune_does_not_take_sessions_for_a_batch_size(cli):
+    workload = with_sessions(count=8) | {"concurrency": [2, 4]}
+    Path("agents.yaml").write_text(json.dumps(experiment(workload=workload)))
+    assert cli("tune", "agents.yaml", "--out", "out", "--workers", 1).status == 0
+    assert "sessions pause" in " ".join(Path("out/settings.txt").read_text().split())
+    assert not Path("out/vllm-schedule.json").exists()

@@ -171,6 +171,60 @@ def test_arrivals_says_why_a_log_is_good_only_as_arrivals(cli):
     assert "cannot be read as sessions. log.csv, line 3" in " ".join(result.err.split())
 
 
+def test_a_negative_delay_leaves_a_log_good_as_arrivals(cli):
+    rows = "a,2026-01-01 10:00:00,20,5,0\na,2026-01-01 10:00:08,30,5,-1\n"
+    result = cli("arrivals", table(TIMED.replace("think_s", "delay") + rows))
+    assert result.status == 0 and "negative pause" in " ".join(result.err.split())
+
+
+def lines(*rows):
+    return table("".join(json.dumps(LENGTHS | row) + "\n" for row in rows), "log.jsonl")
+
+
+LENGTHS = {"session_id": "a", "prompt_tokens": 32, "completion_tokens": 5}
+
+
+def test_long_ids_are_not_merged_by_a_gap():
+    ids = [2**60, 2**60 + 1, None]
+    assert read(lines(*({"session_id": own, "think_s": 0} for own in ids[:2]))).log.sessions == 2
+    with pytest.raises(InputError, match=r"line 1: `session_id` .* up to 15 digits"):
+        read(lines(*({"session_id": own, "think_s": 0} for own in ids)))
+
+
+def test_end_times_are_taken_off_the_gaps():
+    at = "2026-01-01T10:00:{:02}Z".format
+    file = read(lines(*({"startTime": at(start), "endTime": at(start + 8)} for start in (10, 0))))
+    assert file.log.pause_ns.tolist() == [0, 2e9]
+
+
+@pytest.mark.parametrize(("name", "pause_s"), [("wait_ms", 1.5), ("wait", 1500), ("delay", 1500)])
+def test_a_named_column_is_in_the_unit_of_its_name(name, pause_s):
+    log = read(lines({name: 0}, {name: 1500}), columns={"think_s": name}).log
+    assert log.pause_ns[1] == pause_s * 1e9
+
+
+@pytest.mark.parametrize("column", ["turn", "step"])
+def test_without_times_turns_give_the_order_or_falling_prompts_a_warning(column):
+    file = read(lines(*({column: n, "prompt_tokens": 10 * n, "think_s": 1} for n in (3, 1, 2))))
+    is_sorted = file.log.input_tokens.tolist() == [10, 20, 30]
+    assert is_sorted == (column == "turn") != any("file's order" in t for t in file.read_warnings)
+
+
+def test_each_session_of_a_log_has_hashes_of_its_own_once_their_size_is_known():
+    calls = [("a", [1, 2]), ("b", [1, 3]), ("a", [4, 2]), ("b", [1, 5])]
+    name = lines(*({"session_id": own, "hash_ids": ids, "think_s": 0} for own, ids in calls))
+    assert read(name, hash_block_tokens=16).log.hashes.prefixes.tolist() == [0, 1, 2, 3, 0, 1, 0, 2]
+    assert "unless you set `hash_block_tokens`" in read(name).read_warnings[0]
+
+
+def test_a_folder_tells_of_repeated_names_and_of_what_it_leaves_out():
+    Path("days/later").mkdir(parents=True)
+    for name in ("1.csv", "2.csv", "README.md"):
+        table(TIMED + "a,1,20,5,0\n", f"days/{name}")
+    text = " ".join(read("days").read_warnings)
+    assert "1 sessions whose name is in an earlier file" in text and "1, such as 'later'" in text
+
+
 def test_the_keys_of_generated_sessions_may_stand_under_generated():
     nested = {"generated": {"turns": 3, "think_s": 2}, "count": 4}
     assert SessionSettings.model_validate(nested) == SessionSettings(turns=3, think_s=2, count=4)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dspark_sim.experiment.comparison import slo_goal
+from dspark_sim.experiment.comparison import MAX_FAILED_SHARE, slo_goal
 from dspark_sim.metrics.service import LIMITS, Slo
 from dspark_sim.studies.planning.planner import Verdict
 from dspark_sim.studies.planning.trials import Case, Trial, fleet_text
@@ -210,6 +210,9 @@ def describe_sessions(trial: Trial) -> str:
     """Empty without sessions, and otherwise after a space."""
     if not trial.metrics.get("sessions"):
         return ""
+    failed = trial.metrics["failed_sessions"]
+    if (share := failed / (failed + trial.metrics["sessions"])) > MAX_FAILED_SHARE:
+        return f" But {share:.0%} of sessions lose a call."
     return (
         " A session takes {mean_session_s:,.0f} s, {model_wait_fraction:.0%} of it waiting for the "
         "model, and in {session_attainment:.0%} of them every call meets the SLO."

@@ -39,7 +39,7 @@ _MAX_DOUBLINGS = 2  # of the repeats, while the verdict is open
 _HOPELESS_SHORTFALL = 0.25  # of attainment, in one repeat
 _HOPELESS_OVERLOAD = 5
 _FRESH_REPEATS = 10**6  # confirmations number their repeats from multiples of this
-# Below and above the target, in shares of the misses that it allows. By `repeats_agree`.
+# Below and above the target, in shares of the misses that it allows. By whether repeats agree.
 _CLEAR_MARGINS = {False: (2.0, 0.75), True: (0.3, 0.3)}
 _LEAST_CLEAR_MARGIN = 0.005
 _MANY_SESSIONS = 1000  # measured in one repeat
@@ -129,15 +129,11 @@ class Trial:
         return workload.sessions is not None and workload.requests >= _MANY_SESSIONS
 
     @property
-    def repeats_agree(self) -> bool:
-        """A replay's repeats differ only in their drafts."""
-        return self.settings.workload.arrivals is not None or self.has_many_sessions
-
-    @property
     def is_clear(self) -> bool:
-        """Whether one repeat settles it."""
+        """Whether one repeat settles it. A replay's repeats differ only in their drafts."""
         allowed = 1 - max(slo.attainment for slo in self.settings.slos if slo)
-        below, above = _CLEAR_MARGINS[self.repeats_agree]
+        repeats_agree = self.settings.workload.arrivals is not None or self.has_many_sessions
+        below, above = _CLEAR_MARGINS[repeats_agree]
         margin, overload = self.margins[1], self.outcomes[0].overload_score
         fails = margin < -max(below * allowed, _LEAST_CLEAR_MARGIN) or overload > 2
         return bool(fails or (margin > above * allowed and overload < 0.5))
@@ -299,12 +295,10 @@ class Case:
         )
         trial = yield from self._extended(trial, range(1))
         hopeless = trial.margins[1] < -_HOPELESS_SHORTFALL
-        prunes, is_large = trial.settings.prunes, trial.has_many_sessions
-        is_headroom = candidate.load != self.stated.load and (
-            prunes or (is_large and self.by_fleet)
-        )
-        is_aside = self.is_rough or is_headroom
-        is_settled = (is_aside and trial.repeats_agree) or (
+        prunes, is_replay = trial.settings.prunes, trial.settings.workload.arrivals is not None
+        is_aside = self.is_rough or (prunes and candidate.load != self.stated.load)
+        is_large = trial.has_many_sessions
+        is_settled = (is_aside and is_replay) or (
             (is_aside or prunes or is_large) and trial.is_clear
         )
         if not (is_settled or hopeless or trial.outcomes[0].overload_score > _HOPELESS_OVERLOAD):
@@ -325,8 +319,8 @@ class Case:
         if self.is_rough:
             return searched
         settings = self.inputs.settings
-        is_replay = settings.prunes and settings.workload.arrivals
-        times = 1 if is_replay or searched.has_many_sessions else 2
+        is_costly = (settings.prunes and settings.workload.arrivals) or searched.has_many_sessions
+        times = 1 if is_costly else 2
         repeats = max(times * MIN_REPEATS, times * settings.repeats, len(searched.outcomes))
         first = (len(self.confirmations) + 1) * _FRESH_REPEATS
         blank = replace(searched, outcomes=[])

@@ -117,6 +117,12 @@ class Chooser:
         title, scenario = "a length for each batch size", searches[-1][-1].point.scenario
         best, source = [best_of(search) for search in searches], self.source
         longest = max(trial.length for trial in best)
+        if scenario.workload.sessions is not None:
+            self.withheld.append(
+                "No batch-size schedule: sessions pause, so their number does not set the batch "
+                "size. Sweep `workload.concurrency` over requests of their lengths to get one."
+            )
+            return None
         if scenario.workload.is_open:
             self.withheld.append(
                 "No batch-size schedule: in an open loop the batch size moves with the arrivals "
