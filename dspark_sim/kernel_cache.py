@@ -122,19 +122,21 @@ def _spare_folder(cause: str | None) -> Path:
 
 def kernel_sources() -> list[Path]:
     """The files that can define kernels, at any depth, and all that they import from."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parent
+    paths = {
+        ".".join(path.parts[len(root.parts) - 1 :]).removesuffix(".py").encode(): path
+        for path in root.rglob("*.py")
+    }
     imports = {}
-    for path in (root / "dspark_sim").rglob("*.py"):
+    for name, path in paths.items():
         pairs = re.findall(rb"\nfrom (dspark_sim\S*) import (.*)", b"\n" + path.read_bytes())
-        imports[path] = {
-            root / f"{name.decode().replace('.', '/')}.py"
-            for module, members in pairs
-            for name in (module, *(b"%s.%s" % (module, own) for own in members.split(b", ")))
+        imports[name] = {module for module, _ in pairs} | {
+            b"%s.%s" % (module, own) for module, members in pairs for own in members.split(b", ")
         }
-    found = [path for path, own in imports.items() if root / "dspark_sim/jit.py" in own]
-    for path in found:
-        found += (imports[path] & imports.keys()) - {*found}
-    return sorted(found)
+    found = [name for name, own in imports.items() if b"dspark_sim.jit" in own]
+    for name in found:
+        found += (imports[name] & imports.keys()) - {*found}
+    return sorted(paths[name] for name in found)
 
 
 @cache
