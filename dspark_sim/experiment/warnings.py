@@ -28,6 +28,7 @@ from dspark_sim.profiles.drafters import NGRAM
 from dspark_sim.profiles.profile import Profile
 from dspark_sim.workloads.lengths import mean_length
 from dspark_sim.workloads.log_file import LogFile
+from dspark_sim.workloads.sessions import SessionLog
 from dspark_sim.workloads.traffic import Workload
 
 _KIND_WARNINGS = {
@@ -42,6 +43,7 @@ _LONG_CONTEXT = 16_000  # mean tokens of a prompt
 _MAX_SPEED_UP = 2
 _FAR_BEYOND = 2  # times a profile's last size
 _MAX_LOAD_RATIO = 1.5
+_FEW_SESSIONS = 30
 _MIN_ARRIVALS = 10
 # By a column that stands for those that are undefined with it.
 _ABSENCES = {
@@ -73,7 +75,8 @@ def list_assumptions(
     texts = [major(text) for text in inputs.document.warnings()]
     texts += [*_about_spans(points, outcomes), *_about_policies(inputs, points)]
     texts += about_ranges(inputs, points, outcomes)
-    texts += [*_about_settings(inputs, points), *_about_caching(inputs, points)]
+    texts += [*_about_settings(inputs, points), *_about_sessions(inputs, points)]
+    texts += _about_caching(inputs, points)
     texts += [*_about_estimates(inputs, points), *_about_long_contexts(inputs, points)]
     # In turns, so that one file's many caveats do not bury another's first.
     files = sorted(inputs.files.values(), key=lambda file: not isinstance(file.content, LogFile))
@@ -207,29 +210,40 @@ def _about_settings(inputs: Inputs, points: list[Point]) -> Iterator[str]:
         )
 
 
+def _about_sessions(inputs: Inputs, points: list[Point]) -> Iterator[str]:
+    scenarios = [point.scenario for point in points]
+    if not inputs.settings.workload.sessions or not scenarios:
+        return
+    if not any(
+        own.prefix_cache or own.prefix_hit_rate or own.prefill == "none" for own in scenarios
+    ):
+        yield major(
+            "Every call computes its whole prompt again. Engines cache it by default: set "
+            "`engine.prefix_cache: true`."
+        )
+    if not any("affine" in name for name in inputs.settings.cluster.router) and any(
+        own.prefix_cache and own.gpus > own.profile.gpus for own in scenarios
+    ):
+        yield major(
+            "The router sends a session's calls to any replica, so many miss their cache. To "
+            "keep them together, set `cluster.router: session-affine`."
+        )
+    if any(_pauses_alike(own.workload) for own in scenarios):
+        yield major(
+            "Every pause is equally long, so calls that finish together come back together, "
+            "which inflates TTFT. Give `think_s` a distribution, such as "
+            "`{type: exponential, mean: 10}`."
+        )
+    log, uses = scenarios[0].workload.sessions, max(own.workload.requests for own in scenarios)
+    if isinstance(log, SessionLog) and log.sessions < min(uses, _FEW_SESSIONS):
+        yield major(
+            f"The file's sessions, {log.sessions} in all, are replayed over and over, so no "
+            "interval covers other sessions. Record more."
+        )
+
+
 def _about_caching(inputs: Inputs, points: list[Point]) -> Iterator[str]:
     engine, scenarios = inputs.settings.engine, [point.scenario for point in points]
-    if inputs.settings.workload.sessions:
-        if not any(
-            own.prefix_cache or own.prefix_hit_rate or own.prefill == "none" for own in scenarios
-        ):
-            yield major(
-                "Every call computes its whole prompt again. Engines cache it by default: set "
-                "`engine.prefix_cache: true`."
-            )
-        if not any("affine" in name for name in inputs.settings.cluster.router) and any(
-            own.prefix_cache and own.gpus > own.profile.gpus for own in scenarios
-        ):
-            yield major(
-                "The router sends a session's calls to any replica, so many miss their cache. To "
-                "keep them together, set `cluster.router: session-affine`."
-            )
-        if any(_pauses_alike(own.workload) for own in scenarios):
-            yield major(
-                "Every pause is equally long, so calls that finish together come back together, "
-                "which inflates TTFT. Give `think_s` a distribution, such as "
-                "`{type: exponential, mean: 10}`."
-            )
     tiered = [own for own in scenarios if own.host_kv_tokens]
     if engine.host_kv_ms_per_token is None and any(not own.host_kv_ms_per_token for own in tiered):
         yield major("Loading KV from the host is free. Set `engine.host_kv_ms_per_token`.")

@@ -71,6 +71,12 @@ def test_a_folder_gives_each_of_its_sessions_once():
     assert replayed("all").summary[["sessions", "completed"]].iloc[0].tolist() == [3, 7]
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_few_sessions_that_are_used_again_are_warned_of(count):
+    warnings = replayed(weka(call(0, [1])), count=count).warnings
+    assert any("over and over" in text for text in warnings) == (count > 1)
+
+
 def test_tracelab_pauses_from_a_calls_last_output_to_the_next_ones_last_input():
     def row(index, total, prefix, *events):
         times = [{"event_type": e, "timestamp": f"2026-01-01T00:00:{s:02}Z"} for e, s in events]
