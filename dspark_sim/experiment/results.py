@@ -15,9 +15,10 @@ from dspark_sim.experiment.explanation import Explanation, explain
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.headline import answer
 from dspark_sim.experiment.jobs import Failure, Job, JobResult
+from dspark_sim.experiment.ranking import listed
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point, Sweep
-from dspark_sim.experiment.warnings import list_warnings, listed
+from dspark_sim.experiment.warnings import list_warnings
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,13 +21,13 @@ from matplotlib.figure import Figure
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import Affine2D
 
+from dspark_sim.experiment.assumptions import about_ranges
 from dspark_sim.experiment.comparison import Panel, held_back, mostly_rejected, too_few_requests
 from dspark_sim.experiment.grid import describe
 from dspark_sim.experiment.ranking import MOST_SHOWN
 from dspark_sim.experiment.results import SweepRun
 from dspark_sim.experiment.settings import Experiment
 from dspark_sim.experiment.sweep import Point
-from dspark_sim.experiment.warnings import about_ranges
 from dspark_sim.metrics.service import is_short
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT
 from dspark_sim.report.curves import (

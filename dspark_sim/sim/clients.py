@@ -168,10 +168,8 @@ class SessionClients(Clients):
         # The calls that wait for call i are those from bound i up to bound i + 1.
         self._followers = np.argsort(waits_for, kind="stable").data
         self._bounds = np.bincount(waits_for + 1, minlength=len(requests) + 1).cumsum().data
-        self._session, self._calls_left = (
-            requests["session"].data,
-            np.bincount(requests["session"]).data,
-        )
+        self._session = requests["session"].data
+        self._calls_left = np.bincount(requests["session"]).data
         self._measured_left = workload.requests
 
     def sent_requests(self) -> Array[Request]:

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from dspark_sim.errors import InputError, suggest
+from dspark_sim.experiment.assumptions import list_assumptions
 from dspark_sim.experiment.execution import Progress, Runner
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure, JobResult
-from dspark_sim.experiment.ranking import ranked
+from dspark_sim.experiment.ranking import listed, ranked
 from dspark_sim.experiment.results import run_points
 from dspark_sim.experiment.settings import Claim
 from dspark_sim.experiment.sweep import Sweep, expand, policy_at
-from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.files.writing import check_writable, is_written_through, write_bytes
 from dspark_sim.metrics.digest import Digest, Parting
 from dspark_sim.metrics.intervals import Change, ci95, paired_change

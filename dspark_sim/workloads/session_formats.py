@@ -298,6 +298,7 @@ def _pauses_s(
     elif (start := file.time_column or "") in _SPANS and _SPANS[start] in table.cells:
         times = TimeReader(cast(Any, file.time_unit), reading.options, only_orders=False)
         start_s, end_s = (times.read(table, own) / NS_PER_S for own in (start, _SPANS[start]))
+        table.require(end_s >= start_s, _SPANS[start], f"no earlier than `{start}`")
     else:
         reading.read_warnings[
             "does not say how long calls took, so each pause includes the call before it, and the "

@@ -201,6 +201,8 @@ def test_end_times_are_taken_off_the_gaps():
     at = "2026-01-01T10:00:{:02}Z".format
     file = read(lines(*({"startTime": at(start), "endTime": at(start + 8)} for start in (10, 0))))
     assert file.log.pause_ns.tolist() == [0, 2e9]
+    with pytest.raises(InputError, match=r"line 1: `endtime` .* no earlier than"):
+        read(lines({"startTime": at(9), "endTime": at(1)}))
 
 
 @pytest.mark.parametrize(("name", "pause_s"), [("wait_ms", 1.5), ("wait", 1500), ("delay", 1500)])

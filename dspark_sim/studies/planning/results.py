@@ -10,15 +10,15 @@ from typing import Any
 import pandas as pd
 
 from dspark_sim.errors import InputError
+from dspark_sim.experiment.assumptions import list_assumptions
 from dspark_sim.experiment.comparison import class_rows
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.folder import manifest_of
 from dspark_sim.experiment.grid import Values, as_cell
 from dspark_sim.experiment.inputs import Inputs
 from dspark_sim.experiment.jobs import Failure
-from dspark_sim.experiment.ranking import major, minor, ranked
+from dspark_sim.experiment.ranking import listed, major, minor, ranked
 from dspark_sim.experiment.sweep import policy_columns
-from dspark_sim.experiment.warnings import list_assumptions, listed
 from dspark_sim.metrics.service import limits_ttft
 from dspark_sim.studies.planning.advice import (
     Advice,

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dspark_sim.errors import InputError, suggest
+from dspark_sim.experiment.assumptions import list_assumptions
 from dspark_sim.experiment.comparison import is_overloaded
 from dspark_sim.experiment.execution import Runner
 from dspark_sim.experiment.inputs import Inputs
@@ -14,7 +15,6 @@ from dspark_sim.experiment.jobs import Failure, JobResult
 from dspark_sim.experiment.policies import PolicyVariant
 from dspark_sim.experiment.results import run_points
 from dspark_sim.experiment.sweep import Point, Sweep, scenario_of
-from dspark_sim.experiment.warnings import list_assumptions
 from dspark_sim.metrics.intervals import Change, paired_change
 from dspark_sim.metrics.summary import SPEED, THROUGHPUT, by_repeat
 from dspark_sim.policies.by_batch_size import ByBatchSize
