@@ -35,7 +35,8 @@ def kernel_s(experiment: dict[str, Any]) -> float:
     with cProfile.Profile() as profile:
         simulate(experiment)
     calls = pstats.Stats(profile).stats.items()
-    return sum(own_s for (*_, name), (_, _, own_s, *_) in calls if "method dspark_sim" in name)
+    # The profiler books a kernel to the method of `Pool` that calls it.
+    return sum(own_s for (*_, name), (_, _, own_s, *_) in calls if name in ("run_steps", "submit"))
 
 
 def list_jobs() -> dict[str, dict[str, Any]]:
