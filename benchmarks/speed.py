@@ -3,8 +3,6 @@
 Run it on a quiet machine. Exits 1 if a target is missed.
 """
 
-import cProfile
-import pstats
 import sys
 import tempfile
 import time
@@ -30,15 +28,6 @@ def simulate(experiment: dict[str, Any]) -> tuple[float, float]:
     return float(tokens), time.process_time() - start_s
 
 
-def kernel_s(experiment: dict[str, Any]) -> float:
-    """The profiler slows Python but not the kernels, so only their time is taken from it."""
-    with cProfile.Profile() as profile:
-        simulate(experiment)
-    calls = pstats.Stats(profile).stats.items()
-    # The profiler books a kernel to the method of `Pool` that calls it.
-    return sum(own_s for (*_, name), (_, _, own_s, *_) in calls if name in ("run_steps", "submit"))
-
-
 def list_jobs() -> dict[str, dict[str, Any]]:
     jobs = {
         f"{load} on each of {replicas}": timing.job(
@@ -61,15 +50,12 @@ def list_jobs() -> dict[str, dict[str, Any]]:
 def speeds() -> dict[str, bool]:
     """The best of rounds over all jobs, so that a disturbed minute spoils none of them."""
     jobs, met = list_jobs(), {}
-    rounds = [
-        {name: (*simulate(job), kernel_s(job)) for name, job in jobs.items()} for _ in range(TRIALS)
-    ]
-    print("| Job | Million tokens per CPU s | µs a request in kernels | Elsewhere |")
+    rounds = [{name: simulate(job) for name, job in jobs.items()} for _ in range(TRIALS)]
+    print("| Job | Million tokens per CPU s | CPU µs a request |")
     for name, job in jobs.items():
-        tokens, cpu_s, inside_s = map(min, zip(*(own[name] for own in rounds), strict=True))
-        us_per_s = 1e6 / job["workload"]["requests"]
-        parts_us = f"{inside_s * us_per_s:.0f} | {(cpu_s - inside_s) * us_per_s:.0f}"
-        print(f"| {name} | {tokens / cpu_s / 1e6:.1f} | {parts_us} |")
+        tokens, cpu_s = min(own[name] for own in rounds)
+        request_us = 1e6 * cpu_s / job["workload"]["requests"]
+        print(f"| {name} | {tokens / cpu_s / 1e6:.1f} | {request_us:.0f} |")
         least = LEAST_PYTHON_TOKENS_PER_CPU_S if name == IN_PYTHON else LEAST_TOKENS_PER_CPU_S
         met[name] = tokens / cpu_s >= least
     return met
