@@ -69,6 +69,8 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
     where = partial(_places, sweep)
     limits = summary.reindex(columns=["queue_full", "timed_out"], fill_value=0)
     too_long = (summary["rejected"] - limits.sum(axis=1)).round(6)
+    if (lost := mostly_rejected(summary)).any():
+        yield major("Mostly rejected, so left off the frontier and all gains: {}.", where(lost))
     for counts, cause in (
         (too_long, f"prompt and output together can never fit {_tightest_limit(sweep)}"),
         (limits["queue_full"], "a queue was full. Latencies leave them out"),
@@ -79,8 +81,6 @@ def _about_load(sweep: Sweep, summary: pd.DataFrame) -> Iterator[str]:
                 f"Up to {counts.max():g} requests per repeat were rejected, because {cause}: "
                 f"{where(counts > 0)}."
             )
-    if (lost := mostly_rejected(summary)).any():
-        yield major("Mostly rejected, so left off the frontier and all gains: {}.", where(lost))
     if (failing := many_sessions_failed(summary) & ~lost).any():
         yield major(
             f"Up to {(summary['failed_sessions'] / measured_count(summary)).max():.0%} of sessions "
