@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt 
 # pip compiles no bytecode, since most is never imported, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo figure test test-lowest benchmark
+.PHONY: demo figure test lint pytest test-lowest benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/dspark-sim run v4-flash
@@ -16,11 +16,16 @@ figure: demo
 	cp results/v4-flash/frontier.png docs/frontier.png
 
 test: $(VENV)/.installed-dev
+	@$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -rfEs
+
+pytest: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -rfEs --durations 10
 
 # With the lowest version that pyproject.toml allows of each dependency. TESTS picks a part.
 test-lowest: LOWEST := $(VENV)-lowest

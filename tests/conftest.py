@@ -14,6 +14,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Left to the end, one of these would keep a worker busy while the other idles. Two of them also
+# compile a simulator of their own, while the other worker compiles the one that all tests share.
+LONGEST_FILES = ("test_bounds.py", "test_validation.py", "test_extending.py")
+
+
+def pytest_collection_modifyitems(items):
+    rank = {name: index for index, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):

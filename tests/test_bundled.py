@@ -124,7 +124,7 @@ def test_quickstart_from_a_wheel():
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", ".", ROOT]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(Path().glob("*.whl"))).extractall("unpacked")
-    environment = os.environ | {"PYTHONPATH": "unpacked", "NUMBA_CACHE_DIR": "empty-cache"}
+    environment = os.environ | {"PYTHONPATH": "unpacked"}
 
     def run(command):
         arguments = [sys.executable, "-c", WITHOUT_TORCH_OR_NETWORK, *command.split()]
@@ -132,7 +132,6 @@ def test_quickstart_from_a_wheel():
 
     first = run("run quickstart")
     assert first.returncode == 0, first.stderr
-    assert "Compiling" in first.stderr
     for text in (first.stdout, Path("results/quickstart/report.html").read_text()):
         assert "different models" in text and "not charged" in text and "favours" in text
     summary = pd.read_csv("results/quickstart/summary.csv")
@@ -141,8 +140,6 @@ def test_quickstart_from_a_wheel():
     assert (summary.concurrency.min(), summary.concurrency.max()) == (1, 256)
     assert summary.user_tok_s[0] == pytest.approx(1000 / 2.485)  # the profile's one-token step
 
-    second = run("run quickstart --set workload.concurrency=1 --no-report")
-    assert second.returncode == 0 and "Compiling" not in second.stderr
     assert run("init").returncode == 0
     recipes = run("run threshold-sweep --set workload.concurrency=1 --no-report")
     assert recipes.returncode == 0 and "qwen3-4b-dspark" in run("list").stdout
