@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from types import SimpleNamespace
@@ -14,14 +15,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Left to the end, one of these would keep a worker busy while the other idles. Two of them also
-# compile a simulator of their own, while the other worker compiles the one that all tests share.
-LONGEST_FILES = ("test_bounds.py", "test_validation.py", "test_extending.py")
+# Left to the end, one of these would keep a worker busy while the other idles. The first also
+# compiles a simulator of its own, while the other worker compiles the one that all tests share.
+LONGEST_FILES = ("test_bounds.py", "test_validation.py", "test_live.py")
 
 
 def pytest_collection_modifyitems(items):
     rank = {name: index for index, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch and transformers
 
 
 @pytest.fixture(autouse=True)

@@ -130,7 +130,7 @@ def test_quickstart_from_a_wheel():
         arguments = [sys.executable, "-c", WITHOUT_TORCH_OR_NETWORK, *command.split()]
         return subprocess.run(arguments, env=environment, capture_output=True, text=True)
 
-    first = run("run quickstart")
+    first = run("run quickstart --set repeats=1")
     assert first.returncode == 0, first.stderr
     for text in (first.stdout, Path("results/quickstart/report.html").read_text()):
         assert "different models" in text and "not charged" in text and "favours" in text

@@ -1,5 +1,6 @@
 """Start-up is nearly all imports, so these tests count imports. benchmarks/speed.py times it."""
 
+import os
 import subprocess
 import sys
 
@@ -14,6 +15,15 @@ def test_help_loads_no_numerical_library():
     modules = imported_by("--help")
     assert "typer" in modules
     assert not modules & {"numpy", "pandas", "numba", "matplotlib"}
+
+
+def test_a_first_run_says_why_it_is_slow():
+    command = [sys.executable, "-m", "dspark_sim", "run", "quickstart", "--workers", "1"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": "empty"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        said = any("Compiling" in line for line in process.stderr)
+        process.kill()
+    assert said
 
 
 def test_a_small_run_loads_neither_the_compiler_nor_what_it_does_not_use(cli):

@@ -6,43 +6,17 @@ compilation. It prints, by mutation, whether the results and each gate's verdict
 
 import json
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
+import tests.uncompiled  # noqa: F401
 
-from dspark_sim import jit
-
-
-def field(name):
-    def read(record):
-        value = record[name]
-        return value if value.ndim else value.item()
-
-    return property(read, lambda record, value: record.__setitem__(name, value))
-
-
-@cache
-def with_attributes(record, dtype_of=jit.dtype_of):
-    """Kernels read fields as attributes. `np.record` would hide one called `size`."""
-    dtype = dtype_of(record)
-    return np.dtype((type("Fields", (np.void,), {n: field(n) for n in dtype.names}), dtype))
-
-
-jit.dtype_of = with_attributes
-
+# isort: split
 from dspark_sim.experiment import execution
 from dspark_sim.experiment.inputs import open_experiment
 from dspark_sim.experiment.jobs import Failure
-from dspark_sim.sim import scenario, scheduler, step
+from dspark_sim.sim import scheduler, step
 from dspark_sim.studies.check import EXACT, Criteria, run_check
-
-
-def widened(trace, lay_out=scenario.lay_out):
-    """Numba adds small integers in 64 bits, and NumPy does not."""
-    replay = lay_out(trace)
-    return replay._replace(accepted=replay.accepted.astype(np.int64))
 
 
 def with_engine(**changes):
@@ -121,7 +95,6 @@ def outcome(prefill):
 
 
 if __name__ == "__main__":
-    scenario.lay_out = widened
     originals = {prefill: outcome(prefill) for prefill in ("chunked", "first")}
     found = {f"same: {key}": own[1] | {"changed": False} for key, own in originals.items()}
     for title, (prefill, module, name, mutate) in MUTATIONS.items():

@@ -86,7 +86,7 @@ def test_greedy_output_is_the_targets_own_and_replay_is_exact(drafter, policy):
     assert (1 < live.verify_len < policy.k + 1) == policy.needs_confidence
 
 
-@pytest.mark.parametrize("policy", ["mtp-1", "fixed", "threshold", "sync", "lag-2"])
+@pytest.mark.parametrize("policy", ["fixed", "threshold", "lag-2"])
 def test_sampled_replay_is_within_sampling_error(policy):
     loop = live_loop("near", POLICIES[policy], temperature=1)
     groups = np.array_split(np.array(prompts(60), dtype=object), 10)

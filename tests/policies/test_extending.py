@@ -1,14 +1,13 @@
 """The steps of docs/architecture.md, followed in a copy of the package."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pandas as pd
 import pytest
-import yaml
 
 from tests.builders import FLAT, ROOT, experiment
 
@@ -39,19 +38,24 @@ class Capped(Policy):
     def memory(self):
         return new_records(Memory, 1, cap=self.cap)
 """
+PROGRAM = """
+import json, sys, tests.uncompiled, dspark_sim
+print(dspark_sim.run(json.loads(sys.argv[1]), workers=1).summary.to_json(orient="records"))
+"""
+# The step calls a policy as `ask_rule` does, but takes far longer to compile.
+COMPILED_PROGRAM = """
+from dspark_sim.policies.capped import Capped
+from dspark_sim.policies.table import ask_rule, new_rule
+from dspark_sim.profiles.profile import Profile
+policy = Capped(3, cap=2)
+profile = Profile.model_validate({"version": 1, "verify": {"tokens": [1, 9], "ms": [1, 1]}})
+print(ask_rule(new_rule(policy, policy.costs(profile, 8, 2)), [[[1, 1, 1]]] * 2, [3, 1]))
+"""
 
 
 def insert(file, after, text):
     path = Path("dspark_sim", file)
     path.write_text(path.read_text().replace(after, after + text, 1))
-
-
-def run_into(folder):
-    command = [sys.executable, "-m", "dspark_sim", "run", "e.yaml", "--no-report", "--out", folder]
-    environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stderr
 
 
 def test_a_policy_takes_one_file_and_one_row_and_a_drafter_one_entry():
@@ -65,9 +69,15 @@ def test_a_policy_takes_one_file_and_one_row_and_a_drafter_one_entry():
         FLAT | {"draft": {"block": {"requests": [1], "ms": [1]}}},
         policies=[{"type": "capped", "cap": [0, 1], "method": "new"}],
     )
-    Path("e.yaml").write_text(yaml.safe_dump(settings))
-    assert "Compiling" in run_into("first")
-    assert "Compiling" not in run_into("second")
-    summary = pd.read_csv("first/summary.csv")
-    assert (summary.cap.tolist(), summary.verify_len.tolist()) == ([0, 1], [1, 2])
-    assert summary.mean_tpot_ms.tolist() == pytest.approx([10 + 4, (10 + 4) / 2])
+    output = subprocess.check_output(
+        [sys.executable, "-c", PROGRAM, json.dumps(settings)],
+        env=os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": str(ROOT)},
+    )
+    rows = json.loads(output)
+    assert [(row["cap"], row["verify_len"]) for row in rows] == [(0, 1), (1, 2)]
+    assert [row["mean_tpot_ms"] for row in rows] == pytest.approx([10 + 4, (10 + 4) / 2])
+
+    compiled = subprocess.check_output(
+        [sys.executable, "-c", COMPILED_PROGRAM], env=os.environ | {"NUMBA_CACHE_DIR": "cache"}
+    )
+    assert compiled.strip() == b"[2 1]"

@@ -24,7 +24,7 @@ kernel(lambda values: past_the_end(values))(np.zeros(3))
 
 
 def with_bounds_checks(*arguments, **variables):
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"} | variables
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "1"} | variables
     command = [sys.executable, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
