@@ -24,10 +24,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# test_bounds.py runs the two files that are left out, with bounds checks.
 pytest: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -rfEs --durations 10 \
-		--ignore tests/sim/test_invariants.py --ignore tests/sim/test_reference_engine.py
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -rfEs --durations 10
 
 # With the lowest version that pyproject.toml allows of each dependency. TESTS picks a part.
 test-lowest: LOWEST := $(VENV)-lowest

@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or every full collection walks all of torch and transformers
+    gc.freeze()  # or the garbage collector keeps walking all of torch and transformers
 
 
 @pytest.fixture(autouse=True)

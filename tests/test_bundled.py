@@ -140,6 +140,8 @@ def test_quickstart_from_a_wheel():
     assert (summary.concurrency.min(), summary.concurrency.max()) == (1, 256)
     assert summary.user_tok_s[0] == pytest.approx(1000 / 2.485)  # the profile's one-token step
 
+    second = run("run quickstart --set workload.concurrency=1 --no-report")
+    assert second.returncode == 0 and "Compiling" not in second.stderr
     assert run("init").returncode == 0
     recipes = run("run threshold-sweep --set workload.concurrency=1 --no-report")
     assert recipes.returncode == 0 and "qwen3-4b-dspark" in run("list").stdout
