@@ -17,7 +17,8 @@ from dspark_sim.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 
 BAD_INPUT = 2
 NO_MEMORY = 3
-INTERRUPTED = 130
+_SIGNALLED = 128  # plus the signal's number, as shells report it
+_USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _NO_MEMORY_MESSAGE = (
     f"error: dspark-sim {OUT_OF_MEMORY}. Give it more, or ask for less: fewer --workers, fewer "
     "requests, a window of a large log, or no --records."
@@ -78,32 +79,39 @@ def guarded_streams() -> Iterator[GuardedStream]:
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 a failed check or plan, 2 bad input, 3 no memory, 130 interrupted."""
-    was_interrupted = False
+    """Exit status: 0 done, 1 a failed check or plan, 2 bad input, 3 no memory, or a signal's."""
+    stopped_by: int | None = None
 
-    def interrupt(*_: object) -> None:
-        nonlocal was_interrupted
-        was_interrupted = True
+    def interrupt(number: int, _: object) -> None:
+        """SIGTERM unwinds as Ctrl-C does, or the workers would outlive the command."""
+        nonlocal stopped_by
+        stopped_by = number
         raise KeyboardInterrupt
 
+    def exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+        """One inside the compiler's C callbacks would be lost, and break the compile."""
+        if unraisable.exc_type is KeyboardInterrupt:
+            os._exit(_SIGNALLED + (stopped_by or signal.SIGINT))
+        sys.__unraisablehook__(unraisable)
+
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    sys.unraisablehook = _exit_on_swallowed_interrupt
-    handles_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    sys.unraisablehook = exit_on_swallowed_interrupt
+    handled = [number for number, usual in _USUAL.items() if signal.getsignal(number) is usual]
     try:
-        if handles_ctrl_c:
-            signal.signal(signal.SIGINT, interrupt)
+        for number in handled:
+            signal.signal(number, interrupt)
         _run_command()
     except BaseException as error:
         # A library that is interrupted while it loads raises an error of its own instead.
-        if was_interrupted or isinstance(error, KeyboardInterrupt):
-            sys.exit(INTERRUPTED)
+        if stopped_by or isinstance(error, KeyboardInterrupt):
+            sys.exit(_SIGNALLED + (stopped_by or signal.SIGINT))
         if isinstance(error, Exception) and is_out_of_memory(error):
             print(_NO_MEMORY_MESSAGE, file=sys.stderr)  # the console may be what failed to load
             sys.exit(NO_MEMORY)
         raise
     finally:
-        if handles_ctrl_c:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in handled:
+            signal.signal(number, _USUAL[number])
 
 
 def _run_command() -> None:
@@ -124,10 +132,3 @@ def _run_command() -> None:
             if OUT_OF_MEMORY in str(error):  # a point that failed
                 sys.exit(NO_MEMORY)
             sys.exit(BAD_INPUT)
-
-
-def _exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Ctrl-C inside one of the compiler's C callbacks would be lost, and break the compile."""
-    if unraisable.exc_type is KeyboardInterrupt:
-        os._exit(INTERRUPTED)
-    sys.__unraisablehook__(unraisable)

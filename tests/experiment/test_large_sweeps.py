@@ -65,7 +65,9 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_an_interrupted_sweep_goes_on_and_gives_the_same_bytes(simulated, stop, status):
     write_long_sweep()
     run(out="whole")
