@@ -10,9 +10,7 @@ import numpy as np
 from dspark_sim.files.table import Table
 from dspark_sim.provenance import Provenance
 from dspark_sim.workloads.log import NS_PER_S, RequestLog
-from dspark_sim.workloads.log_formats import (
-    NOT_A_CALL,
-)
+from dspark_sim.workloads.log_formats import NOT_A_CALL
 from dspark_sim.workloads.sessions import SessionLog
 
 OUTSIDE_WINDOW, FILTERED, ZERO_TOKENS = "outside the window", "not matching", "with zero tokens"

@@ -18,8 +18,14 @@ from dspark_sim.files.table import Table, as_numbers, column_name
 from dspark_sim.limits import MAX_PAUSE_S, MAX_SUBAGENT_LEVELS, MAX_TOKENS
 from dspark_sim.schema import WHOLE
 from dspark_sim.workloads.log import NS_PER_S, positions_within
-from dspark_sim.workloads.log_file import LogFile
-from dspark_sim.workloads.log_formats import DELAY, PAUSE_COLUMNS, SESSION_COLUMNS, ReadOptions
+from dspark_sim.workloads.log_file import OUTSIDE_WINDOW, LogFile
+from dspark_sim.workloads.log_formats import (
+    DELAY,
+    NOT_A_CALL,
+    PAUSE_COLUMNS,
+    SESSION_COLUMNS,
+    ReadOptions,
+)
 from dspark_sim.workloads.log_hashes import chained_hashes
 from dspark_sim.workloads.log_reader import read_log
 from dspark_sim.workloads.log_times import TimeReader
@@ -41,6 +47,10 @@ _UNORDERED = (
 _REPEATED = (
     "has {} sessions whose name is in an earlier file too. They are taken as new ones. If they go "
     "on from there, join the files."
+)
+_LOST_PAUSES = (
+    "has {} skipped rows, whose pauses are left out with them. A session that loses one is too "
+    "short, and its load too high. Add such a pause to that of the next call."
 )
 _OVERLAPS = "has {} calls that began before the one before had ended. They follow it at once."
 
@@ -285,6 +295,9 @@ def _pauses_s(
             error = NegativePauseError(str(table.error(int(is_negative.argmax()), cause)))
             error.column = name
             raise error
+        reading.read_warnings[_LOST_PAUSES] += sum(
+            count for why, count in file.skipped.items() if why not in (OUTSIDE_WINDOW, NOT_A_CALL)
+        )
         return _seconds(table, name, place > 0, in_ms=name == DELAY and not columns.think_s)
     if file.log.time_ns is None:
         raise table.error(

@@ -110,6 +110,14 @@ def test_any_log_with_a_session_column(columns, pauses_s):
     assert any("load is too low" in text for text in file.read_warnings) == (not columns)
 
 
+@pytest.mark.parametrize("output_tokens", [0, 1])
+def test_the_pause_of_a_skipped_row_is_not_lost_in_silence(output_tokens):
+    rows = f"a,5,1,0\na,7,{output_tokens},60\na,9,1,2\n"
+    file = read(table("session,input_tokens,output_tokens,think_s\n" + rows))
+    is_warned = any("1 skipped rows, whose pauses" in text for text in file.read_warnings)
+    assert (file.log.pause_ns.sum() / 1e9, is_warned) == [(2, True), (62, False)][output_tokens]
+
+
 def test_bailian_names_the_turn_before():
     header = "chat_id,parent_chat_id,timestamp,input_length,output_length\n"
     log = read(table(header + "1,-1,0,5,1\n2,-1,1,6,1\n3,1,2,7,1\n4,3,9,8,1\n"), max_think_s=3).log
