@@ -31,6 +31,7 @@ from dspark_sim.studies.planning.trials import Trial, counted
 
 _MAX_CLASSES = 4
 MAX_BARS = 24
+_CHARACTER_SHARE = 0.02  # of a panel's width, in a label
 _MAX_CURVES = 6  # of a pruned plan, which draws its options together
 
 
@@ -139,6 +140,7 @@ def attainment_figure(run: PlanRun) -> Figure:
             load = load_title(load_key, bool(settings.workload.sessions))
             axes.set(xlabel="GPUs" if by_fleet else load, ylim=(-0.03, 1.1))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
+            _label_plans(axes, own, number)
         row[0].set_ylabel("Requests that meet the SLO")
     key = (
         "Grey line: the target. Ring: the plan. Hollow: overloaded. "
@@ -183,7 +185,30 @@ def _draw_attainment(axes: Axes, verdict: Verdict, number: int, style: Style) ->
         ring: Style = {"markersize": 11, "fillstyle": "none", "color": style["color"]}
         at = (verdict.case.sought(chosen), chosen.attainment[1, number])
         axes.plot(*at, "o", **ring)
-        label = f"{at[0]:,g}"
-        if all(text.get_text() != label for text in axes.texts):  # policies may share a plan
-            axes.annotate(label, at, (0, 8), fontsize=8, textcoords="offset points", ha="center")
     return list(x)
+
+
+def _label_plans(axes: Axes, verdicts: list[Verdict], number: int) -> None:
+    """Plans whose labels would touch share one. Call it once the x axis is settled."""
+    plans = [
+        (v.case.sought(v.chosen), v.chosen.attainment[1, number]) for v in verdicts if v.chosen
+    ]
+    axes.autoscale_view()
+    to_share = axes.transScale + axes.transLimits
+    groups: list[list[tuple[float, float]]] = []
+
+    def label(group: list[tuple[float, float]]) -> str:
+        return " / ".join(dict.fromkeys(f"{x:,g}" for x, _ in group))
+
+    def edges(group: list[tuple[float, float]]) -> tuple[float, float]:
+        middle = to_share.transform(group[len(group) // 2])[0]
+        half = _CHARACTER_SHARE * (len(label(group)) + 1) / 2
+        return middle - half, middle + half
+
+    for plan in sorted(plans):
+        groups.append([plan])
+        while len(groups) > 1 and edges(groups[-1])[0] < edges(groups[-2])[1]:
+            groups[-2:] = [groups[-2] + groups[-1]]
+    for group in groups:
+        at = (group[len(group) // 2][0], max(y for _, y in group))
+        axes.annotate(label(group), at, (0, 8), fontsize=8, textcoords="offset points", ha="center")

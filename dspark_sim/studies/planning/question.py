@@ -252,7 +252,7 @@ def _drafting(question: Question) -> tuple[Any, list[dict[str, Any]], list[str]]
             f"{_BORROWED_ERROR:.0%} off. Give yours with --accept-len or --trace."
         )
     elif len(drafters) > 1:
-        notes.append(f"Every drafter is given the same acceptance, over {gamma} drafts.")
+        notes.append(f"Every drafter is given the same acceptance, with γ = {gamma}.")
     if separate := [name for name in drafters if name != "mtp" or not has_mtp]:
         notes.append(
             f"It assumes that you have, or will train, a drafter for this model "
