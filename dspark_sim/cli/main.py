@@ -17,7 +17,8 @@ from dspark_sim.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 
 BAD_INPUT = 2
 NO_MEMORY = 3
-_SIGNALLED = 128  # plus the signal's number, as shells report it
+INTERRUPTED = 130
+TERMINATED = 143
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _NO_MEMORY_MESSAGE = (
     f"error: dspark-sim {OUT_OF_MEMORY}. Give it more, or ask for less: fewer --workers, fewer "
@@ -91,7 +92,7 @@ def main() -> None:
     def exit_on_swallowed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
         """One inside the compiler's C callbacks would be lost, and break the compile."""
         if unraisable.exc_type is KeyboardInterrupt:
-            os._exit(_SIGNALLED + (stopped_by or signal.SIGINT))
+            os._exit(TERMINATED if stopped_by == signal.SIGTERM else INTERRUPTED)
         sys.__unraisablehook__(unraisable)
 
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -103,8 +104,10 @@ def main() -> None:
         _run_command()
     except BaseException as error:
         # A library that is interrupted while it loads raises an error of its own instead.
+        if stopped_by == signal.SIGTERM:
+            sys.exit(TERMINATED)
         if stopped_by or isinstance(error, KeyboardInterrupt):
-            sys.exit(_SIGNALLED + (stopped_by or signal.SIGINT))
+            sys.exit(INTERRUPTED)
         if isinstance(error, Exception) and is_out_of_memory(error):
             print(_NO_MEMORY_MESSAGE, file=sys.stderr)  # the console may be what failed to load
             sys.exit(NO_MEMORY)
