@@ -18,7 +18,7 @@ from dspark_sim.files.yaml import KeyPath
 from dspark_sim.profiles.estimate.architecture import Checkpoint
 from dspark_sim.profiles.estimate.catalogue import find_model
 from dspark_sim.studies.planning.cases import Discard
-from dspark_sim.studies.planning.trials import gpu_name
+from dspark_sim.studies.planning.trials import counted, gpu_name
 from dspark_sim.traces.files import read_trace
 
 # By drafter: the bundled trace that stands in for one's own, its drafts, and whose it is.
@@ -251,8 +251,8 @@ def _drafting(question: Question) -> tuple[Any, list[dict[str, Any]], list[str]]
             f"No acceptance was given, so it is that published for {whose}, taken to be up to "
             f"{_BORROWED_ERROR:.0%} off. Give yours with --accept-len or --trace."
         )
-    elif len(drafters) > 1:
-        notes.append(f"Every drafter is given the same acceptance, with γ = {gamma}.")
+    elif gamma and len(drafters) > 1:
+        notes.append(f"Every drafter is given the same acceptance, over {counted(gamma, 'draft')}.")
     if separate := [name for name in drafters if name != "mtp" or not has_mtp]:
         notes.append(
             f"It assumes that you have, or will train, a drafter for this model "
